@@ -1,1 +1,7 @@
+//! The `stampede` command.
+#![allow(dead_code, unused_imports)]
+
+mod history;
+mod summary;
+
 fn main() {}
