@@ -72,7 +72,10 @@ impl Header {
             format: u32,
         }
         let Version { format } = serde_json::from_str(line).context("it is not a stampede history")?;
-        ensure!(format <= FORMAT, "it has format {format}, and this stampede reads up to {FORMAT}: upgrade stampede");
+        ensure!(
+            format <= FORMAT,
+            "it has format {format}, and this stampede reads up to {FORMAT}: upgrade stampede"
+        );
         serde_json::from_str(line).context("its header is damaged")
     }
 }

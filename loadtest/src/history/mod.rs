@@ -59,8 +59,11 @@ impl History {
     }
 
     pub fn parse(reader: impl BufRead) -> Result<Self> {
-        let mut lines =
-            reader.lines().zip(1..).filter(|(line, _)| !line.as_ref().is_ok_and(|l| l.trim().is_empty())).peekable();
+        let mut lines = reader
+            .lines()
+            .zip(1..)
+            .filter(|(line, _)| !line.as_ref().is_ok_and(|l| l.trim().is_empty()))
+            .peekable();
         let Some((first, _)) = lines.next() else { bail!("the file is empty") };
         let header = Header::parse(first?.trim_start_matches('\u{feff}'))?;
         let mut failure = None;
@@ -73,7 +76,8 @@ impl History {
                     // A run that was killed leaves half a line. It lacks its closing mark, so it is doubted.
                     Err(error) if error.is_eof() && lines.peek().is_none() => None,
                     Err(error) => {
-                        failure = Some(anyhow::Error::new(error).context(format!("line {number} is not a record")));
+                        failure =
+                            Some(anyhow::Error::new(error).context(format!("line {number} is not a record")));
                         None
                     }
                 }

@@ -217,7 +217,8 @@ pub enum Source {
 }
 
 impl Source {
-    pub const ALL: [Self; 6] = [Self::Memory, Self::Redis, Self::Loaded, Self::Shared, Self::Stale, Self::Unverified];
+    pub const ALL: [Self; 6] =
+        [Self::Memory, Self::Redis, Self::Loaded, Self::Shared, Self::Stale, Self::Unverified];
 
     pub fn name(self) -> &'static str {
         match self {

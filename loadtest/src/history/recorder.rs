@@ -101,7 +101,12 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn start(folder: &Path, header: &Header, recorder: &Recorder, watchers: Vec<Box<dyn Watcher>>) -> Result<Self> {
+    pub fn start(
+        folder: &Path,
+        header: &Header,
+        recorder: &Recorder,
+        watchers: Vec<Box<dyn Watcher>>,
+    ) -> Result<Self> {
         let path = folder.join(FILE);
         let file = File::create_new(&path).with_context(|| format!("cannot create {}", path.display()))?;
         let mut file = BufWriter::with_capacity(1 << 16, file);
@@ -125,7 +130,10 @@ impl Recording {
     fn close(&mut self) -> Result<()> {
         let Some(writer) = self.writer.take() else { return Ok(()) };
         let _ = self.stop.send(());
-        writer.join().map_err(|_| anyhow!("the history's writer panicked"))?.context("cannot write the history")
+        writer
+            .join()
+            .map_err(|_| anyhow!("the history's writer panicked"))?
+            .context("cannot write the history")
     }
 }
 

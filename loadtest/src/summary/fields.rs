@@ -57,7 +57,8 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    pub const ALL: [Self; 5] = [Self::Protected, Self::Duplicated, Self::Degraded, Self::Stampede, Self::Inconclusive];
+    pub const ALL: [Self; 5] =
+        [Self::Protected, Self::Duplicated, Self::Degraded, Self::Stampede, Self::Inconclusive];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -119,7 +120,24 @@ pub struct Requests {
     pub amplification: Option<f64>,
     pub reconnections: u64,
     /// Every cause, also those that did not occur.
-    pub failures: BTreeMap<Failure, u64>,
+    pub failures: Failures,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failures(pub BTreeMap<Failure, u64>);
+
+impl Default for Failures {
+    fn default() -> Self {
+        Self(Failure::ALL.map(|cause| (cause, 0)).into())
+    }
+}
+
+impl std::ops::Deref for Failures {
+    type Target = BTreeMap<Failure, u64>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,0 +1,137 @@
+//! The generator against a small server that misbehaves on cue.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, SystemTime};
+
+use axum::Router;
+use axum::routing::get;
+use http::StatusCode;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
+
+use super::*;
+use crate::history::{Clock, Header, History, Recorder, SECOND};
+use crate::pace::{self, Keys};
+use crate::summary::Summary;
+
+struct Plain(Fleet);
+
+impl Target for Plain {
+    fn fleet(&self, _: Stream) -> &Fleet {
+        &self.0
+    }
+
+    fn request(&self, _: &Call, _: usize) -> HttpRequest {
+        HttpRequest::default()
+    }
+
+    fn warm_up(&self, _: usize) -> Option<HttpRequest> {
+        http::Request::get("/warm").body(Full::default()).ok()
+    }
+
+    fn read(&self, answer: &Parts) -> Reading {
+        Reading { failure: (!answer.status.is_success()).then_some(Failure::Status), ..Reading::default() }
+    }
+}
+
+async fn listen() -> (TcpListener, Arc<Plain>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let target = Plain(Fleet(vec![Endpoint::new(listener.local_addr().unwrap(), None)]));
+    (listener, Arc::new(target))
+}
+
+async fn serve(router: Router) -> Arc<Plain> {
+    let (listener, target) = listen().await;
+    tokio::spawn(axum::serve(listener, router).into_future());
+    target
+}
+
+fn client(target: Arc<Plain>, clock: Clock, timeout: Duration, retries: u8) -> Arc<Client> {
+    let patience = Patience { timeout, retries, backoff: Duration::ZERO, slo: SECOND };
+    Client::new(Recorder::new(clock), target, patience, 10 * SECOND, 0)
+}
+
+async fn send_herd(target: Arc<Plain>, users: u32, timeout: Duration, retries: u8) -> Summary {
+    let arrivals = pace::herd(users, Duration::from_millis(100), Keys::default(), 1).collect();
+    let (herd, _) = Herd::assemble(target.clone(), arrivals).await.unwrap();
+    let client = client(target, Clock::starting_at(SystemTime::now()), timeout, retries);
+    herd.release(&client, 0);
+    herd.answered().await;
+    summary(&client)
+}
+
+fn summary(client: &Client) -> Summary {
+    Summary::of(&History::from_records(Header::default(), client.recorder.take()))
+}
+
+const LONG: Duration = Duration::from_secs(60);
+
+#[tokio::test]
+async fn a_frozen_server_does_not_slow_the_stream_or_hide_its_pause() {
+    let clock = Clock::starting_at(SystemTime::now());
+    let freeze = move || async move {
+        if (4 * SECOND..6 * SECOND).contains(&clock.now()) {
+            clock.sleep_until(6 * SECOND).await;
+        }
+    };
+    let client = client(serve(Router::new().route("/", get(freeze))).await, clock, LONG, 0);
+    stream(client.clone(), Stream::Steady, 0, pace::stream(Stream::Steady, 100.0, Keys::default(), 1)).await;
+    client.drained().await;
+    let steady = summary(&client).steady;
+    assert_eq!((steady.scheduled, steady.ok), (1000, 1000));
+    // The eleventh slowest request was planned about 100 ms into the pause.
+    assert!(steady.p99_ms.unwrap() >= 1880.0, "{steady:?}");
+}
+
+#[tokio::test]
+async fn requests_that_hang_are_failures_and_count_in_the_percentiles() {
+    let seen = Arc::new(AtomicU32::new(0));
+    let hang_one_in_ten = move || async move {
+        if seen.fetch_add(1, Ordering::SeqCst).is_multiple_of(10) {
+            std::future::pending::<()>().await;
+        }
+    };
+    let target = serve(Router::new().route("/", get(hang_one_in_ten))).await;
+    let herd = send_herd(target, 100, Duration::from_secs(1), 0).await.herd;
+    assert_eq!((herd.scheduled, herd.ok, herd.failed), (100, 90, 10));
+    assert_eq!(herd.failures[&Failure::Timeout], 10);
+    assert!(herd.p95_ms.unwrap() >= 1000.0);
+}
+
+#[tokio::test]
+async fn retries_are_counted_as_load_but_not_as_requests() {
+    let seen = Arc::new(AtomicU32::new(0));
+    let counter = seen.clone();
+    let refuse = move || async move {
+        counter.fetch_add(1, Ordering::SeqCst);
+        StatusCode::SERVICE_UNAVAILABLE
+    };
+    let herd = send_herd(serve(Router::new().route("/", get(refuse))).await, 20, LONG, 2).await.herd;
+    assert_eq!((herd.scheduled, herd.failed, herd.retries, herd.amplification), (20, 20, 40, Some(3.0)));
+    assert_eq!(seen.load(Ordering::SeqCst), 60);
+}
+
+#[tokio::test]
+async fn a_connection_closed_while_idle_is_a_reconnection_and_no_failure() {
+    let (listener, target) = listen().await;
+    let (close, closing) = tokio::sync::watch::channel(());
+    tokio::spawn(async move {
+        while let Ok((mut socket, _)) = listener.accept().await {
+            let mut closing = closing.clone();
+            tokio::spawn(async move {
+                assert!(socket.read(&mut [0; 1024]).await.unwrap() > 0);
+                socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").await.unwrap();
+                let _ = closing.changed().await;
+            });
+        }
+    });
+    let arrivals = pace::herd(30, Duration::ZERO, Keys::default(), 1).collect();
+    let (herd, _) = Herd::assemble(target.clone(), arrivals).await.unwrap();
+    drop(close);
+    let client = client(target, Clock::starting_at(SystemTime::now()), LONG, 0);
+    herd.release(&client, SECOND / 10);
+    herd.answered().await;
+    let herd = summary(&client).herd;
+    assert_eq!((herd.ok, herd.failed, herd.reconnections), (30, 0, 30));
+}

@@ -1,0 +1,3 @@
+pub fn render(_: &crate::history::History, _: &crate::summary::Summary) -> anyhow::Result<String> {
+    Ok(String::new())
+}

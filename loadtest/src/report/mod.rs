@@ -1,0 +1,3 @@
+//! Rendering only: nothing here measures or judges.
+
+pub mod html;
