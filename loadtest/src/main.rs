@@ -1,10 +1,12 @@
 //! The `stampede` command.
 #![allow(dead_code, unused_imports)]
 
+mod cli;
 mod exit;
 mod folder;
 mod history;
 mod interrupt;
+mod limits;
 mod load;
 mod pace;
 mod progress;
@@ -12,4 +14,14 @@ mod report;
 mod require;
 mod summary;
 
-fn main() {}
+use std::process::ExitCode;
+
+use exit::Status;
+
+fn main() -> ExitCode {
+    let status = cli::main().unwrap_or_else(|error| {
+        progress::error(&error);
+        Status::of_error(&error)
+    });
+    ExitCode::from(status as u8)
+}

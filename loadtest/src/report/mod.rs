@@ -1,3 +1,4 @@
 //! Rendering only: nothing here measures or judges.
 
 pub mod html;
+pub mod table;

@@ -1,0 +1,56 @@
+//! The command line. Each command checks its input, then hands plain values to the rest of the program.
+
+mod output;
+mod values;
+
+use std::io::{IsTerminal, Write};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::exit::Status;
+use crate::{interrupt, limits};
+
+const AFTER_HELP: &str = "\
+Examples:
+  stampede run --strategy naive          see a stampede
+  stampede run --strategy xfetch         see it stopped
+  stampede compare                       rank six strategies
+  stampede attack http://127.0.0.1:8080/hot --trigger './purge.sh'
+
+Exit status: 0 every requirement held, 1 one failed, 2 bad input, 3 no run or an inconclusive one.";
+
+/// Makes a cache stampede happen, shows what stops it, and proves it.
+#[derive(Parser)]
+#[command(name = "stampede", version, after_help = AFTER_HELP, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+pub fn main() -> Result<Status> {
+    let command = Cli::parse().command;
+    let filter = EnvFilter::try_from_default_env()
+        .unwrap_or_else(|_| "error,stampede_service=info,stampede_cache=warn".into());
+    let colour =
+        std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
+    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(colour).init();
+    interrupt::install()?;
+    limits::raise_descriptors();
+    match command {}
+}
+
+/// Writes a result to standard output. A reader that has gone, as `head` does, is no error.
+fn print(text: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+/// The command that these arguments make, quoted for a shell. The caller has removed secrets.
+fn command_line(arguments: impl IntoIterator<Item = String>) -> String {
+    let quoted = |word: String| shlex::try_quote(&word).map_or_else(|_| format!("{word:?}"), Into::into);
+    ["stampede".to_owned()].into_iter().chain(arguments).map(quoted).collect::<Vec<_>>().join(" ")
+}
