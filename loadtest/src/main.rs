@@ -13,6 +13,7 @@ mod progress;
 mod report;
 mod require;
 mod summary;
+mod watch;
 
 use std::process::ExitCode;
 

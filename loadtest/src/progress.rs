@@ -1,15 +1,23 @@
 //! Says what is happening, on standard error.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::sync::LazyLock;
 use std::time::Instant;
 
 static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 pub fn step(what: impl Display) {
+    // The live view may lie below the cursor. It draws itself again under this line.
+    let wipe = if can_draw() { "\x1b[J" } else { "" };
+    let line = format!("{wipe}{:6.1}s  {what}\n", STARTED.elapsed().as_secs_f64());
     // A closed terminal must not stop a run before it has cleaned up.
-    let _ = writeln!(std::io::stderr(), "{:6.1}s  {what}", STARTED.elapsed().as_secs_f64());
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+/// Whether standard error is a terminal that can move its cursor.
+pub fn can_draw() -> bool {
+    std::io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb")
 }
 
 pub fn error(error: &anyhow::Error) {

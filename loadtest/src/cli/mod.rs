@@ -2,6 +2,7 @@
 
 mod output;
 mod values;
+mod watch;
 
 use std::io::{IsTerminal, Write};
 
