@@ -1,4 +1,7 @@
 //! Rendering only: nothing here measures or judges.
 
+pub mod chart;
+#[cfg(test)]
+pub mod example;
 pub mod html;
 pub mod table;
