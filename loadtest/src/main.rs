@@ -12,6 +12,7 @@ mod pace;
 mod progress;
 mod report;
 mod require;
+mod shard;
 mod summary;
 mod watch;
 

@@ -310,6 +310,10 @@ pub struct OriginCount {
     pub method: String,
     /// The statements that rose most, where none was named.
     pub statements: Vec<Statement>,
+    /// When a counter of queries was first seen to have risen.
+    pub first_rise: Option<Micros>,
+    /// When single queries ran, by a metric that also sums their durations.
+    pub timed: Vec<(Micros, Micros)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

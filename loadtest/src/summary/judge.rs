@@ -1,6 +1,6 @@
 //! The outcome, and the reasons not to give one.
 
-use super::{Outcome, Summary, count, duration, origin};
+use super::{Outcome, Summary, count, duration, foreign, origin};
 use crate::history::{Counting, Doubt, Failure, History, MarkKind, Stream};
 
 const LATE_LIMIT_MS: f64 = 50.0;
@@ -11,6 +11,10 @@ pub fn doubts(history: &History, summary: &Summary) -> Vec<Doubt> {
         doubts.push(Doubt::new("the run was cut short", "let it run to its end"));
     }
     doubts.extend(history.doubts.iter().cloned());
+    doubts.extend(history.header.shard.map(|shard| {
+        let problem = format!("it is only shard {} of {}", shard.index, shard.count);
+        Doubt::new(problem, "give `stampede report` the history of every shard")
+    }));
     if let Some(late) = summary.generator.late_p99_ms.filter(|late| *late > LATE_LIMIT_MS) {
         doubts.push(Doubt::new(
             format!("the generator fell behind (p99 lateness {}, limit {LATE_LIMIT_MS} ms)", duration(late)),
@@ -26,6 +30,9 @@ pub fn doubts(history: &History, summary: &Summary) -> Vec<Doubt> {
     }
     if summary.herd.scheduled + summary.steady.scheduled == 0 && doubts.is_empty() {
         doubts.push(Doubt::new("no read was put to the test", "give the run a herd or steady readers"));
+    }
+    if doubts.is_empty() && foreign::applies(history) {
+        doubts.extend(foreign::doubt(history, summary));
     }
     doubts
 }

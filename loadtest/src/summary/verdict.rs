@@ -1,6 +1,6 @@
 //! Says what happened in one plain sentence.
 
-use super::{Outcome, Summary, judge};
+use super::{Outcome, Summary, foreign, judge};
 use crate::history::{History, Stream};
 
 pub fn sentence(history: &History, summary: &Summary) -> String {
@@ -19,6 +19,11 @@ pub fn sentence(history: &History, summary: &Summary) -> String {
     };
     match summary.outcome {
         None => format!("The origin was not watched, so there is no verdict; {}{stale}.", users(summary)),
+        Some(Outcome::Protected) if foreign::applies(history) && history.header.instances <= 1 => format!(
+            "{}, and {}; if this was one process, it cannot show the weakness of a per-process lock.",
+            origin(history, summary),
+            users(summary)
+        ),
         Some(_) => format!("{}, {joint} {}{stale}.", origin(history, summary), users(summary)),
     }
 }

@@ -1,0 +1,80 @@
+//! One run as JUnit XML: a test for each requirement. It fails exactly when the exit status does.
+
+use anyhow::Result;
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+
+use crate::summary::Summary;
+
+const CONCLUSIVE: &str = "the run is conclusive";
+
+pub fn render(summary: &Summary) -> Result<String> {
+    let doubts: Vec<String> =
+        summary.doubts.iter().map(|doubt| format!("{}: {}", doubt.problem, doubt.remedy)).collect();
+    let mut cases = vec![match doubts.is_empty() {
+        true => TestCase::new(CONCLUSIVE, TestCaseStatus::success()),
+        false => unsuccessful(CONCLUSIVE, NonSuccessKind::Error, &summary.verdict, &doubts.join("\n")),
+    }];
+    cases.extend(summary.requirements.iter().map(|term| {
+        let name = &term.requirement;
+        if !doubts.is_empty() {
+            // A requirement that held in a run that proves nothing is no pass.
+            let mut skipped = TestCaseStatus::skipped();
+            skipped.set_message("the run is inconclusive");
+            TestCase::new(name, skipped)
+        } else if term.held {
+            TestCase::new(name, TestCaseStatus::success())
+        } else {
+            let found = if term.actual.is_null() { "not measured".into() } else { term.actual.to_string() };
+            unsuccessful(name, NonSuccessKind::Failure, &format!("found: {found}"), &summary.verdict)
+        }
+    }));
+    document(if summary.name.is_empty() { &summary.scenario } else { &summary.name }, cases, &summary.verdict)
+}
+
+/// What stands in the file until the run ends, so that an earlier pass cannot be taken for this run's.
+pub fn unfinished() -> Result<String> {
+    let case = unsuccessful(CONCLUSIVE, NonSuccessKind::Error, "the run did not finish", "see its error output");
+    document("attack", vec![case], "")
+}
+
+fn unsuccessful(name: &str, kind: NonSuccessKind, message: &str, description: &str) -> TestCase {
+    let mut status = TestCaseStatus::non_success(kind);
+    status.set_message(message).set_description(description);
+    TestCase::new(name, status)
+}
+
+fn document(name: &str, mut cases: Vec<TestCase>, output: &str) -> Result<String> {
+    for case in &mut cases {
+        case.set_classname(name);
+    }
+    let mut suite = TestSuite::new(name);
+    suite.add_test_cases(cases).set_system_out(output);
+    let mut report = Report::new("stampede");
+    report.add_test_suite(suite);
+    Ok(report.to_string()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::history::Doubt;
+    use crate::summary::Checked;
+
+    #[test]
+    fn requirements_are_tests_and_an_inconclusive_run_passes_none() {
+        let term = |text: &str, held| Checked { requirement: text.into(), actual: 4.into(), held };
+        let mut summary = Summary {
+            name: "<a> & b".into(),
+            requirements: vec![term("origin.queries<=1", false), term("origin.queries<=9", true)],
+            ..Summary::default()
+        };
+        let xml = render(&summary).unwrap();
+        for part in [r#"tests="3""#, r#"failures="1""#, r#"errors="0""#, "found: 4", "&lt;a&gt; &amp; b"] {
+            assert!(xml.contains(part), "{part} in {xml}");
+        }
+        summary.doubts.push(Doubt::new("no query matched", "check --match"));
+        let xml = render(&summary).unwrap();
+        assert!(xml.contains(r#"errors="1""#) && xml.contains("check --match"), "{xml}");
+        assert_eq!(xml.matches("<skipped").count(), 2);
+    }
+}
