@@ -1,6 +1,7 @@
 //! The `stampede` command.
 #![allow(dead_code, unused_imports)]
 
+mod attack;
 mod cli;
 mod exit;
 mod folder;

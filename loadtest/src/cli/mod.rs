@@ -1,5 +1,7 @@
 //! The command line. Each command checks its input, then hands plain values to the rest of the program.
 
+mod attack;
+mod export;
 mod output;
 mod values;
 mod watch;
@@ -31,7 +33,10 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Test a service of your own, in any language, against a stampede
+    Attack(Box<attack::AttackArgs>),
+}
 
 pub fn main() -> Result<Status> {
     let command = Cli::parse().command;
@@ -42,7 +47,9 @@ pub fn main() -> Result<Status> {
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(colour).init();
     interrupt::install()?;
     limits::raise_descriptors();
-    match command {}
+    match command {
+        Command::Attack(args) => attack::main(&args),
+    }
 }
 
 /// Writes a result to standard output. A reader that has gone, as `head` does, is no error.

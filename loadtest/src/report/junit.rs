@@ -33,7 +33,8 @@ pub fn render(summary: &Summary) -> Result<String> {
 
 /// What stands in the file until the run ends, so that an earlier pass cannot be taken for this run's.
 pub fn unfinished() -> Result<String> {
-    let case = unsuccessful(CONCLUSIVE, NonSuccessKind::Error, "the run did not finish", "see its error output");
+    let case =
+        unsuccessful(CONCLUSIVE, NonSuccessKind::Error, "the run did not finish", "see its error output");
     document("attack", vec![case], "")
 }
 

@@ -39,14 +39,18 @@ fn requirements(summary: &Summary) -> Vec<Vec<String>> {
 }
 
 fn facts(summary: &Summary) -> Vec<String> {
-    let doubts = summary.doubts.iter().map(|doubt| format!("Doubt: {}. Remedy: {}.", doubt.problem, doubt.remedy));
+    let doubts =
+        summary.doubts.iter().map(|doubt| format!("Doubt: {}. Remedy: {}.", doubt.problem, doubt.remedy));
     let mut facts: Vec<String> = doubts.collect();
     facts.extend(summary.origin.method.iter().map(|method| format!("Counted by {method}.")));
     for (cause, failed) in summary.requests.failures.iter().filter(|(_, failed)| **failed > 0) {
         facts.push(format!("Failed by {}: {}.", cause.name().replace('_', " "), count(*failed, "")));
     }
     if summary.requests.reconnections > 0 {
-        facts.push(format!("{}, not counted as failures.", count(summary.requests.reconnections, "reconnection")));
+        facts.push(format!(
+            "{}, not counted as failures.",
+            count(summary.requests.reconnections, "reconnection")
+        ));
     }
     facts.extend(summary.notes.iter().map(|note| format!("Note: {note}")));
     facts
@@ -83,7 +87,11 @@ mod tests {
         let mut summary = Summary {
             name: "<b>\n[x](y)".into(),
             outcome: Some(Outcome::Duplicated),
-            requirements: vec![Checked { requirement: "origin.queries<=1".into(), actual: 4.into(), held: false }],
+            requirements: vec![Checked {
+                requirement: "origin.queries<=1".into(),
+                actual: 4.into(),
+                held: false,
+            }],
             ..Summary::default()
         };
         summary.origin.statements.push(Statement { text: "select a || b, * from t".into(), calls: 1200 });

@@ -34,7 +34,8 @@ pub fn merge(mut shards: Vec<History>) -> Result<History> {
     }
     let sent = offered_load(&shards);
     let last = |kind| Some(Mark { kind, at: shards.iter().filter_map(|shard| shard.mark(kind)).max()? });
-    let marks = [MarkKind::Trigger, MarkKind::LoadEnd, MarkKind::Finished].into_iter().filter_map(last).collect();
+    let marks =
+        [MarkKind::Trigger, MarkKind::LoadEnd, MarkKind::Finished].into_iter().filter_map(last).collect();
 
     // Only shard 0 watches the origin, so the others have nothing more to add.
     let mut whole = History { marks, sent, ..shards.remove(0) };
@@ -75,7 +76,9 @@ fn check(shards: &[History]) -> Result<u16> {
         }
         if let Some((name, _)) = header.settings.iter().find(|setting| !first.settings.contains(setting)) {
             let index = shard.index;
-            return Err(bad_input(format!("shard {index} differs in `{name}`: give all shards the same flags")));
+            return Err(bad_input(format!(
+                "shard {index} differs in `{name}`: give all shards the same flags"
+            )));
         }
     }
     match shards.windows(2).find(|pair| index(&pair[0]) == index(&pair[1])) {

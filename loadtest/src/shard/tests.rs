@@ -23,7 +23,8 @@ fn first_doubt(shards: Vec<History>) -> Option<String> {
 #[test]
 fn the_shares_make_up_the_schedule() {
     let whole = || pace::herd(103, Duration::from_millis(500), Keys::default(), 1);
-    let mut shares: Vec<_> = (0..4).flat_map(|index| share(Some(Shard { index, count: 4 }), whole())).collect();
+    let mut shares: Vec<_> =
+        (0..4).flat_map(|index| share(Some(Shard { index, count: 4 }), whole())).collect();
     shares.sort_by_key(|arrival| arrival.index);
     assert_eq!(shares, whole().collect::<Vec<_>>());
 }
@@ -32,7 +33,10 @@ fn the_shares_make_up_the_schedule() {
 fn percentiles_are_of_all_requests_not_of_the_shards_percentiles() {
     let whole = merge(vec![shard(1, 191..=200), shard(0, 1..=190)]).unwrap();
     let summary = Summary::of(&whole);
-    assert_eq!((summary.herd.scheduled, summary.herd.p50_ms, summary.herd.p99_ms), (200, Some(100.0), Some(198.0)));
+    assert_eq!(
+        (summary.herd.scheduled, summary.herd.p50_ms, summary.herd.p99_ms),
+        (200, Some(100.0), Some(198.0))
+    );
     assert_eq!(summary.doubts, []);
     assert_eq!(whole.sent.last().unwrap().attempts[0], 21);
 }
@@ -63,7 +67,11 @@ fn clocks_are_doubted_only_beyond_their_errors() {
     let apart = |offset: f64, error: f64| {
         let mut shards = vec![shard(0, 1..9), shard(1, 1..9)];
         for (shard, offset) in shards.iter_mut().zip([0.0, offset]) {
-            let clock = Generator { clock_offset_ms: Some(offset), clock_error_ms: Some(error), ..Default::default() };
+            let clock = Generator {
+                clock_offset_ms: Some(offset),
+                clock_error_ms: Some(error),
+                ..Default::default()
+            };
             shard.generator.push(clock);
         }
         first_doubt(shards)

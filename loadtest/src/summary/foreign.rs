@@ -36,7 +36,10 @@ pub fn doubt(history: &History, summary: &Summary) -> Option<Doubt> {
         _ if queries > rules.origin_budget && !within_limits => return None,
         Some(CROWD..) => return None,
         Some(few) => {
-            format!("only {} arrived while the origin query ran ({CROWD} are needed)", count(few as u64, "request"))
+            format!(
+                "only {} arrived while the origin query ran ({CROWD} are needed)",
+                count(few as u64, "request")
+            )
         }
         None => format!("the origin query ended too soon to see {CROWD} requests arrive while it ran"),
     };
@@ -46,7 +49,8 @@ pub fn doubt(history: &History, summary: &Summary) -> Option<Doubt> {
 /// How long a user must expect to wait: the stall, or a query that had the origin to itself.
 pub fn wait_ms(history: &History) -> Option<f64> {
     let spans = spans(history);
-    let overlapping = |(from, to): &(Micros, Micros)| spans.iter().filter(|(a, b)| a < to && b > from).count();
+    let overlapping =
+        |(from, to): &(Micros, Micros)| spans.iter().filter(|(a, b)| a < to && b > from).count();
     let alone = spans.first().filter(|first| overlapping(first) == 1).map(|(from, to)| to - from);
     let stall = |repair| history.faults.iter().find(|fault| fault.kind == "stall" && fault.repair == repair);
     let stalled = stall(true).zip(stall(false)).map(|(end, start)| end.at - start.at);
@@ -60,7 +64,8 @@ fn reads(history: &History) -> impl Iterator<Item = &Request> {
 /// Times at which one origin query is known to have run.
 fn spans(history: &History) -> Vec<(Micros, Micros)> {
     let end = history.end();
-    let mut spans: Vec<_> = history.queries.iter().map(|query| (query.start, query.end.unwrap_or(end))).collect();
+    let mut spans: Vec<_> =
+        history.queries.iter().map(|query| (query.start, query.end.unwrap_or(end))).collect();
     spans.extend(history.origin_count.iter().flat_map(|count| &count.timed));
     spans.extend(silence(history));
     spans
@@ -88,7 +93,12 @@ mod tests {
     fn history(queries: u64, span: Option<i64>, done: fn(i64) -> i64) -> History {
         let rules = Rules { counting: Counting::Estimated, origin_budget: 1, ..Rules::default() };
         let requests = (0..500).step_by(5).map(|at| {
-            Record::Request(Request { planned: at * 1000, sent: at * 1000, done: done(at) * 1000, ..Request::default() })
+            Record::Request(Request {
+                planned: at * 1000,
+                sent: at * 1000,
+                done: done(at) * 1000,
+                ..Request::default()
+            })
         });
         let span = span.into_iter().flat_map(|end| {
             [
@@ -98,7 +108,10 @@ mod tests {
         });
         let marks = [MarkKind::Trigger, MarkKind::Finished].map(|kind| Record::Mark(Mark { kind, at: 0 }));
         let closing = Record::OriginCount(OriginCount { queries: Some(queries), ..OriginCount::default() });
-        History::from_records(Header { rules, ..Header::default() }, requests.chain(span).chain(marks).chain([closing]))
+        History::from_records(
+            Header { rules, ..Header::default() },
+            requests.chain(span).chain(marks).chain([closing]),
+        )
     }
 
     fn outcome(history: &History) -> Outcome {

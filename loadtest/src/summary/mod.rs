@@ -26,7 +26,8 @@ pub fn default_slo_ms(query_ms: Option<f64>) -> f64 {
 impl Summary {
     pub fn of(history: &History) -> Self {
         let header = &history.header;
-        let wait_ms = header.query_ms.or_else(|| foreign::wait_ms(history).filter(|_| header.strategy.is_none()));
+        let wait_ms =
+            header.query_ms.or_else(|| foreign::wait_ms(history).filter(|_| header.strategy.is_none()));
         let slo_ms = header.rules.slo_ms.unwrap_or_else(|| default_slo_ms(wait_ms));
         let of_stream = |stream| {
             requests::figures(history.requests.iter().filter(move |request| request.stream == stream))

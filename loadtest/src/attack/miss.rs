@@ -1,0 +1,111 @@
+//! Makes the miss: deletes the named Redis keys, and no others, or runs the user's command.
+
+use std::io::{Read, Seek};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use redis::AsyncConnectionConfig;
+use redis::aio::MultiplexedConnection;
+use tokio::process::Command;
+
+use super::reach::CONNECT_TIMEOUT;
+use super::{Miss, secrets};
+use crate::exit::bad_input;
+
+/// A service may store its entry after it has answered.
+const STORED_WITHIN: Duration = Duration::from_secs(2);
+pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub enum Evictor<'a> {
+    Keys(MultiplexedConnection, &'a [String]),
+    Command(&'a str),
+}
+
+impl<'a> Evictor<'a> {
+    pub async fn connect(miss: &'a Miss) -> Result<Self> {
+        let (url, keys) = match miss {
+            Miss::Trigger(command) => return Ok(Self::Command(command)),
+            Miss::Expire { redis_url, keys } => (redis_url, keys),
+        };
+        let client =
+            redis::Client::open(url.as_str()).map_err(|error| bad_input(format!("--redis-url: {error}")))?;
+        let patience = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(CONNECT_TIMEOUT))
+            .set_response_timeout(Some(CONNECT_TIMEOUT));
+        let connection = client.get_multiplexed_async_connection_with_config(&patience).await;
+        Ok(Self::Keys(connection.with_context(|| format!("cannot connect to {}", secrets::url(url)))?, keys))
+    }
+
+    /// Checks that warming made the keys, so that a misspelt one is found before any load.
+    pub async fn check(&mut self) -> Result<()> {
+        let Self::Keys(redis, keys) = self else { return Ok(()) };
+        let began = Instant::now();
+        for key in keys.iter() {
+            while !redis::cmd("EXISTS").arg(key).query_async::<bool>(redis).await.context("Redis failed")? {
+                ensure!(
+                    began.elapsed() < STORED_WITHIN,
+                    "the key `{key}` does not exist after warming: check its prefix and the database \
+                     number in --redis-url (`redis-cli --scan` lists keys)"
+                );
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn evict(&mut self) -> Result<()> {
+        match self {
+            Self::Command(command) => run(command).await,
+            Self::Keys(redis, keys) => redis::cmd("DEL")
+                .arg(*keys)
+                .exec_async(redis)
+                .await
+                .context("Redis would not delete the keys"),
+        }
+    }
+}
+
+async fn run(command: &str) -> Result<()> {
+    // A file, because a pipe stays open for as long as any daemon that the command restarts.
+    let mut output = tempfile::tempfile().context("cannot make a temporary file")?;
+    let mut child = Command::new("sh")
+        .args(["-c", command])
+        .stdin(Stdio::null())
+        .stdout(output.try_clone()?)
+        .stderr(output.try_clone()?)
+        .process_group(0)
+        .spawn()
+        .context("cannot start sh for --trigger")?;
+    let mut unfinished = Group(child.id().map(|id| Pid::from_raw(id as i32)));
+    let Ok(status) = tokio::time::timeout(COMMAND_TIMEOUT, child.wait()).await else {
+        bail!("--trigger did not end within {} s", COMMAND_TIMEOUT.as_secs());
+    };
+    unfinished.0 = None;
+    let status = status?;
+    if status.success() {
+        return Ok(());
+    }
+    let mut said = Vec::new();
+    let length = output.metadata()?.len();
+    output.seek(std::io::SeekFrom::Start(length.saturating_sub(1 << 16)))?;
+    output.take(1 << 16).read_to_end(&mut said)?;
+    let said = String::from_utf8_lossy(&said);
+    let lines: Vec<&str> = said.lines().collect();
+    let last: String =
+        lines[lines.len().saturating_sub(5)..].iter().map(|line| format!("\n  {line}")).collect();
+    bail!("--trigger failed ({status}), so there was no miss to test{last}")
+}
+
+/// Ends a command that was given up, with its children.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(group) = self.0 {
+            let _ = killpg(group, Signal::SIGKILL);
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! A connection to someone else's Postgres. It sends only simple queries, which PgBouncer passes in any mode.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use sqlx::postgres::{PgConnectOptions, PgRow};
+use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection};
+use url::Url;
+
+use crate::attack::secrets;
+use crate::exit::bad_input;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Session(PgConnection);
+
+impl Session {
+    pub async fn open(url: &Url) -> Result<Self> {
+        let options = options(url)?.application_name("stampede observer").extra_float_digits(None);
+        let connected = patiently(options.disable_statement_logging().connect()).await;
+        Ok(Self(connected.with_context(|| format!("cannot connect to {}", secrets::url(url)))?))
+    }
+
+    /// Any user's text in `sql` has gone through [`literal`], or was quoted by Postgres.
+    pub async fn ask(&mut self, sql: String) -> Result<Vec<PgRow>> {
+        patiently(sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut self.0)).await
+    }
+}
+
+async fn patiently<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    match tokio::time::timeout(PATIENCE, work).await {
+        Ok(Err(sqlx::Error::Database(error))) => Err(anyhow!("{}", error.message())),
+        Ok(done) => done.map_err(|error| anyhow!("{error}")),
+        Err(_) => Err(anyhow!("Postgres did not answer within {} s", PATIENCE.as_secs())),
+    }
+}
+
+fn options(url: &Url) -> Result<PgConnectOptions> {
+    PgConnectOptions::from_url(url).map_err(|error| bad_input(format!("--database-url: {error}")))
+}
+
+/// Every host that the URL may connect to: its parameters and the environment can name others.
+pub fn hosts(url: &Url) -> Result<Vec<String>> {
+    let options = options(url)?;
+    let named = url.query_pairs().filter(|(name, _)| name == "hostaddr").map(|(_, address)| address.into());
+    let mut hosts: Vec<String> = named.chain(std::env::var("PGHOSTADDR")).collect();
+    if options.get_socket().is_none() && !options.get_host().starts_with('/') {
+        hosts.push(options.get_host().trim_matches(['[', ']']).to_owned());
+    }
+    Ok(hosts)
+}
+
+/// A string constant, whatever `standard_conforming_strings` is.
+pub fn literal(text: &str) -> String {
+    format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+}

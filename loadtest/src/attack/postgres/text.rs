@@ -1,0 +1,65 @@
+//! The text of a statement: whether it matches, and what of it may be shown.
+
+const SHOWN_CHARACTERS: usize = 200;
+
+/// Text as it is compared: without case or layout.
+pub fn folded(text: &str) -> String {
+    one_line(text).to_lowercase()
+}
+
+fn one_line(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// One short line without constants, which may be someone's password or address.
+pub fn shown(text: &str) -> String {
+    let line = one_line(text);
+    let (mut shown, mut rest) = (String::new(), line.as_str());
+    while let Some(next) = rest.chars().next() {
+        let in_word = shown.ends_with(|last: char| last.is_alphanumeric() || "_$".contains(last));
+        let constant = match next {
+            '\'' => Some(quoted_length(rest)),
+            '$' if !in_word => dollar_quoted_length(rest),
+            '0'..='9' if !in_word => {
+                Some(rest.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(rest.len()))
+            }
+            _ => None,
+        };
+        shown.push(if constant.is_some() { '?' } else { next });
+        rest = &rest[constant.unwrap_or(next.len_utf8())..];
+    }
+    match shown.char_indices().nth(SHOWN_CHARACTERS) {
+        Some((cut, _)) => format!("{}…", &shown[..cut]),
+        None => shown,
+    }
+}
+
+/// Whether a backslash escapes depends on the session, so one hides the rest of the statement.
+fn quoted_length(text: &str) -> usize {
+    match text[1..].find(['\'', '\\']) {
+        Some(at) if text[1 + at..].starts_with("''") => at + 2 + quoted_length(&text[at + 2..]),
+        Some(at) if text[1 + at..].starts_with('\'') => at + 2,
+        _ => text.len(),
+    }
+}
+
+fn dollar_quoted_length(text: &str) -> Option<usize> {
+    let tag = &text[..text[1..].find('$')? + 2];
+    let is_tag = tag.trim_matches('$').chars().all(|c| c.is_alphanumeric() || c == '_');
+    is_tag.then(|| text[tag.len()..].find(tag).map_or(text.len(), |at| at + 2 * tag.len()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn constants_are_hidden_and_names_are_not() {
+        assert_eq!(
+            shown("select t1.a,\n 1.5 from t1 where b = 'it''s' and c = $1, $2"),
+            "select t1.a, ? from t1 where b = ? and c = $1, $2"
+        );
+        assert_eq!(shown("alter role é password $x$secret$x$ valid"), "alter role é password ? valid");
+        assert_eq!(shown(r"select E'a\'secret', 'cut"), "select E?");
+    }
+}

@@ -1,0 +1,95 @@
+//! What may be shown of a URL or a header. Nobody can tell a token from other text, so every
+//! place that could hold one is hidden.
+
+use url::Url;
+
+pub const HIDDEN: &str = "***";
+
+const HARMLESS_HEADERS: [&str; 7] =
+    ["accept", "accept-encoding", "accept-language", "cache-control", "content-type", "host", "user-agent"];
+/// Hiding every "1" would make a message unreadable.
+const SHORTEST_SECRET: usize = 4;
+
+/// The URL without its user, password, query values and fragment.
+pub fn url(url: &Url) -> String {
+    let mut shown = url.clone();
+    if !url.username().is_empty() || url.password().is_some() {
+        let _ = shown.set_password(None);
+        let _ = shown.set_username(HIDDEN);
+    }
+    let hide =
+        |pair: &str| pair.split_once('=').map_or(HIDDEN.into(), |(name, _)| format!("{name}={HIDDEN}"));
+    let query = url.query().map(|query| query.split('&').map(hide).collect::<Vec<_>>().join("&"));
+    shown.set_query(query.as_deref());
+    shown.set_fragment(None);
+    shown.into()
+}
+
+/// `Name: value`, with the value only if that header never holds a secret.
+pub fn header(line: &str) -> String {
+    match line.split_once(':') {
+        Some((name, _)) if HARMLESS_HEADERS.contains(&name.trim().to_lowercase().as_str()) => line.into(),
+        Some((name, _)) => format!("{name}: {HIDDEN}"),
+        None => HIDDEN.into(),
+    }
+}
+
+/// The secrets of one command line.
+#[derive(Default)]
+pub struct Known(Vec<String>);
+
+impl Known {
+    pub fn add_url(&mut self, url: &Url) {
+        let decoded =
+            |text: &str| url::form_urlencoded::parse(text.as_bytes()).map(|(text, _)| text).collect();
+        let login = url.password().unwrap_or(url.username());
+        let values = url.query().into_iter().flat_map(|query| query.split('&'));
+        for secret in values.map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value)).chain([login])
+        {
+            self.0.extend([secret.to_owned(), decoded(secret)]);
+        }
+    }
+
+    pub fn add_header(&mut self, line: &str) {
+        if let Some((_, value)) = line.split_once(':').filter(|_| header(line) != line) {
+            self.0.extend(value.split([' ', ';']).map(str::to_owned));
+        }
+    }
+
+    /// Another program's words, without these secrets or those of any URL in them.
+    pub fn scrub(&self, text: &str) -> String {
+        let words = text.split_inclusive(|c: char| c.is_whitespace() || "'\"`()<>".contains(c)).map(|word| {
+            let bare = word.trim_end_matches(|c: char| c.is_whitespace() || "'\"`()<>".contains(c));
+            let parsed = Url::parse(bare).ok().filter(Url::has_host);
+            parsed.map_or(word.to_owned(), |parsed| url(&parsed) + &word[bare.len()..])
+        });
+        let mut secrets: Vec<&String> =
+            self.0.iter().filter(|secret| secret.len() >= SHORTEST_SECRET).collect();
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        secrets.into_iter().fold(words.collect(), |text: String, secret| text.replace(secret, HIDDEN))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_place_for_a_secret_is_hidden() {
+        let shown = |text: &str| url(&text.parse().unwrap());
+        assert_eq!(shown("https://token@h/a?key=1&bare#part"), "https://***@h/a?key=***&***");
+        assert_eq!(shown("redis://:pass@h:1/0"), "redis://***@h:1/0");
+        assert_eq!(shown("postgres:///app?password=x"), "postgres:///app?password=***");
+        assert_eq!(shown("http://h/a"), "http://h/a");
+        assert_eq!([header("X-Key: abc"), header("Accept: */*")], ["X-Key: ***", "Accept: */*"]);
+    }
+
+    #[test]
+    fn a_message_loses_known_secrets_and_those_of_its_urls() {
+        let mut known = Known::default();
+        known.add_url(&"postgres://app:p%40ssword@h/db".parse().unwrap());
+        known.add_header("Authorization: Bearer abcdef");
+        let said = known.scrub("p@ssword or abcdef failed at 'http://u:other@h/?t=x'\n");
+        assert_eq!(said, "*** or *** failed at 'http://***@h/?t=***'\n");
+    }
+}

@@ -1,0 +1,96 @@
+//! `stampede attack`: the whole run, one shard of it, or a Job that runs the shards.
+
+mod args;
+mod given;
+mod plan;
+
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+
+pub use args::AttackArgs;
+
+use crate::attack::{self, Plan, kubernetes};
+use crate::exit::{Status, bad_input};
+use crate::history::{self, History, MarkKind, Shard};
+use crate::summary::count;
+use crate::{folder, progress, watch};
+
+/// Time for a cluster to place the pods and pull their image.
+const SCHEDULING: Duration = Duration::from_secs(120);
+
+pub fn main(args: &AttackArgs) -> Result<Status> {
+    let given = given::read()?;
+    let plan = plan::make(args, super::command_line(given::saved(&given)))?;
+    if let Some(shards) = args.kubernetes {
+        return print_job(args, &plan, &given, shards);
+    }
+    let runtime = tokio::runtime::Runtime::new()?;
+    let status = runtime.block_on(run(args, &plan));
+    // A name that is still being resolved must not hold up the exit.
+    runtime.shutdown_background();
+    status
+}
+
+async fn run(args: &AttackArgs, plan: &Plan) -> Result<Status> {
+    attack::check(plan).await?;
+    let out = args.output.out.as_deref();
+    let scratch = (out == Some(Path::new("-"))).then(tempfile::tempdir).transpose();
+    let scratch = scratch.context("cannot make a temporary folder: point TMPDIR at one that is writable")?;
+    let folder = folder::create(scratch.as_ref().map(|scratch| scratch.path()).or(out), "attack")?;
+    args.export.begin()?;
+
+    let run_id = folder.file_name().unwrap_or_default().to_string_lossy();
+    let watchers = |header: &_| watch::watchers(&args.watch.settings(), header, &run_id);
+    let history = attack::run(plan, &folder, watchers).await?;
+    let Some(shard) = plan.shard else {
+        let summary = folder::conclude(&folder, &history)?;
+        args.export.write(&summary)?;
+        return args.output.present(&folder, &summary);
+    };
+    let status = end_shard(shard, &history);
+    if scratch.is_some() {
+        // Last, so that no other line falls within one of these where both streams share a log.
+        std::io::copy(&mut std::fs::File::open(folder.join(history::FILE))?, &mut std::io::stdout())?;
+    } else {
+        progress::step(format_args!(
+            "give {} and the other shards' folders to `stampede report`",
+            folder.display()
+        ));
+    }
+    Ok(status)
+}
+
+/// A shard has no verdict: it either did its part or did not.
+fn end_shard(shard: Shard, history: &History) -> Status {
+    let sent = count(history.requests.len() as u64, "request");
+    progress::step(format_args!("shard {} of {} sent {sent}", shard.index, shard.count));
+    for doubt in &history.doubts {
+        progress::step(format_args!("{}: {}", doubt.problem, doubt.remedy));
+    }
+    let sound = history.doubts.is_empty() && history.mark(MarkKind::Finished).is_some();
+    if sound { Status::Held } else { Status::Unproven }
+}
+
+fn print_job(args: &AttackArgs, plan: &Plan, given: &[given::Given], shards: u16) -> Result<Status> {
+    if !plan.allow_remote {
+        return Err(bad_input(
+            "a Job's target is beyond its loopback: add --allow-remote if it is yours to load",
+        ));
+    }
+    let start = plan.start_at.unwrap_or_else(|| SystemTime::now() + SCHEDULING);
+    if start < SystemTime::now() {
+        return Err(bad_input("--start-at has passed: choose a time by which every pod can be running"));
+    }
+    let (words, sources) = given::for_job(given);
+    super::print(kubernetes::job(plan, &words, shards, &args.image, start)?);
+    if !sources.is_empty() {
+        let sources = shlex::try_join(sources.iter().map(String::as_str))?;
+        progress::step(format_args!(
+            "the Job needs this Secret, with each *** filled in:\n  kubectl create secret generic stampede {sources}"
+        ));
+    }
+    progress::step(format_args!("the shards start at {}", humantime::format_rfc3339_seconds(start)));
+    Ok(Status::Held)
+}

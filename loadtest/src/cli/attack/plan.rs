@@ -1,0 +1,145 @@
+//! Checks the flags of an attack against each other, and makes its plan. No error repeats a secret.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use url::Url;
+
+use super::AttackArgs;
+use crate::attack::{Count, LEAD_IN, Miss, Plan, Selector, secrets};
+use crate::exit::bad_input;
+
+const WEB: &[&str] = &["http", "https"];
+const MOST_RATE: f64 = 1e7;
+const LONGEST_STALL: Duration = Duration::from_secs(60);
+
+pub fn make(args: &AttackArgs, command: String) -> Result<Plan> {
+    let mut secrets = secrets::Known::default();
+    let mut url = |flag: &str, text: &str, schemes: &[&str]| {
+        let parsed =
+            Url::parse(text).ok().filter(|url| schemes.contains(&url.scheme()) && !url.cannot_be_a_base());
+        let how = format!(
+            "{flag} must be a URL like {}://HOST:PORT/…, with a password percent-encoded",
+            schemes[0]
+        );
+        parsed.inspect(|url| secrets.add_url(url)).ok_or_else(|| bad_input(how))
+    };
+    let urls = args.urls.iter().map(|text| url("the target", text, WEB)).collect::<Result<Vec<_>>>()?;
+    let bystander_url =
+        args.bystander_url.as_ref().map(|text| url("--bystander-url", text, WEB)).transpose()?;
+    let database_url = (args.database_url.as_ref())
+        .map(|text| url("--database-url", text, &["postgres", "postgresql"]))
+        .transpose()?;
+    let miss = match &args.redis_url {
+        Some(text) => {
+            let redis_url = url("--redis-url", text, &["redis", "rediss", "redis+unix", "unix"])?;
+            Some(Miss::Expire { redis_url, keys: args.expire.clone() })
+        }
+        None => args.trigger.clone().map(Miss::Trigger),
+    };
+    let count = match &args.origin_metric[..] {
+        [text, name] => {
+            Selector::parse(name)?;
+            Count::Metric { url: url("--origin-metric", text, WEB)?, name: name.clone() }
+        }
+        _ => args.matching.clone().map_or(Count::Nowhere, Count::Matching),
+    };
+    let warm_url = args.warm_url.as_ref().map(|text| warm_url(text, &urls)).transpose()?;
+    warm_url.iter().for_each(|url| secrets.add_url(url));
+    args.header.iter().for_each(|line| secrets.add_header(line));
+    let required = Some(args.output.requirements()).filter(|required| !required.is_empty());
+
+    let plan = Plan {
+        urls,
+        method: method(args)?,
+        headers: headers(&args.header)?,
+        body: body(args)?,
+        ok_statuses: args.ok_status.clone(),
+        ca_cert: args.ca_cert.clone(),
+        warm_url,
+        bystander_url,
+        allow_remote: args.allow_remote,
+        users: args.users,
+        window: args.window,
+        rate: args.rate,
+        duration: args.duration,
+        timeout: args.timeout,
+        seed: args.seed,
+        miss,
+        fresh_for: args.fresh_for,
+        database_url,
+        count,
+        stall: args.stall.clone().map(|table| (table, args.stall_for)),
+        shard: args.shard,
+        start_at: args.start_at,
+        name: args.output.name.clone().unwrap_or_default(),
+        command,
+        origin_budget: args.origin_budget,
+        slo: args.slo,
+        require: required.unwrap_or_else(|| vec!["outcome==protected".into()]),
+        secrets,
+    };
+    refusal(args, &plan).map_or(Ok(plan), |refusal| Err(bad_input(refusal)))
+}
+
+fn refusal(args: &AttackArgs, plan: &Plan) -> Option<&'static str> {
+    let blank = |text: &Option<String>| text.as_ref().is_some_and(|text| text.trim().is_empty());
+    let miss_at = plan.fresh_for.unwrap_or(if plan.is_cold() { Duration::ZERO } else { LEAD_IN });
+    let refusals = [
+        (plan.users == 0 && plan.rate.is_none(), "--users 0 sends nothing: add --rate"),
+        (plan.rate.is_some_and(|rate| rate > MOST_RATE), "--rate can be 10000000 at most"),
+        (
+            plan.duration.is_some_and(|duration| duration <= miss_at),
+            "--duration ends before the miss, which comes after --fresh-for, or else after 1s",
+        ),
+        (blank(&args.matching), "--match is empty, so it would match every statement"),
+        (blank(&args.trigger), "--trigger is empty, so it would make no miss"),
+        (args.stall_for > LONGEST_STALL, "--stall-for can be 60s at most"),
+        (
+            args.shard.is_none() && args.output.out.as_ref().is_some_and(|out| out.as_os_str() == "-"),
+            "--out - prints the history of a shard: use --json for a summary on standard output",
+        ),
+    ];
+    refusals.into_iter().find_map(|(applies, refusal)| applies.then_some(refusal))
+}
+
+/// Its path is asked of each instance, since that is where the connections must lead.
+fn warm_url(text: &str, urls: &[Url]) -> Result<Url> {
+    let whole = urls[0].join(text).ok().filter(|_| text.starts_with(['/', 'h']));
+    whole.filter(|warm| urls.iter().any(|url| url.origin() == warm.origin())).ok_or_else(|| {
+        bad_input("--warm-url must have the scheme, host and port of a target, or be a path such as /healthz")
+    })
+}
+
+fn method(args: &AttackArgs) -> Result<Method> {
+    match &args.method {
+        Some(method) => (method.to_uppercase().parse().ok().filter(|method| method != Method::CONNECT))
+            .ok_or_else(|| bad_input("--method must be one such as GET or POST")),
+        None if args.body.is_some() || args.body_file.is_some() => Ok(Method::POST),
+        None => Ok(Method::GET),
+    }
+}
+
+fn headers(lines: &[String]) -> Result<HeaderMap> {
+    let header = |line: &str| {
+        let (name, value) = line.split_once(':')?;
+        Some((name.parse::<HeaderName>().ok()?, HeaderValue::from_bytes(value.trim().as_bytes()).ok()?))
+    };
+    let mut headers = HeaderMap::new();
+    for (line, number) in lines.iter().zip(1..) {
+        let how =
+            || bad_input(format!("--header number {number} must be one line such as 'Accept: text/html'"));
+        let (name, value) = header(line).ok_or_else(how)?;
+        headers.try_append(name, value).map_err(bad_input)?;
+    }
+    Ok(headers)
+}
+
+fn body(args: &AttackArgs) -> Result<Bytes> {
+    let Some(path) = &args.body_file else { return Ok(args.body.clone().unwrap_or_default().into()) };
+    let body =
+        std::fs::read(path).map_err(|error| bad_input(format!("--body-file {}: {error}", path.display())));
+    Ok(body?.into())
+}
