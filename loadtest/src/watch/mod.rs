@@ -3,6 +3,8 @@
 //! Both follow the history's records and nothing else, and neither can stall or fail a run.
 
 mod prometheus;
+#[cfg(test)]
+mod sample_run;
 mod terminal;
 mod ticks;
 

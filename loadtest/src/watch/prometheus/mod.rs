@@ -5,6 +5,8 @@
 mod metrics;
 mod sender;
 mod series;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::time::{Duration, UNIX_EPOCH};
@@ -23,6 +25,8 @@ const STEP: Micros = SECOND / 10;
 /// How long a step stays open for records that are still on their way, as from Postgres's log.
 const PATIENCE: Micros = SECOND / 2;
 const SEND_EVERY: Micros = SECOND / 2;
+/// The longest that the end of a run waits for the last samples to be taken.
+const FAREWELL: Duration = Duration::from_secs(3);
 
 pub struct Feed {
     epoch_us: i64,
@@ -45,6 +49,14 @@ impl Feed {
             now: 0,
             sent_at: Micros::MIN,
         })
+    }
+
+    fn close(&mut self) {
+        self.sample_until(self.now + STEP);
+        if let Some(ticks) = &self.ticks {
+            self.metrics.registry.end(unix_ms(self.epoch_us, ticks.next()));
+            self.sender.send(self.metrics.registry.take());
+        }
     }
 
     fn sample_until(&mut self, until: Micros) {
@@ -72,12 +84,8 @@ impl Watcher for Feed {
     }
 
     fn finish(&mut self) {
-        self.sample_until(self.now + STEP);
-        if let Some(ticks) = &self.ticks {
-            self.metrics.registry.end(unix_ms(self.epoch_us, ticks.next()));
-            self.sender.send(self.metrics.registry.take());
-        }
-        self.sender.finish();
+        self.close();
+        self.sender.finish(FAREWELL);
     }
 }
 

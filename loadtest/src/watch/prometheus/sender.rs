@@ -18,8 +18,6 @@ use crate::progress;
 const BACKLOG: usize = 240;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
-/// The longest that the end of a run waits for the last samples to be taken.
-const FAREWELL: Duration = Duration::from_secs(3);
 
 /// Where samples go. It prints without its password, path or query, any of which may be a secret.
 #[derive(Clone)]
@@ -84,9 +82,10 @@ impl Sender {
         }
     }
 
-    pub fn finish(&mut self) {
+    /// Waits for what is queued, and returns how many batches were lost.
+    pub fn finish(&mut self, patience: Duration) -> u64 {
         self.queue = None;
-        let _ = self.ended.recv_timeout(FAREWELL);
+        let _ = self.ended.recv_timeout(patience);
         let (batches, lost) = (self.batches, self.batches - self.delivered.load(Ordering::Relaxed));
         if lost > 0 {
             progress::step(format!(
@@ -95,6 +94,7 @@ impl Sender {
                 self.receiver
             ));
         }
+        lost
     }
 }
 
