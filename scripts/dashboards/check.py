@@ -22,6 +22,7 @@ import build
 import schema
 from build import Json
 from expected import Run, disagreement
+from panels import FIGURES
 from queries import Page, ask
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -84,7 +85,7 @@ def check_compare(prometheus: str, runs: list[Run]) -> Iterator[str]:
     for panel in dashboard["panels"]:
         for index, target in enumerate(panel["targets"]):
             if panel["type"] == "table":
-                expected = sorted(run.figure(build.FIGURES[index].title) for run in runs)
+                expected = sorted(run.figure(FIGURES[index].title) for run in runs)
                 found = sorted(page.numbers(target))
                 if len(found) != len(runs) or not all(map(math.isclose, found, expected)):
                     yield f"All runs, {target['refId']}: {found}, expected {expected}"

@@ -1,6 +1,7 @@
 //! The command line. Each command checks its input, then hands plain values to the rest of the program.
 
 mod attack;
+mod completions;
 mod export;
 mod output;
 mod values;
@@ -36,6 +37,8 @@ struct Cli {
 enum Command {
     /// Test a service of your own, in any language, against a stampede
     Attack(Box<attack::AttackArgs>),
+    /// Print a completion script for your shell
+    Completions(completions::Args),
 }
 
 pub fn main() -> Result<Status> {
@@ -49,6 +52,7 @@ pub fn main() -> Result<Status> {
     limits::raise_descriptors();
     match command {
         Command::Attack(args) => attack::main(&args),
+        Command::Completions(args) => completions::main(&args),
     }
 }
 
