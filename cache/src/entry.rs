@@ -1,0 +1,72 @@
+//! A cached value with its deadlines, which are stamped when it is stored, and its form in Redis.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Micros;
+
+/// The version of the stored form. An entry of any other is a miss.
+const FORMAT: u32 = 1;
+
+/// What a cache can hold: anything that serde can write as JSON and read back.
+pub trait Value: Serialize + DeserializeOwned + Send + Sync + 'static {}
+
+impl<V: Serialize + DeserializeOwned + Send + Sync + 'static> Value for V {}
+
+#[derive(Debug)]
+pub struct Entry<V> {
+    /// `None` for a row that does not exist.
+    pub value: Option<Arc<V>>,
+    pub life: Life,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Life {
+    /// The version of the namespace in which the value was loaded.
+    pub namespace: i64,
+    pub stored_at: Micros,
+    pub fresh_until: Micros,
+    /// The end of the time in which it may be served stale.
+    pub usable_until: Micros,
+    pub load_time: Micros,
+    /// From storing to expiry, before any sliding.
+    pub lifetime: Micros,
+}
+
+impl Life {
+    pub fn slid_to(self, fresh_until: Micros) -> Self {
+        let gain = fresh_until.saturating_sub(self.fresh_until).max(0);
+        Self {
+            fresh_until: self.fresh_until.saturating_add(gain),
+            usable_until: self.usable_until.saturating_add(gain),
+            ..self
+        }
+    }
+}
+
+/// A list of no value or one, so that a value of `null` is not taken for a missing row.
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    format: u32,
+    life: Life,
+    value: Vec<T>,
+}
+
+impl<V> Clone for Entry<V> {
+    fn clone(&self) -> Self {
+        Self { value: self.value.clone(), life: self.life }
+    }
+}
+
+impl<V: Value> Entry<V> {
+    pub fn encode(&self) -> serde_json::Result<Vec<u8>> {
+        serde_json::to_vec(&Stored { format: FORMAT, life: self.life, value: Vec::from_iter(&self.value) })
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let Stored { format, life, mut value } = serde_json::from_slice(bytes).ok()?;
+        (format == FORMAT).then(|| Self { value: value.pop(), life })
+    }
+}
