@@ -1,0 +1,108 @@
+"""The load generators, each timed by the sink's stamps and not by its own account."""
+
+import json
+import math
+import resource
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from programs import BASELINES, BENCH, STAMPEDE, Ended, Figures, Spoiled, epoch_us, fetch, records, run, server
+
+USERS = 10_000
+K6_LEAD_MS = 8000
+
+LATE_MS = 10
+SECONDS = 2
+SETTLING = 0.25  # The share of a trial that is left out, while connections open.
+CONNECTIONS = 500
+SLOWEST, FASTEST, HALVINGS = 1000, 128_000, 6
+
+
+def p99_lateness_ms(planned: Sequence[float], arrived: Sequence[float]) -> float:
+    """How far the nth arrival is behind the nth planned time."""
+    lateness = sorted(actual - plan for plan, actual in zip(sorted(planned), sorted(arrived), strict=True))
+    return lateness[math.ceil(0.99 * len(lateness)) - 1] / 1000
+
+
+def holds(rate: int, arrived: Sequence[int]) -> bool:
+    """oha does not tell when it began, so every schedule is taken to begin as late as its arrivals allow."""
+    if len(arrived) < 0.99 * rate * SECONDS:
+        return False
+    settled = sorted(arrived)[int(SETTLING * len(arrived)) :]
+    start = min(at - turn * 1e6 / rate for turn, at in enumerate(settled))
+    return p99_lateness_ms([start + turn * 1e6 / rate for turn in range(len(settled))], settled) < LATE_MS
+
+
+def k6(script: str, sink: str, **settings: int) -> Ended:
+    variables = [f"--env={name}={value}" for name, value in {"SINK": f"http://{sink}", **settings}.items()]
+    return run("k6", "run", "--quiet", "--no-usage-report", "--address=", *variables, BENCH / "k6" / script)
+
+
+def attack(sink: str, folder: str, *flags: object) -> Ended:
+    # Status 3 is a run that doubts its own timing, which is the very thing measured here.
+    common = ["--require", "requests.scheduled>0", "--timeout", "5s", "--out", folder]
+    ended = run(STAMPEDE, "attack", f"http://{sink}/hit", *common, *flags, statuses=(0, 3))
+    if not Path(folder, "summary.json").exists():
+        raise Spoiled("stampede attack made no run")
+    return ended
+
+
+def release(generator: str, sink: str, window_ms: int) -> tuple[Ended, list[float]]:
+    """Sends a herd, and returns when each of its requests was planned."""
+    if generator == "stampede":
+        with tempfile.TemporaryDirectory() as folder:
+            ended = attack(sink, folder, "--users", USERS, "--window", f"{window_ms}ms", "--warm-url", "/warm")
+            zero = epoch_us(Path(folder))
+            return ended, [zero + request["planned"] for _, request in records(Path(folder), "request")]
+    if generator == "k6":
+        ended = k6("herd.js", sink, USERS=USERS, WINDOW_MS=window_ms, LEAD_MS=K6_LEAD_MS)
+    else:
+        ended = run(BASELINES, "sockets", sink, USERS, window_ms)
+    return ended, [int(ended.output) + 1000 * window_ms * user / USERS for user in range(USERS)]
+
+
+def herd(generator: str, window_ms: int = 500) -> Figures:
+    with server(BASELINES, "sink") as sink:
+        ended, planned = release(generator, sink, window_ms)
+        arrivals = json.loads(fetch(f"http://{sink}/arrivals"))
+    warm, hit = arrivals["warm"], arrivals["hit"]
+    if (len(warm), len(hit)) != (USERS, USERS):
+        raise Spoiled(f"of {USERS} users, {len(warm)} connected and {len(hit)} sent")
+    if max(warm) > min(planned):
+        raise Spoiled("users were still connecting when the herd was due")
+    figures = {
+        "lateness": p99_lateness_ms(planned, hit),
+        "connecting": (max(warm) - ended.launched_us) / 1000,
+        "span": (max(hit) - min(hit)) / 1000,
+    }
+    # A child's peak starts at its parent's, so one that is no higher says nothing.
+    if ended.peak_mb > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6:
+        figures["memory"] = ended.peak_mb
+    return figures
+
+
+def instant(generator: str) -> Figures:
+    return herd(generator, window_ms=0)
+
+
+def steady(generator: str, rate: int) -> list[int]:
+    with server(BASELINES, "sink") as sink, tempfile.TemporaryDirectory() as folder:
+        if generator == "stampede":
+            attack(sink, folder, "--users", 0, "--rate", rate, "--duration", f"{SECONDS}s")
+        elif generator == "k6":
+            k6("rate.js", sink, RATE=rate, SECONDS=SECONDS, CONNECTIONS=CONNECTIONS)
+        else:
+            load = ["-q", rate, "-z", f"{SECONDS}s", "-c", CONNECTIONS, "--latency-correction"]
+            run("oha", "--no-tui", *load, f"http://{sink}/hit")
+        return list(json.loads(fetch(f"http://{sink}/arrivals"))["hit"])
+
+
+def highest_rate(generator: str) -> Figures:
+    low, high = SLOWEST, FASTEST
+    for _ in range(HALVINGS):
+        rate = round(math.sqrt(low * high))
+        low, high = (rate, high) if holds(rate, steady(generator, rate)) else (low, rate)
+    if low == SLOWEST:
+        raise Spoiled("it held no rate that was tried: is the machine busy?")
+    return {"rate": low}

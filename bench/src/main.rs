@@ -1,0 +1,51 @@
+//! The servers and baselines that `bench/run.py` starts. A server's first line of output is its address.
+
+mod hits;
+mod memory;
+mod sink;
+mod sockets;
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use anyhow::Result;
+use clap::Parser;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::runtime::Builder;
+
+#[derive(Parser)]
+enum Command {
+    /// Answer every request at once, and keep the time at which it arrived
+    Sink,
+    /// Send a herd on bare sockets, and print when it was to start
+    Sockets { address: SocketAddr, users: u32, window_ms: u64 },
+    /// Serve one body from /constant, /shield, /redis and /deadpool
+    Hits { redis_url: String },
+    /// Print the nanoseconds that one hit in memory takes
+    Memory { cache: memory::Contender, redis_url: String },
+}
+
+fn main() -> Result<()> {
+    let command = Command::parse();
+    // The sink leaves the other cores to the generator that it measures.
+    let mut runtime = match command {
+        Command::Sink => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    runtime.enable_all().build()?.block_on(async {
+        match command {
+            Command::Sink => sink::serve().await,
+            Command::Sockets { address, users, window_ms } => sockets::herd(address, users, window_ms).await,
+            Command::Hits { redis_url } => hits::serve(&redis_url).await,
+            Command::Memory { cache, redis_url } => memory::time(cache, &redis_url).await,
+        }
+    })
+}
+
+fn listen(socket: TcpSocket) -> Result<TcpListener> {
+    // Accepted connections inherit this.
+    socket.set_nodelay(true)?;
+    socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+    let listener = socket.listen(u16::MAX.into())?;
+    println!("{}", listener.local_addr()?);
+    Ok(listener)
+}
