@@ -9,6 +9,7 @@ use goose::client::GooseClientBuilder;
 use goose::config::GooseConfiguration;
 use goose::goose::{GooseUser, Scenario, Transaction};
 use tokio::sync::{Semaphore, watch};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Client, Connection, Target};
 use crate::history::{Micros, Stream};
@@ -46,7 +47,8 @@ impl Herd {
             launched: Instant::now(),
         }));
         if herd.users() > 0 {
-            let goose = tokio::spawn(herd.attack()?.execute());
+            // Its users are tasks of their own, and once they are launched it would only idle.
+            let goose = AbortOnDropHandle::new(tokio::spawn(herd.attack()?.execute()));
             tokio::select! {
                 all = herd.0.waiting.acquire_many(herd.users()) => drop(all),
                 ended = goose => {
@@ -79,7 +81,6 @@ impl Herd {
         settings.host = Some("http://127.0.0.1".into());
         settings.users = Some(self.0.arrivals.len());
         settings.increase_rate = Some("1000000".into());
-        settings.iterations = Some(1);
         settings.quiet = 2;
         // goose's timer starts at the send and stops at the headers, so the history is the only record.
         settings.no_metrics = true;
@@ -93,7 +94,9 @@ impl Herd {
                 shared.visit(index).await;
                 Ok(())
             })
-        }));
+        }))
+        // Once for each user. With `iterations` instead, goose prints a line on standard output.
+        .set_on_start();
         Ok(GooseAttack::initialize_with_config(settings)?
             // One shared client: otherwise each user loads the CA store.
             .set_client_builder_without_cookies(GooseClientBuilder::new().without_cookies())?
