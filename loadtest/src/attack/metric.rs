@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use futures_util::future::try_join_all;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
@@ -16,7 +17,7 @@ use crate::history::{Micros, OriginCount, Record, Recorder};
 const SCRAPE_EVERY: Duration = Duration::from_millis(50);
 
 /// A metric's name, and labels that a series must have. Series that match are summed.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Selector {
     name: String,
     labels: Vec<(String, String)>,
@@ -71,26 +72,35 @@ struct Scrape {
     /// Many libraries export a labelled counter only after its first use.
     queries: Option<f64>,
     seconds: Option<f64>,
+    /// When the process that answered started, if it says.
+    process: Option<f64>,
 }
 
-pub struct Counter {
+struct Page {
     client: reqwest::Client,
     url: Url,
     selector: Selector,
+}
+
+/// The sum of one counter from each page.
+pub struct Counter {
+    pages: Vec<Page>,
     timeout: Duration,
-    before: Scrape,
+    before: Vec<Scrape>,
 }
 
 impl Counter {
-    pub async fn connect(url: &Url, name: &str, trust: &Trust, timeout: Duration) -> Result<Self> {
-        let (client, selector) = (trust.client(url)?, Selector::parse(name)?);
-        let mut counter = Self { client, url: url.clone(), selector, timeout, before: Scrape::default() };
+    pub async fn connect(counters: &[(Url, String)], trust: &Trust, timeout: Duration) -> Result<Self> {
+        let pages = counters.iter().map(|(url, name)| {
+            Ok(Page { client: trust.client(url)?, url: url.clone(), selector: Selector::parse(name)? })
+        });
+        let mut counter = Self { pages: pages.collect::<Result<_>>()?, timeout, before: Vec::new() };
         counter.baseline().await?;
         Ok(counter)
     }
 
     pub async fn total(&self) -> Result<u64> {
-        Ok(self.scrape().await?.queries.unwrap_or(0.0) as u64)
+        Ok(sum(&self.scrape().await?, |scrape| scrape.queries) as u64)
     }
 
     pub async fn baseline(&mut self) -> Result<()> {
@@ -100,62 +110,81 @@ impl Counter {
 
     /// Follows the counter until the load is over and it stands still, then records the count.
     pub async fn watch(self, recorder: &Recorder, load_over: &CancellationToken) -> Result<()> {
-        let name = &self.selector.name;
+        let name = &self.pages[0].selector.name;
         let method = format!("the counter {name}, which is the service's own word");
         let mut closing = OriginCount { method, ..OriginCount::default() };
-        let (mut latest, mut latest_at, mut fell) = (self.before, recorder.clock.now(), false);
+        let (mut latest, mut latest_at, mut unsteady) = (self.before.clone(), recorder.clock.now(), false);
         let (mut last_busy, mut last_load) = (Instant::now(), Instant::now());
         while last_busy.elapsed() < QUIET_FOR && last_load.elapsed() < QUIET_WITHIN {
             tokio::time::sleep(SCRAPE_EVERY).await;
             let (asked, loading) = (recorder.clock.now(), !load_over.is_cancelled());
-            let scrape = self.scrape().await;
+            let scrapes = self.scrape().await;
             if loading {
                 (last_busy, last_load) = (Instant::now(), Instant::now());
             }
             // A service under a stampede may fail to answer, but the last word must be heard.
-            let scrape = match scrape {
+            let scrapes = match scrapes {
                 Err(_) if loading => continue,
-                scrape => scrape?,
+                scrapes => scrapes?,
             };
-            let rise = scrape.queries.unwrap_or(0.0) - latest.queries.unwrap_or(0.0);
-            fell |= rise < 0.0;
-            if rise > 0.0 {
+            unsteady |= (scrapes.iter().zip(&latest))
+                .any(|(now, then)| now.queries < then.queries || now.process != then.process);
+            let rise = |of: fn(&Scrape) -> Option<f64>| sum(&scrapes, of) - sum(&latest, of);
+            let queries = rise(|scrape| scrape.queries);
+            if queries > 0.0 {
                 last_busy = Instant::now();
                 closing.first_rise.get_or_insert(recorder.clock.now());
             }
             // It ended between the two scrapes, so it surely ran from its latest start to its earliest end.
-            if let Some(seconds) = scrape.seconds.filter(|_| rise == 1.0) {
-                let took = ((seconds - latest.seconds.unwrap_or(0.0)).clamp(0.0, 1e6) * 1e6) as Micros;
+            if queries == 1.0 {
+                let took = (rise(|scrape| scrape.seconds).clamp(0.0, 1e6) * 1e6) as Micros;
                 let span = (recorder.clock.now() - took, latest_at);
                 closing.timed.extend(Some(span).filter(|(from, to)| from < to));
             }
-            (latest, latest_at) = (scrape, asked);
+            (latest, latest_at) = (scrapes, asked);
         }
-        if fell {
+        if unsteady {
             let remedy = "use a counter that covers all processes, on a service that does not restart";
-            recorder.doubt(format!("the counter {name} fell during the run"), remedy);
-        } else if let Some(queries) = latest.queries {
-            closing.queries = Some((queries - self.before.queries.unwrap_or(0.0)).round() as u64);
-        } else {
-            let problem = format!("{} has no such series of {name}", secrets::url(&self.url));
+            recorder.doubt(format!("the counter {name} fell, or came from different processes"), remedy);
+        } else if latest.iter().all(|scrape| scrape.queries.is_none()) {
+            let problem = format!("{} has no such series of {name}", secrets::url(&self.pages[0].url));
             recorder.doubt(problem, "check the name and labels given to --origin-metric");
+        } else {
+            let queries = |scrapes| sum(scrapes, |scrape| scrape.queries);
+            closing.queries = Some((queries(&latest) - queries(&self.before)).round() as u64);
+            for (page, _) in self.pages.iter().zip(&latest).filter(|(_, last)| last.queries.is_none()) {
+                let (url, name) = (secrets::url(&page.url), &page.selector.name);
+                recorder.note(format!("{url} has no such series of {name}, which is taken as no query."));
+            }
         }
         recorder.record(Record::OriginCount(closing));
         Ok(())
     }
 
-    async fn scrape(&self) -> Result<Scrape> {
+    async fn scrape(&self) -> Result<Vec<Scrape>> {
+        try_join_all(self.pages.iter().map(|page| page.scrape(self.timeout))).await
+    }
+}
+
+fn sum(scrapes: &[Scrape], of: fn(&Scrape) -> Option<f64>) -> f64 {
+    scrapes.iter().filter_map(of).sum()
+}
+
+impl Page {
+    async fn scrape(&self, timeout: Duration) -> Result<Scrape> {
         let page = async {
-            let request =
-                self.client.get(self.url.clone()).header("accept", "text/plain").timeout(self.timeout);
+            let request = self.client.get(self.url.clone()).header("accept", "text/plain").timeout(timeout);
             request.send().await?.error_for_status()?.text().await
         };
         let page = page.await.map_err(reqwest::Error::without_url);
         let page = page.with_context(|| format!("cannot read metrics from {}", secrets::url(&self.url)))?;
         let name = &self.selector.name;
         let timer = name.strip_suffix("_seconds_count").map(|timer| format!("{timer}_seconds_sum"));
-        let seconds = timer.and_then(|timer| self.selector.sum(&timer, &page));
-        Ok(Scrape { queries: self.selector.sum(name, &page), seconds })
+        Ok(Scrape {
+            queries: self.selector.sum(name, &page),
+            seconds: timer.and_then(|timer| self.selector.sum(&timer, &page)),
+            process: Selector::default().sum("process_start_time_seconds", &page),
+        })
     }
 }
 

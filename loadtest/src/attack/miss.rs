@@ -10,13 +10,15 @@ use nix::unistd::Pid;
 use redis::AsyncConnectionConfig;
 use redis::aio::MultiplexedConnection;
 use tokio::process::Command;
+use url::Url;
 
-use super::reach::CONNECT_TIMEOUT;
+use super::reach::{CONNECT_TIMEOUT, Trust};
 use super::{Miss, secrets};
 use crate::exit::bad_input;
 
 /// A service may store its entry after it has answered.
 const STORED_WITHIN: Duration = Duration::from_secs(2);
+const REDIS_PORT: u16 = 6379;
 pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Evictor<'a> {
@@ -25,17 +27,13 @@ pub enum Evictor<'a> {
 }
 
 impl<'a> Evictor<'a> {
-    pub async fn connect(miss: &'a Miss) -> Result<Self> {
+    pub async fn connect(miss: &'a Miss, trust: &Trust) -> Result<Self> {
         let (url, keys) = match miss {
             Miss::Trigger(command) => return Ok(Self::Command(command)),
             Miss::Expire { redis_url, keys } => (redis_url, keys),
         };
-        let client =
-            redis::Client::open(url.as_str()).map_err(|error| bad_input(format!("--redis-url: {error}")))?;
-        let patience = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(CONNECT_TIMEOUT))
-            .set_response_timeout(Some(CONNECT_TIMEOUT));
-        let connection = client.get_multiplexed_async_connection_with_config(&patience).await;
+        let connection = tokio::time::timeout(CONNECT_TIMEOUT, connect(url, trust)).await;
+        let connection = connection.unwrap_or_else(|late| Err(late.into()));
         Ok(Self::Keys(connection.with_context(|| format!("cannot connect to {}", secrets::url(url)))?, keys))
     }
 
@@ -66,6 +64,22 @@ impl<'a> Evictor<'a> {
                 .context("Redis would not delete the keys"),
         }
     }
+}
+
+async fn connect(url: &Url, trust: &Trust) -> Result<MultiplexedConnection> {
+    let plain = url.as_str().replacen("rediss:", "redis:", 1);
+    let client = redis::Client::open(plain).map_err(|error| bad_input(format!("--redis-url: {error}")))?;
+    let patience =
+        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(Some(CONNECT_TIMEOUT));
+    if url.scheme() != "rediss" {
+        return Ok(client.get_multiplexed_async_connection_with_config(&patience).await?);
+    }
+    // The session is ours, so that --ca-cert holds for it too.
+    let session = trust.session(url, REDIS_PORT).await?;
+    let login = client.get_connection_info().redis_settings();
+    let (connection, driver) = MultiplexedConnection::new_with_config(login, session, patience).await?;
+    tokio::spawn(driver);
+    Ok(connection)
 }
 
 async fn run(command: &str) -> Result<()> {

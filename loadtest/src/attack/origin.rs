@@ -12,21 +12,21 @@ use crate::history::Recorder;
 pub enum Origin {
     Unwatched,
     Postgres(Box<Sampler>),
-    Metric(Box<Counter>),
+    Metric(Counter),
 }
 
 impl Origin {
     pub async fn connect(plan: &Plan, trust: &Trust) -> Result<Self> {
         let matching = match &plan.count {
             _ if !plan.leads() => return Ok(Self::Unwatched),
-            Count::Metric { url, name } => {
-                return Ok(Self::Metric(Counter::connect(url, name, trust, plan.timeout).await?.into()));
+            Count::Metrics(counters) => {
+                return Ok(Self::Metric(Counter::connect(counters, trust, plan.timeout).await?));
             }
             Count::Matching(text) => Some(text.as_str()),
             Count::Nowhere => None,
         };
         Ok(match &plan.database_url {
-            Some(url) => Self::Postgres(Sampler::connect(url, matching, plan.origin_budget).await?.into()),
+            Some(url) => Self::Postgres(Sampler::connect(url, matching, plan.passing_count()).await?.into()),
             None => Self::Unwatched,
         })
     }
@@ -37,6 +37,15 @@ impl Origin {
             Self::Unwatched => Ok(None),
             Self::Postgres(sampler) => sampler.total().await,
             Self::Metric(counter) => counter.total().await.map(Some),
+        }
+    }
+
+    /// What to do if nothing is ever counted.
+    pub fn remedy(&self) -> String {
+        match self {
+            Self::Postgres(sampler) if sampler.saw_hidden() => sampler.grant(),
+            Self::Postgres(_) => "check that time, and that --match holds no constant".into(),
+            _ => "check that time, and the name given to --origin-metric".into(),
         }
     }
 

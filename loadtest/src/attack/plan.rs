@@ -9,7 +9,7 @@ use url::Url;
 
 use super::secrets;
 use crate::history::{Counting, FORMAT, Header, Rules, Shard};
-use crate::summary::count;
+use crate::summary::{self, count};
 
 /// Steady traffic runs this long before the miss, and shards wait this long after their start.
 pub const LEAD_IN: Duration = Duration::from_secs(1);
@@ -66,10 +66,8 @@ pub enum Count {
     Nowhere,
     /// Statements at the database that contain this text.
     Matching(String),
-    Metric {
-        url: Url,
-        name: String,
-    },
+    /// The sum of these counters, each a page and a series on it.
+    Metrics(Vec<(Url, String)>),
 }
 
 impl Plan {
@@ -81,6 +79,10 @@ impl Plan {
     /// Only one shard makes the miss and watches the origin.
     pub fn leads(&self) -> bool {
         self.shard.is_none_or(|shard| shard.index == 0)
+    }
+
+    pub fn passing_count(&self) -> u64 {
+        summary::passing_count(self.origin_budget, &self.require)
     }
 
     pub fn has_streams(&self) -> bool {
@@ -128,7 +130,10 @@ impl Plan {
         let counted = match &self.count {
             Count::Nowhere => None,
             Count::Matching(text) => Some(format!("statements with `{text}`")),
-            Count::Metric { name, .. } => Some(format!("metric {name}")),
+            Count::Metrics(counters) => {
+                let each = counters.iter().map(|(url, name)| format!("{name} at {}", secrets::url(url)));
+                Some(each.collect::<Vec<_>>().join(" + "))
+            }
         };
         let of_all = [
             ("target", Some(format!("{} {}", self.method, urls.join(", ")))),

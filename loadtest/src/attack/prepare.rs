@@ -42,7 +42,7 @@ pub async fn prepare<'a>(plan: &'a Plan, trust: &Trust) -> Result<Ready<'a>> {
     let mut origin = Origin::connect(plan, trust).await?;
     let (mut evictor, mut stall) = (None, None);
     if let Some(miss) = plan.miss.as_ref().filter(|_| plan.leads()) {
-        evictor = Some(Evictor::connect(miss).await?);
+        evictor = Some(Evictor::connect(miss, trust).await?);
     }
     if let Some((url, (table, hold))) =
         plan.database_url.as_ref().zip(plan.stall.as_ref()).filter(|_| plan.leads())
@@ -116,8 +116,8 @@ async fn fill(plan: &Plan, site: &Site, origin: &mut Origin, fresh_for: Duration
         }
         ensure!(
             began.elapsed() < fresh_for + plan.timeout.min(Duration::from_secs(10)),
-            "no query matched for longer than --fresh-for: check that time, and what is counted \
-             (pg_stat_statements drops the constants that --match may hold)"
+            "no query was seen for longer than --fresh-for: {}",
+            origin.remedy()
         );
         tokio::time::sleep(Duration::from_millis(100)).await;
     }

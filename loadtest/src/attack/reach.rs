@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use tokio::net::{TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
@@ -28,8 +29,8 @@ pub async fn guard(plan: &Plan) -> Result<()> {
     if let Some(Miss::Expire { redis_url, .. }) = &plan.miss {
         urls.push(redis_url);
     }
-    if let Count::Metric { url, .. } = &plan.count {
-        urls.push(url);
+    if let Count::Metrics(counters) = &plan.count {
+        urls.extend(counters.iter().map(|(url, _)| url));
     }
     let mut hosts: Vec<String> = urls.into_iter().filter_map(host).collect();
     if let Some(url) = &plan.database_url {
@@ -102,22 +103,32 @@ impl Trust {
     fn config(&self, roots: Vec<CertificateDer<'static>>) -> Result<ClientConfig> {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(roots);
-        let mut config = ClientConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
+        Ok(ClientConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
             .with_safe_default_protocol_versions()?
             .with_root_certificates(store)
-            .with_no_client_auth();
-        config.alpn_protocols = vec![b"http/1.1".into()];
-        Ok(config)
+            .with_no_client_auth())
     }
 
     fn connector(&self) -> Result<TlsConnector> {
-        Ok(Arc::new(self.config(self.roots())?).into())
+        let mut config = self.config(self.roots())?;
+        config.alpn_protocols = vec![b"http/1.1".into()];
+        Ok(Arc::new(config).into())
+    }
+
+    /// A TLS session for a protocol other than HTTP.
+    pub async fn session(&self, url: &Url, default_port: u16) -> Result<TlsStream<TcpStream>> {
+        let host = host(url).context("the URL has no host")?;
+        let socket = TcpStream::connect((host.as_str(), url.port().unwrap_or(default_port))).await?;
+        let connector = TlsConnector::from(Arc::new(self.config(self.roots())?));
+        let session = connector.connect(ServerName::try_from(host)?, socket).await;
+        session.context("no TLS session (a private CA needs --ca-cert)")
     }
 
     /// A client for `url`. It follows no redirect or proxy, either of which could leave loopback.
+    /// It keeps no connection, which would lead to the same one of a service's processes each time.
     pub fn client(&self, url: &Url) -> Result<reqwest::Client> {
         let roots = if url.scheme() == "https" { self.roots() } else { Vec::new() };
         let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-        Ok(builder.tls_backend_preconfigured(self.config(roots)?).build()?)
+        Ok(builder.pool_max_idle_per_host(0).tls_backend_preconfigured(self.config(roots)?).build()?)
     }
 }

@@ -5,7 +5,6 @@
 
 use super::{Summary, count};
 use crate::history::{Counting, Doubt, History, MarkKind, Micros, Request, millis};
-use crate::require;
 
 const CROWD: usize = 20;
 /// How long after the first answer a sampled counter may show the query behind it.
@@ -25,15 +24,12 @@ pub fn doubt(history: &History, summary: &Summary) -> Option<Doubt> {
              without --match, --database-url lists the statements that ran",
         ));
     }
-    let limits: Vec<String> =
-        rules.require.iter().filter(|term| term.starts_with("origin.queries<")).cloned().collect();
-    let within_limits = !limits.is_empty() && require::check(&limits, summary).iter().all(|limit| limit.held);
     let mut sends: Vec<Micros> = reads(history).map(|read| read.sent).collect();
     sends.sort_unstable();
     let before = |time| sends.partition_point(|sent| *sent < time);
     let crowd = spans(history).iter().map(|(from, to)| before(*to).saturating_sub(before(*from))).max();
     let problem = match crowd {
-        _ if queries > rules.origin_budget && !within_limits => return None,
+        _ if queries > passing_count(rules.origin_budget, &rules.require) => return None,
         Some(CROWD..) => return None,
         Some(few) => {
             format!(
@@ -43,7 +39,25 @@ pub fn doubt(history: &History, summary: &Summary) -> Option<Doubt> {
         }
         None => format!("the origin query ended too soon to see {CROWD} requests arrive while it ran"),
     };
-    Some(Doubt::new(problem, "slow the query with --stall TABLE, or raise --users or --rate"))
+    let remedy = match (history.faults.iter().any(|fault| fault.kind == "stall"), crowd) {
+        (false, _) => "slow the query with --stall TABLE, or raise --users or --rate",
+        (true, Some(_)) => "raise --users, --rate or --stall-for, or shorten --window",
+        (true, None) => {
+            "--stall did not hold it: name a table that it reads, match within its first 1,000 bytes, \
+             and let nothing refill the entry before the herd lands, as --rate can after --trigger"
+        }
+    };
+    Some(Doubt::new(problem, remedy))
+}
+
+/// The highest count that could pass: the budget, or what the requirements allow if that is more.
+pub fn passing_count(budget: u64, requirements: &[String]) -> u64 {
+    let limits = requirements.iter().filter_map(|term| {
+        let comparison = term.strip_prefix("origin.queries")?;
+        let limit: f64 = comparison.trim_start_matches(['<', '=']).parse().ok()?;
+        Some(if comparison.contains('=') { limit } else { limit.ceil() - 1.0 } as u64)
+    });
+    limits.min().map_or(budget, |limit| limit.max(budget))
 }
 
 /// How long a user must expect to wait: the stall, or a query that had the origin to itself.
@@ -130,7 +144,9 @@ mod tests {
         let mut three = history(3, None, |at| at + 1);
         three.header.rules.require = vec!["origin.queries<=5".into()];
         assert_eq!(outcome(&three), Inconclusive);
-        three.header.rules.require = vec!["origin.queries<=2".into()];
+        three.header.rules.require = vec!["origin.queries==3".into()];
+        assert_eq!(outcome(&three), Inconclusive);
+        three.header.rules.require = vec!["origin.queries<3".into(), "origin.queries>=1".into()];
         assert_eq!(outcome(&three), Duplicated);
     }
 

@@ -12,6 +12,7 @@ mod tests;
 mod verdict;
 
 pub use fields::*;
+pub use foreign::passing_count;
 pub use recovery::CALM;
 pub use verdict::{count, duration};
 

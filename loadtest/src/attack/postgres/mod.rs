@@ -36,6 +36,7 @@ pub struct Sampler {
     session: Session,
     /// Folded. Without it, statements are listed instead of counted.
     wanted: Option<String>,
+    /// The most queries with which the run could pass. A count above it needs no doubting.
     budget: u64,
     role: String,
     /// The query for `pg_stat_statements`, where that works.
@@ -71,6 +72,7 @@ impl Sampler {
     /// Matching queries that have ever completed, if Postgres keeps that count.
     pub async fn total(&mut self) -> Result<Option<u64>> {
         let calls = self.calls().await?.filter(|_| self.wanted.is_some());
+        self.saw_hidden |= calls.iter().flat_map(Calls::values).any(|(text, _)| text == HIDDEN);
         Ok(calls
             .map(|calls| calls.values().filter(|(text, _)| self.matches(text)).map(|(_, calls)| calls).sum()))
     }
@@ -172,7 +174,11 @@ impl Sampler {
         OriginCount { method: method.into(), statements, ..OriginCount::default() }
     }
 
-    fn grant(&self) -> String {
+    pub fn saw_hidden(&self) -> bool {
+        self.saw_hidden
+    }
+
+    pub fn grant(&self) -> String {
         format!("connect as the application's role, or run `GRANT pg_read_all_stats TO {}`", self.role)
     }
 

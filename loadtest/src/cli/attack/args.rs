@@ -110,9 +110,9 @@ pub struct AttackArgs {
     #[arg(long = "match", value_name = "TEXT", requires = "database_url", allow_hyphen_values = true)]
     #[arg(help_heading = ORIGIN)]
     pub matching: Option<String>,
-    /// Count by a Prometheus counter instead, such as queries_total{query="top"}
+    /// Count by a Prometheus counter instead, such as queries_total{query="top"}; repeat it to sum instances
     #[arg(long, num_args = 2, value_names = ["URL", "NAME"], conflicts_with = "matching")]
-    #[arg(action = clap::ArgAction::Set, help_heading = ORIGIN)]
+    #[arg(help_heading = ORIGIN)]
     pub origin_metric: Vec<String>,
     /// Lock this table as the herd lands, so that a query which is quick on test data is slow
     #[arg(long, value_name = "TABLE", requires = "database_url", help_heading = ORIGIN)]

@@ -33,7 +33,7 @@ pub fn read() -> Result<Vec<Given>> {
         }
         given.extend(matches.get_raw(id).into_iter().flatten().enumerate().map(|(place, value)| Given {
             flag: flag.map(str::to_owned),
-            starts: flag.is_some() && (place == 0 || flag != Some("origin-metric")),
+            starts: flag.is_some() && (place % 2 == 0 || flag != Some("origin-metric")),
             value: argument.get_action().takes_values().then(|| value.to_string_lossy().into_owned()),
         }));
     }

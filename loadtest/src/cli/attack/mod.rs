@@ -21,6 +21,7 @@ use crate::{folder, progress, watch};
 const SCHEDULING: Duration = Duration::from_secs(120);
 
 pub fn main(args: &AttackArgs) -> Result<Status> {
+    args.export.begin()?;
     let given = given::read()?;
     let plan = plan::make(args, super::command_line(given::saved(&given)))?;
     if let Some(shards) = args.kubernetes {
@@ -39,7 +40,6 @@ async fn run(args: &AttackArgs, plan: &Plan) -> Result<Status> {
     let scratch = (out == Some(Path::new("-"))).then(tempfile::tempdir).transpose();
     let scratch = scratch.context("cannot make a temporary folder: point TMPDIR at one that is writable")?;
     let folder = folder::create(scratch.as_ref().map(|scratch| scratch.path()).or(out), "attack")?;
-    args.export.begin()?;
 
     let run_id = folder.file_name().unwrap_or_default().to_string_lossy();
     let watchers = |header: &_| watch::watchers(&args.watch.settings(), header, &run_id);

@@ -39,12 +39,15 @@ pub fn make(args: &AttackArgs, command: String) -> Result<Plan> {
         }
         None => args.trigger.clone().map(Miss::Trigger),
     };
-    let count = match &args.origin_metric[..] {
-        [text, name] => {
-            Selector::parse(name)?;
-            Count::Metric { url: url("--origin-metric", text, WEB)?, name: name.clone() }
-        }
-        _ => args.matching.clone().map_or(Count::Nowhere, Count::Matching),
+    let mut counters = Vec::new();
+    for [text, name] in args.origin_metric.as_chunks().0 {
+        Selector::parse(name)?;
+        counters.push((url("--origin-metric", text, WEB)?, name.clone()));
+    }
+    let count = match &args.matching {
+        Some(text) => Count::Matching(text.clone()),
+        None if counters.is_empty() => Count::Nowhere,
+        None => Count::Metrics(counters),
     };
     let warm_url = args.warm_url.as_ref().map(|text| warm_url(text, &urls)).transpose()?;
     warm_url.iter().for_each(|url| secrets.add_url(url));
@@ -96,6 +99,11 @@ fn refusal(args: &AttackArgs, plan: &Plan) -> Option<&'static str> {
         ),
         (blank(&args.matching), "--match is empty, so it would match every statement"),
         (blank(&args.trigger), "--trigger is empty, so it would make no miss"),
+        (
+            counts_some_instances_only(plan),
+            "--origin-metric reads only some of the instances, which would hide the others' queries: \
+             repeat it for each",
+        ),
         (args.stall_for > LONGEST_STALL, "--stall-for can be 60s at most"),
         (
             args.shard.is_none() && args.output.out.as_ref().is_some_and(|out| out.as_os_str() == "-"),
@@ -103,6 +111,12 @@ fn refusal(args: &AttackArgs, plan: &Plan) -> Option<&'static str> {
         ),
     ];
     refusals.into_iter().find_map(|(applies, refusal)| applies.then_some(refusal))
+}
+
+fn counts_some_instances_only(plan: &Plan) -> bool {
+    let Count::Metrics(counters) = &plan.count else { return false };
+    let counted = |target: &Url| counters.iter().any(|(url, _)| url.origin() == target.origin());
+    plan.urls.iter().any(counted) && !plan.urls.iter().all(counted)
 }
 
 /// Its path is asked of each instance, since that is where the connections must lead.
