@@ -1,1 +1,3 @@
 //! Tests of the `stampede` binary, as a user runs it. One test binary, because linking is slow.
+
+mod servers;
