@@ -1,3 +1,4 @@
 //! Tests of the `stampede` binary, as a user runs it. One test binary, because linking is slow.
 
+mod attack;
 mod servers;

@@ -36,7 +36,9 @@ async fn patiently<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> 
 }
 
 fn options(url: &Url) -> Result<PgConnectOptions> {
-    PgConnectOptions::from_url(url).map_err(|error| bad_input(format!("--database-url: {error}")))
+    // The error would quote the value.
+    let how = "--database-url has a parameter, such as sslmode or port, with a value that it cannot take";
+    PgConnectOptions::from_url(url).map_err(|_| bad_input(how))
 }
 
 /// Every host that the URL may connect to: its parameters and the environment can name others.

@@ -121,7 +121,7 @@ fn counts_some_instances_only(plan: &Plan) -> bool {
 
 /// Its path is asked of each instance, since that is where the connections must lead.
 fn warm_url(text: &str, urls: &[Url]) -> Result<Url> {
-    let whole = urls[0].join(text).ok().filter(|_| text.starts_with(['/', 'h']));
+    let whole = urls[0].join(text).ok().filter(|_| text.starts_with('/') || text.contains("://"));
     whole.filter(|warm| urls.iter().any(|url| url.origin() == warm.origin())).ok_or_else(|| {
         bad_input("--warm-url must have the scheme, host and port of a target, or be a path such as /healthz")
     })

@@ -1,0 +1,99 @@
+//! Counting at the user's Postgres, and when a low count is not believed.
+
+use super::shop::*;
+use super::{attack, attack_once, undisturbed};
+
+#[test]
+fn a_lock_passes_in_one_process_with_a_warning_and_fails_in_two() {
+    for backend in [Backend::plain(), Backend::with_statistics()] {
+        let [one, two] = [(); 2].map(|()| Shop::start(&backend, LOCKED));
+        let flags = format!("{} {}", backend.expire(), backend.count());
+
+        let alone = attack(&format!("{} {flags}", one.top)).is("protected").says("per-process lock");
+        assert_eq!((alone.number("origin.queries"), alone.number("herd.ok")), (1, 100));
+        assert_eq!(alone.summary["origin"]["exact"], false);
+        assert!(alone.file("run/history.jsonl").contains(r#""trigger":"cold miss""#));
+
+        let both = attack(&format!("{} {} {flags}", one.top, two.top)).is("duplicated");
+        assert_eq!((both.number("origin.queries"), both.number("origin.peak_concurrent")), (2, 2));
+        attack(&format!("{} {} {flags} --origin-budget 2", one.top, two.top)).is("protected");
+    }
+}
+
+#[test]
+fn the_count_is_the_number_of_queries_that_the_service_ran() {
+    let backend = Backend::with_statistics();
+    let shop = Shop::start(&backend, QUICK_UNPROTECTED);
+    let mut before = 0;
+    let ended = undisturbed(|| {
+        backend.redis.ask::<()>(&["SET", "top", "1"]);
+        before = shop.queries();
+        attack_once(&format!("{} {} {} --stall orders", shop.top, backend.expire(), backend.count()))
+    });
+    let counted = ended.is("duplicated").says("pg_stat_statements").number("origin.queries");
+    assert_eq!(counted, shop.queries() - before);
+}
+
+#[test]
+fn an_unprotected_quick_query_never_passes() {
+    for backend in [Backend::plain(), Backend::with_statistics()] {
+        let shop = Shop::start(&backend, QUICK_UNPROTECTED);
+        let flags = format!("{} {} {}", shop.top, backend.expire(), backend.count());
+        // One user is sure to cause one query.
+        attack(&format!("{flags} --users 1")).is("inconclusive").says("--stall TABLE");
+        attack(&format!("{flags} --users 1 --require 'origin.queries<=5'")).is("inconclusive");
+        for load in ["--users 30 --window 1s", "--users 300", "--window 0s"] {
+            assert_ne!(attack(&format!("{flags} {load}")).status, 0, "{load}");
+        }
+        attack(&format!("{flags} --stall orders")).is("duplicated");
+    }
+}
+
+#[test]
+fn quick_queries_that_queue_for_one_connection_do_not_pass_as_one() {
+    let backend = Backend::plain();
+    let shop = Shop::start(&backend, Kind { pool: 1, ..QUICK_UNPROTECTED });
+    let flags = format!("{} {} {} --stall orders", shop.top, backend.expire(), backend.count());
+    assert_ne!(attack(&flags).status, 0);
+}
+
+#[test]
+fn a_match_that_finds_nothing_is_inconclusive_and_without_one_statements_are_listed() {
+    for backend in [Backend::plain(), Backend::with_statistics()] {
+        let shop = Shop::start(&backend, LOCKED);
+        let flags = format!("{} {} --database-url {}", shop.top, backend.expire(), backend.postgres.url);
+        attack(&format!("{flags} --match 'from odrers'")).is("inconclusive").says("no query matched");
+
+        let listed = attack(&flags).exits(1);
+        assert!(listed.summary["outcome"].is_null() && listed.summary["origin"]["queries"].is_null());
+        let statement = &listed.summary["origin"]["statements"][0];
+        assert!(statement["text"].as_str().unwrap().contains("FROM orders"), "{statement}");
+        assert_eq!(statement["calls"], 1);
+    }
+}
+
+#[test]
+fn a_role_that_cannot_see_the_queries_is_told_its_grant_and_the_grant_works() {
+    let grant = "GRANT pg_read_all_stats TO watcher";
+    for backend in [Backend::plain(), Backend::with_statistics()] {
+        let shop = Shop::start(&backend, LOCKED);
+        let role = backend.role("watcher");
+        let flags = format!("{} {} --database-url {role} --match orders", shop.top, backend.expire());
+        attack(&flags).is("inconclusive").says(grant);
+        attack(&format!("{flags} --fresh-for 2s --timeout 3s")).exits(3).says(grant);
+        backend.postgres.execute(grant);
+        attack(&flags).is("protected");
+    }
+}
+
+#[test]
+fn with_no_view_of_the_origin_only_latency_and_errors_can_pass() {
+    let backend = Backend::plain();
+    let shop = Shop::start(&backend, QUICK_LOCKED);
+    let flags = format!("{} {}", shop.top, backend.expire());
+    let blind = attack(&flags).exits(1).says("The origin was not watched");
+    assert!(blind.summary["outcome"].is_null() && blind.summary["origin"]["queries"].is_null());
+    assert_eq!(blind.number("herd.ok"), 100);
+    attack(&format!("{flags} --require 'origin.queries<=1'")).exits(1);
+    attack(&format!("{flags} --require 'herd.failed==0'")).exits(0);
+}

@@ -1,0 +1,91 @@
+//! What a run leaves for a CI system, and what it must never leave.
+
+use std::fs;
+use std::path::Path;
+
+use super::shop::*;
+use super::{Ended, attack, stampede};
+use crate::servers::PASSWORD;
+
+const EXPORTS: &str = "--junit junit.xml --markdown summary.md";
+
+#[test]
+fn junit_and_markdown_agree_with_the_exit_status() {
+    let backend = Backend::with_statistics();
+    let shop = Shop::start(&backend, LOCKED);
+    let flags = format!("{} {} {} {EXPORTS} --name 'top & <b>'", shop.top, backend.expire(), backend.count());
+    for (more, status, junit, markdown) in [
+        ("", 0, r#"failures="0" errors="0""#, "| outcome==protected | \"protected\" | held |"),
+        ("--require herd.ok==7", 1, r#"failures="1" errors="0""#, "| herd.ok==7 | 100 | **failed** |"),
+        ("--users 3 --require herd.ok==3", 3, r#"failures="0" errors="1""#, "| herd.ok==3 | 3 | unproven |"),
+        ("--expire absent", 3, r#"failures="0" errors="1""#, "did not finish"),
+    ] {
+        let ended = attack(&format!("{flags} {more}")).exits(status);
+        assert!(ended.file("junit.xml").contains(junit), "{}", ended.file("junit.xml"));
+        assert!(ended.file("summary.md").contains(markdown), "{}", ended.file("summary.md"));
+        assert!(!ended.file("junit.xml").contains("<b>") && !ended.file("summary.md").contains("<b>"));
+    }
+}
+
+#[test]
+fn a_refused_run_does_not_leave_an_earlier_pass_standing() {
+    let folder = tempfile::tempdir().unwrap();
+    let junit = folder.path().join("junit.xml");
+    fs::write(&junit, "passed").unwrap();
+    let web = serve(axum::Router::new());
+    attack(&format!("{} --users 0 --junit {}", web.url, junit.display())).exits(2);
+    assert!(fs::read_to_string(junit).unwrap().contains("did not finish"));
+}
+
+#[track_caller]
+fn assert_no_secret(ended: &Ended, at_least_files: usize) {
+    fn files(folder: &Path) -> Vec<(String, String)> {
+        let each = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        each.flat_map(|path| match path.is_dir() {
+            true => files(&path),
+            false => vec![(path.display().to_string(), fs::read_to_string(&path).unwrap())],
+        })
+        .collect()
+    }
+    let files = files(ended.folder.path());
+    assert!(files.len() >= at_least_files, "{}", ended.stderr);
+    for (name, text) in files {
+        let leak = text.lines().find(|line| line.contains("s3cret"));
+        assert!(leak.is_none(), "{name}: {leak:?}");
+    }
+}
+
+#[test]
+fn secrets_appear_in_no_output() {
+    assert!(PASSWORD.contains("s3cret"));
+    let backend = Backend::with_statistics();
+    let shop = Shop::start(&backend, LOCKED);
+    let login = format!("http://user:s3cret-login@127.0.0.1:{}", shop.web.port);
+    let request = format!(
+        "{login}/top?token=s3cret-query --header 'Authorization: Bearer s3cret-header' --method GET \
+         --header=Cookie:id=s3cret-cookie --body s3cret-body --warm-url /healthz?s3cret-warm \
+         --bystander-url {login}/healthz --duration 2s"
+    );
+    let (expire, count) = (backend.expire(), backend.count());
+    let metric = format!("--origin-metric {login}/metrics?key=s3cret-metric query_seconds_count");
+    for origin in [&count, &metric] {
+        let whole = attack(&format!("{request} {expire} {origin} {EXPORTS}")).is("protected");
+        assert!(whole.file("run/history.jsonl").contains("Authorization: ***"));
+        assert_no_secret(&whole, 7);
+    }
+    for failing in [
+        format!("{expire} {}", count.replace(PASSWORD, "s3cret-wrong")),
+        expire.replace(PASSWORD, "s3cret-wrong"),
+        metric.replace("/metrics", "/absent"),
+        format!("--trigger 'echo {login} s3cret-header; exit 1'"),
+        "--database-url postgres//app:s3cret@host".into(),
+        format!("--database-url '{}?sslmode=s3cret&pasword=s3cret'", backend.postgres.url),
+        "--header 'Bearer s3cret'".into(),
+    ] {
+        let ended = attack(&format!("{request} {failing} {EXPORTS}"));
+        assert!(ended.status >= 2, "{failing}");
+        assert_no_secret(&ended, 2);
+    }
+    let job = stampede(&format!("attack {request} {expire} {metric} --kubernetes 2 --allow-remote"));
+    assert_no_secret(&job.exits(0).says("secretKeyRef").says("kubectl create secret"), 2);
+}
