@@ -14,7 +14,7 @@ use crate::lifetime::Verdict;
 use crate::load::Loader;
 use crate::{Backlog, Builder, Error, Event, Seed, Served, Strategy, Value, Warmer};
 
-/// How long a shutdown spends on the write-behind queue. What is left stays in Redis.
+/// How long a shutdown spends on writes. What is left of the write-behind queue stays in Redis.
 const LAST_FLUSH: Duration = Duration::from_secs(5);
 
 /// A cache of values of one type, by text key. Clones share it, and its tasks end with the last of them.
@@ -94,9 +94,14 @@ impl<V: Value> Cache<V> {
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Send + Sync + 'static,
     {
-        let (core, span, key) = (self.core.clone(), tracing::debug_span!("cache.write", key), key.to_owned());
-        let write = async move { core.write(&key, value, async { commit().await }).await };
-        self.core.tasks.detach(Box::pin(write.instrument(span))).await
+        let (cache, span, key) = (self.clone(), tracing::debug_span!("cache.write", key), key.to_owned());
+        let write = async move {
+            // The whole handle, or dropping the last other one would end a write between commit and invalidation.
+            let cache = cache;
+            cache.core.write(&key, value, async { commit().await }).await
+        };
+        let tasks = &self.core.tasks;
+        tasks.detach(Box::pin(tasks.writes.track_future(write.instrument(span)))).await
     }
 
     /// Drops a key here, in Redis and in every instance's memory. Call it after the origin has changed.
@@ -145,9 +150,11 @@ impl<V: Value> Cache<V> {
         self.core.fetches.len() + self.core.refreshes.len()
     }
 
-    /// Flushes queued writes for up to 5 s, then ends every task and waits for them.
+    /// Gives writes that are under way or queued up to 5 s, then ends every task and waits for them.
     pub async fn shutdown(&self) {
         let drain = async {
+            self.core.tasks.writes.close();
+            self.core.tasks.writes.wait().await;
             while self.core.flush_all().await.is_some()
                 && self.write_backlog().await.is_ok_and(|left| left.queued > 0)
             {

@@ -77,7 +77,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn case_24_the_share_of_reads_that_refresh_falls_with_the_time_left() {
+    fn the_share_of_reads_that_refresh_falls_with_the_time_left() {
         let mut random = SmallRng::seed_from_u64(24);
         for (left, expected) in [(200_000, 0.368), (600_000, 0.050)] {
             let life = Life { fresh_until: left, load_time: 200_000, ..Life::default() };
@@ -89,7 +89,7 @@ mod tests {
     }
 
     #[test]
-    fn case_25_jitter_keeps_to_its_share_and_none_is_exact() {
+    fn jitter_keeps_to_its_share_and_none_is_exact() {
         for chance in [f64::MIN_POSITIVE, 0.3, 1.0] {
             assert_eq!(lifetime(&Strategy::naive(), true, chance), 60_000_000);
         }

@@ -2,6 +2,7 @@
 //!
 //! An error from a node never counts as "someone holds it", and no step waits for a node that it can do without.
 
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -85,10 +86,15 @@ impl Locks {
         let ask = |node: &Arc<Link>| -> BoxFuture<'static, Vote> {
             let (node, mut set) = (node.clone(), cmd("SET"));
             set.arg(&*name).arg(&*owner).arg("NX").arg("PX").arg(self.lease.as_millis() as u64);
-            Box::pin(async move {
-                let vote = node.query(&set).await;
-                (node, vote)
-            })
+            let asked = node.clone();
+            let vote = async move { asked.query(&set).await };
+            if self.nodes.len() == 1 {
+                return Box::pin(async { (node, vote.await) });
+            }
+            // In a task, because nobody polls the slowest node once a majority has answered.
+            let vote = self.tasks.spawn(vote);
+            let closed = || Err(io::Error::from(io::ErrorKind::Interrupted).into());
+            Box::pin(async move { (node, vote.await.ok().flatten().unwrap_or_else(closed)) })
         };
         let undecided = self.nodes.iter().map(ask).collect();
         Guard {

@@ -10,6 +10,8 @@ use crate::Error;
 #[derive(Clone, Default)]
 pub struct Tasks {
     pub stop: CancellationToken,
+    /// Writes under way, which a shutdown lets finish.
+    pub writes: TaskTracker,
     tracker: TaskTracker,
 }
 

@@ -1,0 +1,165 @@
+//! Stands between an instance and Redis, to hold back or drop what they say.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Server, eventually};
+
+/// A stream of bytes through the proxy.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flow {
+    Commands,
+    Replies,
+    /// From Redis to a subscriber.
+    Messages,
+}
+
+#[derive(Default)]
+struct Rules {
+    port: u16,
+    refuses: bool,
+    refuses_subscribers: bool,
+    /// A flow stops at the first bytes that contain the text.
+    held: Vec<(Flow, &'static str)>,
+    dropped: Option<&'static str>,
+}
+
+struct Shared {
+    rules: watch::Sender<Rules>,
+    cuts: watch::Sender<()>,
+    subscriber_cuts: watch::Sender<()>,
+    caught: AtomicUsize,
+}
+
+pub struct Proxy {
+    port: u16,
+    shared: Arc<Shared>,
+    _accepts: AbortOnDropHandle<()>,
+}
+
+impl Proxy {
+    pub async fn before(server: &Server) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let shared = Arc::new(Shared {
+            rules: watch::Sender::new(Rules { port: server.port, ..Rules::default() }),
+            cuts: watch::Sender::new(()),
+            subscriber_cuts: watch::Sender::new(()),
+            caught: AtomicUsize::new(0),
+        });
+        let accepts = shared.clone().accept(listener);
+        Self { port, shared, _accepts: AbortOnDropHandle::new(tokio::spawn(accepts)) }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn hold(&self, flow: Flow, from: &'static str) {
+        self.shared.rules.send_modify(|rules| rules.held.push((flow, from)));
+    }
+
+    /// Keeps every socket open, and passes nothing on.
+    pub fn hang(&self) {
+        [Flow::Commands, Flow::Replies, Flow::Messages].into_iter().for_each(|flow| self.hold(flow, ""));
+    }
+
+    pub fn drop_messages_with(&self, text: &'static str) {
+        self.shared.rules.send_modify(|rules| rules.dropped = Some(text));
+    }
+
+    /// Waits until something has been held or dropped since the last call.
+    pub async fn caught(&self) {
+        eventually(|| self.shared.caught.swap(0, SeqCst) > 0).await;
+    }
+
+    /// Closes every connection, and each new one.
+    pub fn refuse(&self) {
+        self.shared.rules.send_modify(|rules| rules.refuses = true);
+        self.shared.cuts.send_replace(());
+    }
+
+    /// The same for subscriptions alone. Messages that were held are lost.
+    pub fn refuse_subscribers(&self) {
+        self.shared.rules.send_modify(|rules| rules.refuses_subscribers = true);
+        self.shared.subscriber_cuts.send_replace(());
+    }
+
+    pub fn mend(&self) {
+        self.shared.rules.send_modify(|rules| *rules = Rules { port: rules.port, ..Rules::default() });
+    }
+
+    /// Puts another server behind the same address, as a restart or a failover does.
+    pub fn switch_to(&self, server: &Server) {
+        self.shared.rules.send_modify(|rules| rules.port = server.port);
+        self.shared.cuts.send_replace(());
+    }
+}
+
+impl Shared {
+    async fn accept(self: Arc<Self>, listener: TcpListener) {
+        let mut connections = JoinSet::new();
+        loop {
+            let (client, _) = listener.accept().await.unwrap();
+            if !self.rules.borrow().refuses {
+                connections.spawn(self.clone().relay(client));
+            }
+        }
+    }
+
+    async fn relay(self: Arc<Self>, mut client: TcpStream) -> Option<()> {
+        let (mut cuts, mut subscriber_cuts) = (self.cuts.subscribe(), self.subscriber_cuts.subscribe());
+        let port = self.rules.borrow().port;
+        let mut server = TcpStream::connect(("127.0.0.1", port)).await.ok()?;
+        client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
+        let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+        let subscriber = AtomicBool::new(false);
+        let cut_as_subscriber =
+            async { while subscriber_cuts.changed().await.is_ok() && !subscriber.load(SeqCst) {} };
+        tokio::select! {
+            biased;
+            _ = cuts.changed() => None,
+            () = cut_as_subscriber => None,
+            ended = self.pass(from_client, to_server, Flow::Commands, &subscriber) => ended,
+            ended = self.pass(from_server, to_client, Flow::Replies, &subscriber) => ended,
+        }
+    }
+
+    async fn pass(
+        &self,
+        mut from: ReadHalf<'_>,
+        mut to: WriteHalf<'_>,
+        flow: Flow,
+        subscriber: &AtomicBool,
+    ) -> Option<()> {
+        let (mut buffer, mut rules) = (vec![0; 1 << 16], self.rules.subscribe());
+        loop {
+            let length = from.read(&mut buffer).await.ok().filter(|length| *length > 0)?;
+            let text = String::from_utf8_lossy(&buffer[..length]);
+            if flow == Flow::Commands && text.contains("SUBSCRIBE") {
+                subscriber.store(true, SeqCst);
+                (!rules.borrow().refuses_subscribers).then_some(())?;
+            }
+            let flow = if flow == Flow::Replies && subscriber.load(SeqCst) { Flow::Messages } else { flow };
+            if flow == Flow::Messages && rules.borrow().dropped.is_some_and(|dropped| text.contains(dropped))
+            {
+                self.caught.fetch_add(1, SeqCst);
+                continue;
+            }
+            let holds =
+                |rules: &Rules| rules.held.iter().any(|(held, from)| *held == flow && text.contains(from));
+            if holds(&rules.borrow()) {
+                self.caught.fetch_add(1, SeqCst);
+                rules.wait_for(|rules| !holds(rules)).await.ok()?;
+            }
+            to.write_all(&buffer[..length]).await.ok()?;
+        }
+    }
+}

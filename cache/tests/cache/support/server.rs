@@ -1,0 +1,140 @@
+//! A Redis of the test's own, on loopback, which ends with it.
+
+use std::env;
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+
+use redis::FromRedisValue;
+use tempfile::TempDir;
+use testcontainers::bollard::models::PortBinding;
+use testcontainers::core::{IntoContainerPort, WaitFor};
+use testcontainers::runners::AsyncRunner;
+use testcontainers::{ContainerAsync, GenericImage, ImageExt};
+
+use super::eventually;
+
+const READY: &str = "Ready to accept connections";
+
+pub struct Server {
+    pub port: u16,
+    _running: Running,
+}
+
+#[expect(dead_code, reason = "held so that they end with the server")]
+enum Running {
+    Process(Process, TempDir),
+    Container(Box<ContainerAsync<GenericImage>>),
+}
+
+struct Process(Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+impl Server {
+    pub async fn start() -> Self {
+        Self::configured("--port {port}", &[]).await
+    }
+
+    /// `{port}` in `options` is the port to listen on, and `{spare}` another. The server can read `files`.
+    pub async fn configured(options: &str, files: &[PathBuf]) -> Self {
+        match (env::var("REDIS_SERVER"), env::var("STAMPEDE_BACKEND").as_deref()) {
+            (Ok(program), _) => Self::process(&program, options).await,
+            (_, Ok("docker")) => Self::container(options, files).await,
+            _ => Self::process("redis-server", options).await,
+        }
+    }
+
+    async fn process(program: &str, options: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let log = || fs::read_to_string(folder.path().join("log")).unwrap();
+        // Another program may take a free port before the server does.
+        for _ in 0..5 {
+            let [port, spare] = [(); 2]
+                .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
+                .map(|listener| listener.local_addr().unwrap().port());
+            let started = Command::new(program)
+                .args(arguments(options, port, spare))
+                .args(["--bind", "127.0.0.1"])
+                .current_dir(&folder)
+                .stdout(File::create(folder.path().join("log")).unwrap())
+                .spawn();
+            let mut process = Process(started.unwrap_or_else(|error| {
+                panic!("cannot run {program}: {error}. Install it, or set REDIS_SERVER or STAMPEDE_BACKEND=docker")
+            }));
+            eventually(|| log().contains(READY) || process.0.try_wait().unwrap().is_some()).await;
+            if log().contains(READY) {
+                return Self { port, _running: Running::Process(process, folder) };
+            }
+        }
+        panic!("{program} did not start:\n{}", log());
+    }
+
+    async fn container(options: &str, files: &[PathBuf]) -> Self {
+        let image = env::var("REDIS_IMAGE").unwrap_or("redis:7.4.5".into());
+        let (name, tag) =
+            image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((&image, "latest"));
+        let mut request = GenericImage::new(name, tag)
+            .with_exposed_port(6379.tcp())
+            .with_wait_for(WaitFor::message_on_stdout(READY))
+            .with_cmd(arguments(&format!("redis-server {options} --protected-mode no"), 6379, 6380))
+            .with_host_config_modifier(|host| {
+                let loopback = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: None };
+                host.publish_all_ports = Some(false);
+                host.port_bindings = Some([("6379/tcp".into(), Some(vec![loopback]))].into());
+            });
+        for file in files {
+            request = request.with_copy_to(file.to_str().unwrap(), fs::read(file).unwrap());
+        }
+        let container = request.start().await.unwrap_or_else(|error| panic!("cannot start {image}: {error}"));
+        let port = container.get_host_port_ipv4(6379).await.unwrap();
+        Self { port, _running: Running::Container(Box::new(container)) }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// Runs a command whose words are separated by spaces.
+    #[track_caller]
+    pub fn ask<T: FromRedisValue>(&self, command: &str) -> T {
+        self.ask_words(&Vec::from_iter(command.split(' ')))
+    }
+
+    #[track_caller]
+    pub fn ask_words<T: FromRedisValue>(&self, words: &[&str]) -> T {
+        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
+        redis::cmd(words[0]).arg(&words[1..]).query(&mut connection).unwrap()
+    }
+
+    pub fn keys(&self, pattern: &str) -> Vec<String> {
+        self.ask(&format!("KEYS {pattern}"))
+    }
+
+    /// The owner of this key's lock.
+    pub fn holder(&self, key: &str) -> Option<String> {
+        self.ask(&format!("GET stampede:{{k:{key}}}:lock"))
+    }
+
+    /// Does to a lock what the end of its lease would.
+    pub fn lapse(&self, key: &str) {
+        assert!(self.ask::<bool>(&format!("DEL stampede:{{k:{key}}}:lock")), "nobody held {key}");
+    }
+
+    /// The commands run so far, those within scripts included.
+    pub fn commands(&self) -> usize {
+        let stats: redis::InfoDict = self.ask("INFO stats");
+        stats.get("total_commands_processed").unwrap()
+    }
+}
+
+fn arguments(options: &str, port: u16, spare: u16) -> Vec<String> {
+    let options = options.replace("{port}", &port.to_string()).replace("{spare}", &spare.to_string());
+    options.split_whitespace().chain(["--save", ""]).map(Into::into).collect()
+}
