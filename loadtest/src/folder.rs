@@ -32,8 +32,7 @@ pub fn create(out: Option<&Path>, label: &str) -> Result<PathBuf> {
 fn create_under_runs(label: &str) -> Result<PathBuf> {
     fs::create_dir_all("runs").context("cannot create runs/ here: choose a folder with --out")?;
     let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
-    let label: String =
-        label.chars().take(60).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+    let label = slug(label);
     let mut name = format!("{time}-{label}");
     for attempt in 2.. {
         match fs::create_dir(Path::new("runs").join(&name)) {
@@ -47,6 +46,11 @@ fn create_under_runs(label: &str) -> Result<PathBuf> {
         }
     }
     Ok(Path::new("runs").join(name))
+}
+
+/// A user's text as part of a folder's name, which is safe in a path and in a link.
+pub fn slug(text: &str) -> String {
+    text.chars().take(60).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect()
 }
 
 /// Judges a history, and writes its summary and report into `folder`.

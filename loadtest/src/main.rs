@@ -3,12 +3,14 @@
 
 mod attack;
 mod cli;
+mod compare;
 mod exit;
 mod folder;
 mod history;
 mod interrupt;
 mod limits;
 mod load;
+mod matrix;
 mod pace;
 mod progress;
 mod report;

@@ -4,6 +4,7 @@ mod attack;
 mod completions;
 mod export;
 mod output;
+mod report;
 mod values;
 mod watch;
 
@@ -39,6 +40,8 @@ enum Command {
     Attack(Box<attack::AttackArgs>),
     /// Print a completion script for your shell
     Completions(completions::Args),
+    /// Draw a saved run again, merge its shards, or compare several runs
+    Report(report::Args),
 }
 
 pub fn main() -> Result<Status> {
@@ -53,6 +56,7 @@ pub fn main() -> Result<Status> {
     match command {
         Command::Attack(args) => attack::main(&args),
         Command::Completions(args) => completions::main(&args),
+        Command::Report(args) => report::main(args),
     }
 }
 

@@ -5,6 +5,7 @@
 mod header;
 mod record;
 mod recorder;
+mod write;
 
 use std::collections::HashMap;
 use std::fs::File;

@@ -10,7 +10,7 @@ fn find(history: &History, id: &str) -> Option<Chart> {
 }
 
 fn peak(history: &History, id: &str) -> Option<f64> {
-    find(history, id)?.series[0].values.iter().flatten().copied().reduce(f64::max)
+    find(history, id)?.series.iter().flat_map(|series| &series.values).flatten().copied().reduce(f64::max)
 }
 
 #[test]

@@ -64,7 +64,7 @@ impl Run<'_> {
             Series::new(stream.name(), colour, shape, self.axis.rates(planned))
         });
         let about = "Requests arrive on schedule, whether or not earlier ones were answered.";
-        Chart::new("load", "Requests arriving", about, Unit::PerSecond, series.collect())
+        Chart::new("load", "Requests arriving", about, Unit::PerSecond, series.collect()).logarithmic()
     }
 
     fn fullest(&self, label: &str, colour: usize, level: fn(&InstanceSample) -> u32) -> Vec<Series> {
@@ -100,8 +100,8 @@ impl Run<'_> {
     fn latency(&self) -> Chart {
         let reads = || self.requests(|request| request.stream.reads_cache()).map(latency);
         let series = vec![
-            Series::new("slowest", BLUE, Shape::Line, self.axis.peaks(reads())),
             Series::new("median", GREY, Shape::Line, self.axis.medians(reads())),
+            Series::new("slowest", BLUE, Shape::Line, self.axis.peaks(reads())),
         ];
         let about = "How long a read that arrived at this moment took, to an answer or a failure.";
         Chart::new("latency", "Read latency", about, Unit::Ms, series)
@@ -133,6 +133,7 @@ impl Run<'_> {
             Unit::PerSecond,
             series,
         )
+        .logarithmic()
     }
 
     fn bystanders(&self) -> Chart {
@@ -141,7 +142,7 @@ impl Run<'_> {
             self.axis.peaks(self.requests(wanted).map(latency))
         };
         let series = vec![
-            Series::new("answered", GREEN, Shape::Line, slowest(false)),
+            Series::new("answered", GREEN, Shape::Dots, slowest(false)),
             Series::new("failed", RED, Shape::Dots, slowest(true)),
         ];
         let about = "The slowest request to a cheap route that shares the pool and never uses the cache.";

@@ -27,11 +27,18 @@ let plots = [];
 
 function valueAxis(chart) {
   if (chart.bars.length) return { range: [0, Math.max(chart.high, 4)], ticks: [] };
+  if (chart.log && chart.unit !== "ms") {
+    // Logarithmic above 10 and straight below, so that a rate of zero has a place.
+    const top = Math.max(chart.high, 100) * 1.5;
+    const powers = Array.from({ length: Math.floor(Math.log10(top)) - 1 }, (_, n) => 10 ** (n + 2));
+    return { range: [0, top], ticks: [0, ...powers], scale: { distr: 4, asinh: 10 } };
+  }
   if (chart.log) {
     const low = Math.floor(Math.log10(Math.max(chart.low, LOG_FLOOR)));
     const top = Math.max(chart.high, 1) * 2;
     const powers = Array.from({ length: Math.floor(Math.log10(top)) - low + 1 }, (_, n) => 10 ** (low + n));
-    return { range: [10 ** low, top], ticks: powers.filter((_, n) => powers.length < 6 || n % 2 === 1) };
+    const ticks = powers.filter((_, n) => powers.length < 7 || n % 2 === 1);
+    return { range: [10 ** low, top], ticks, scale: { distr: 3 } };
   }
   const high = Math.max(chart.high, 1);
   const power = 10 ** Math.floor(Math.log10(high / 3));
@@ -52,7 +59,7 @@ function series(chart, { label, colour, shape }) {
     fill: shape === "area" ? `${stroke}40` : undefined,
     dash: shape === "dashes" ? [6, 4] : undefined,
     paths: shape === "dots" ? () => null : timed && shape === "area" ? steps : undefined,
-    points: { show: shape === "dots" || !timed, size: timed ? 4 : 6, fill: stroke, filter: alone },
+    points: { show: shape === "dots" || !timed, size: timed ? 3.5 : 6, fill: stroke, filter: alone },
   };
 }
 
@@ -97,7 +104,14 @@ function drawLines(plot, chart) {
   if (chart.limit) {
     const y = plot.valToPos(chart.limit.at, "y", true);
     rule(ctx, [bbox.left, y], [right, y], style("--quiet"), [2, 3]);
-    ctx.fillText(`${chart.limit.label} ${UNITS[chart.unit].value(chart.limit.at)}`, bbox.left + gap, y - gap / 4);
+  }
+  // On an axis shared with a longer run, an empty stretch must not look like a calm one.
+  const over = Math.max(plot.valToPos(chart.x.step * chart.x.buckets, "x", true), bbox.left);
+  if (right - over > gap) {
+    ctx.fillStyle = `${style("--quiet")}14`;
+    ctx.fillRect(over, bbox.top, right - over, bbox.height);
+    ctx.fillStyle = style("--quiet");
+    if (right - over > 18 * gap) ctx.fillText("run over", over + 2 * gap, bbox.top + bbox.height - gap);
   }
   const taken = [];
   for (const mark of chart.marks) {
@@ -141,6 +155,14 @@ function showTip(plot, chart, event) {
   tip.style.top = `${Math.min(event.clientY + 14, innerHeight - tip.offsetHeight - 4)}px`;
 }
 
+function key(chart) {
+  const made = Object.assign(element("div", ""), { className: "key" });
+  made.append(...chart.series.map(({ label, colour }) => element("span", label, colour)));
+  if (chart.bars.some((bar) => bar.failed)) made.append(element("span", "query", 3), element("span", "failed", 4));
+  if (chart.limit) made.append(element("em", `${chart.limit.label} ${UNITS[chart.unit].value(chart.limit.at)}`));
+  return made;
+}
+
 function draw(host) {
   const source = host.firstElementChild;
   const chart = JSON.parse(source.textContent);
@@ -148,22 +170,18 @@ function draw(host) {
   // One point past the last bucket lets its step be drawn at full width.
   const x = labels ? labels.map((_, n) => n) : Array.from({ length: buckets + 1 }, (_, n) => n * step);
   const drawn = chart.series.map(({ values, shape }) => {
-    const floored = values.map((value) => (chart.log && value !== null ? Math.max(value, LOG_FLOOR) : value));
+    const floor = scale?.distr === 3 ? LOG_FLOOR : 0;
+    const floored = values.map((value) => (value === null ? null : Math.max(value, floor)));
     return labels ? floored : [...floored, shape === "area" ? floored.at(-1) : null];
   });
-  const { range, ticks } = valueAxis(chart);
+  const { range, ticks, scale } = valueAxis(chart);
   const axis = { stroke: style("--quiet"), font: font(11), ticks: { show: false }, gap: 4 };
   const every = Math.ceil((x.length * 44) / (host.clientWidth - 64));
   const across = labels
     ? { splits: () => x.filter((n) => (x.length - 1 - n) % every === 0), values: (_, at) => at.map((n) => labels[n]) }
     : { space: 60, values: (_, at) => at.map((seconds) => `${number(seconds, 2)} s`) };
-  const tall = chart.bars.length ? Math.min(Math.max(chart.high * 6 + 44, 92), 260) : labels ? 220 : 128;
+  const tall = chart.bars.length ? Math.min(Math.max(chart.high * 6 + 44, 92), 260) : labels ? 220 : 140;
 
-  const key = Object.assign(element("div", ""), { className: "key" });
-  if (chart.series.length > 1 || (chart.id === "failures" && chart.series[0].label !== "failed")) {
-    key.append(...chart.series.map(({ label, colour }) => element("span", label, colour)));
-  }
-  if (chart.bars.some((bar) => bar.failed)) key.append(element("span", "query", 3), element("span", "failed", 4));
   host.replaceChildren(source);
   const options = {
     width: host.clientWidth,
@@ -175,10 +193,10 @@ function draw(host) {
       : { y: false, points: { show: false }, sync: { key: "time" }, bind: { dblclick: () => zoomOut } },
     scales: {
       x: labels ? { time: false, range: [-0.3, x.length - 0.7] } : { time: false, min: 0, max: end },
-      y: { distr: chart.log ? 3 : 1, range: () => range },
+      y: { ...scale, range: () => range },
     },
     axes: [
-      { ...axis, ...across, size: 24, grid: { show: false } },
+      { ...axis, ...across, size: 26, gap: 8, grid: { show: false } },
       {
         ...axis,
         size: 52,
@@ -192,7 +210,7 @@ function draw(host) {
     hooks: { draw: [(plot) => drawBars(plot, chart), (plot) => drawLines(plot, chart)] },
   };
   const plot = new uPlot(options, [x, ...(drawn.length ? drawn : [x.map(() => null)])], host);
-  host.append(key);
+  host.append(key(chart));
   plot.over.addEventListener("mousemove", (event) => showTip(plot, chart, event));
   plot.over.addEventListener("mouseleave", () => (tip.hidden = true));
   return { plot, end };

@@ -1,5 +1,7 @@
 //! Pages that are one file each and work offline. The templates escape every text that they are given.
 
+mod comparison;
+mod matrix;
 mod run;
 #[cfg(test)]
 mod tests;
@@ -10,16 +12,23 @@ use minijinja::{Environment, UndefinedBehavior, Value};
 
 use crate::summary::{count, duration};
 
+pub use comparison::comparison;
+pub use matrix::matrix;
 pub use run::render;
 
 macro_rules! embedded {
     ($($name:literal),*) => { [$(($name, include_str!($name))),*] };
 }
 
+/// The address of the report in a folder beside this page.
+fn link(folder: &str) -> String {
+    format!("./{folder}/{}", crate::folder::REPORT)
+}
+
 fn page(template: &str, context: serde_json::Value) -> Result<String> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    for (name, source) in embedded!("page.html", "parts.html", "run.html") {
+    for (name, source) in embedded!("page.html", "parts.html", "run.html", "comparison.html", "matrix.html") {
         environment.add_template(name, source)?;
     }
     let assets =

@@ -1,0 +1,107 @@
+//! `stampede report`: draws one saved run again, merges shards, or compares several runs.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::output::OutputArgs;
+use crate::compare::{Comparison, Entry, Run};
+use crate::exit::{Status, bad_input};
+use crate::history::{self, History};
+use crate::{folder, report};
+
+const MOST_RUNS: usize = 100;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder of a run, or its history file; several are compared, and shards of one run are merged
+    #[arg(required = true, value_name = "DIR")]
+    runs: Vec<PathBuf>,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+pub fn main(Args { runs: paths, output }: Args) -> Result<Status> {
+    let mut runs = read(&paths)?;
+    if runs.len() > MOST_RUNS {
+        return Err(bad_input(format!("a comparison holds up to {MOST_RUNS} runs: name fewer")));
+    }
+    if !output.require.is_empty() {
+        runs.iter_mut().for_each(|(_, history)| history.header.rules.require = output.requirements());
+    }
+    let [(path, history)] = &mut runs[..] else { return compare(&paths, &runs, &output) };
+    // A saved run's summary stays what its own history says, so any change to the rules makes a copy.
+    let unchanged = output.out.is_none() && output.require.is_empty() && output.name.is_none();
+    let folder = if unchanged && paths.len() == 1 && path.is_dir() {
+        path.to_owned()
+    } else {
+        let folder = folder::create(output.out.as_deref(), "report")?;
+        history.header.name = output.name.clone().unwrap_or(history.header.name.clone());
+        history.write(&folder)?;
+        folder
+    };
+    output.present(&folder, &folder::conclude(&folder, history)?)
+}
+
+fn read(paths: &[PathBuf]) -> Result<Vec<(&Path, History)>> {
+    let mut runs = Vec::new();
+    for path in paths {
+        if path.is_dir() && !path.join(history::FILE).exists() {
+            let (path, file) = (path.display(), history::FILE);
+            return Err(bad_input(format!("{path} holds no {file}: name the folder of each run itself")));
+        }
+        runs.push((path.as_path(), History::read(path).map_err(bad_input)?));
+    }
+    Ok(runs)
+}
+
+fn compare(paths: &[PathBuf], runs: &[(&Path, History)], output: &OutputArgs) -> Result<Status> {
+    let folder = folder::create(output.out.as_deref(), "comparison")?;
+    let mut entries = Vec::new();
+    for ((path, history), number) in runs.iter().zip(1..) {
+        let own = label(history);
+        let label = match runs.iter().filter(|(_, other)| label(other) == own).count() {
+            1 => own.to_owned(),
+            _ => format!("{own} ({})", path.display()),
+        };
+        // The comparison gets its own copy of each run, so that its folder can be sent as it is.
+        let name = report::comparison::subfolder(&folder, number, own)?;
+        history.write(&folder.join(&name))?;
+        folder::conclude(&folder.join(&name), history)?;
+        entries.push(Entry::new(label, None, vec![Run::new(name, history)]));
+    }
+    let paths = paths.iter().map(|path| path.display().to_string());
+    let command = super::command_line(["report".to_owned()].into_iter().chain(paths));
+    let comparison = Comparison::new(output.name.clone().unwrap_or_default(), command, None, entries);
+    present(output, &folder, &comparison)
+}
+
+fn label(history: &History) -> &str {
+    let header = &history.header;
+    let names = [Some(&header.name), header.strategy.as_ref(), Some(&header.scenario)];
+    names.into_iter().flatten().find(|name| !name.is_empty()).map_or("run", String::as_str)
+}
+
+/// Saves a comparison and shows it.
+pub(super) fn present(output: &OutputArgs, folder: &Path, comparison: &Comparison) -> Result<Status> {
+    report::comparison::save(folder, comparison)?;
+    show(output, folder, &report::comparison::terminal(comparison), comparison)?;
+    Ok(comparison.status())
+}
+
+/// With `--json`, the table makes way for the data and goes to standard error.
+pub(super) fn show(
+    output: &OutputArgs,
+    folder: &Path,
+    table: &str,
+    data: &impl serde::Serialize,
+) -> Result<()> {
+    let text = format!("\n{table}\nReport: {}", folder.join(folder::REPORT).display());
+    if output.json {
+        crate::progress::step(format!("done\n{text}"));
+        super::print(serde_json::to_string_pretty(data)?);
+    } else {
+        super::print(text);
+    }
+    Ok(())
+}

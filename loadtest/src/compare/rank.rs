@@ -1,0 +1,98 @@
+//! The rule that orders entries, and the sentence that sums a comparison up. Neither looks at a name.
+
+use super::{Comparison, Entry, Figure};
+use crate::summary::Outcome;
+
+pub const RULE: &str = "Ranked by surviving the scenario, then by outcome (protected, duplicated, degraded, \
+    stampede), then by fewest failed requests, stale reads and origin queries, then by p99 in steps of 100 ms. \
+    The ranking holds for this scenario and these settings only.";
+
+const P99_STEP_MS: f64 = 100.0;
+
+/// Lower is better. An entry without a verdict has no place.
+fn merit(entry: &Entry) -> Option<(bool, Outcome, [u64; 4])> {
+    let outcome = entry.outcome.filter(|outcome| *outcome != Outcome::Inconclusive)?;
+    // Doubled, because a median may end in a half. What was not measured comes last.
+    let counted = |figure| entry.median(figure).map_or(u64::MAX, |median| (2.0 * median) as u64);
+    let p99 = entry.median(Figure::P99Ms).map_or(u64::MAX, |ms| (ms / P99_STEP_MS) as u64);
+    let figures = [counted(Figure::Failed), counted(Figure::StaleReads), counted(Figure::OriginQueries), p99];
+    Some((entry.survived == Some(false), outcome, figures))
+}
+
+pub fn rank(entries: &mut [Entry]) {
+    let merits: Vec<_> = entries.iter().filter_map(merit).collect();
+    for entry in entries.iter_mut() {
+        entry.rank = merit(entry).map(|own| 1 + merits.iter().filter(|other| **other < own).count());
+    }
+    entries.sort_by_key(|entry| entry.rank.unwrap_or(usize::MAX));
+}
+
+pub fn verdict(comparison: &Comparison) -> String {
+    let entries = &comparison.entries;
+    if let Some(setting) = &comparison.varied {
+        return sweep(setting, entries);
+    }
+    if comparison.scenario.is_none() {
+        return "These runs are of different scenarios, so they are shown but not ranked.".into();
+    }
+    let ranked: Vec<&Entry> = entries.iter().filter(|entry| entry.rank.is_some()).collect();
+    let best: Vec<&str> =
+        ranked.iter().filter(|entry| entry.rank == Some(1)).map(|entry| &*entry.label).collect();
+    match ranked[..] {
+        [] => "No run has a verdict, so none is ranked.".into(),
+        [only] => format!("Only {} has a verdict: {}.", only.label, cost(only)),
+        [first, ..] if best.len() == ranked.len() => {
+            format!("{} are level, with {}.", list(&best), cost(first))
+        }
+        [first, .., last] => {
+            let (best, first) = (list(&best), cost(first));
+            format!("{best} did best, with {first}; {} did worst, with {}.", last.label, cost(last))
+        }
+    }
+}
+
+fn cost(entry: &Entry) -> String {
+    let amount = |figure: Figure, one: &str, many: &str| match entry.median(figure) {
+        None => format!("uncounted {many}"),
+        Some(0.0) => format!("no {one}"),
+        Some(1.0) => format!("1 {one}"),
+        Some(median) => format!("{} {many}", figure.show(median)),
+    };
+    let floor =
+        if entry.is_estimate() && entry.median(Figure::OriginQueries) > Some(0.0) { "at least " } else { "" };
+    let mut costs = vec![
+        floor.to_owned() + &amount(Figure::OriginQueries, "origin query", "origin queries"),
+        amount(Figure::Failed, "failed request", "failed requests"),
+    ];
+    if entry.median(Figure::StaleReads) > Some(0.0) {
+        costs.push(amount(Figure::StaleReads, "stale read", "stale reads"));
+    }
+    list(&costs)
+}
+
+fn sweep(setting: &str, entries: &[Entry]) -> String {
+    let clause = |row: &[Entry]| {
+        let protected = row.iter().filter(|entry| entry.outcome == Some(Outcome::Protected));
+        let values: Vec<&str> = protected.filter_map(|entry| entry.value.as_deref()).collect();
+        let unknown =
+            row.iter().filter(|entry| matches!(entry.outcome, None | Some(Outcome::Inconclusive))).count();
+        let at = match values.len() {
+            0 if unknown > 0 => "no value that had a verdict".into(),
+            0 => "no value".into(),
+            all if all == row.len() => "every value".into(),
+            _ => list(&values),
+        };
+        format!("{} was protected at {at}", row[0].label)
+    };
+    let clauses: Vec<String> = entries.chunk_by(|a, b| a.label == b.label).map(clause).collect();
+    format!("As {setting} varied, {}.", clauses.join("; "))
+}
+
+/// "a, b and c".
+pub fn list(words: &[impl AsRef<str>]) -> String {
+    let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
+    match words.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
+        _ => words.concat(),
+    }
+}
