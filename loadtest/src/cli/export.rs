@@ -20,6 +20,10 @@ pub struct ExportArgs {
 }
 
 impl ExportArgs {
+    pub fn is_wanted(&self) -> bool {
+        self.junit.is_some() || self.markdown.is_some()
+    }
+
     /// Shows before any load that the files can be written, and replaces an earlier run's pass.
     pub fn begin(&self) -> Result<()> {
         self.write_both(&junit::unfinished()?, "The stampede test did not finish.\n").map_err(bad_input)

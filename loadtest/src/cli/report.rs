@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::export::ExportArgs;
 use super::output::OutputArgs;
 use crate::compare::{Comparison, Entry, Run};
 use crate::exit::{Status, bad_input};
 use crate::history::{self, History};
-use crate::{folder, report};
+use crate::{folder, report, shard};
 
 const MOST_RUNS: usize = 100;
 
@@ -19,10 +20,23 @@ pub struct Args {
     runs: Vec<PathBuf>,
     #[command(flatten)]
     output: OutputArgs,
+    #[command(flatten)]
+    export: ExportArgs,
 }
 
-pub fn main(Args { runs: paths, output }: Args) -> Result<Status> {
-    let mut runs = read(&paths)?;
+pub fn main(Args { runs: paths, output, export }: Args) -> Result<Status> {
+    export.begin()?;
+    let (shards, mut runs): (Vec<_>, Vec<_>) =
+        read(&paths)?.into_iter().partition(|(_, history)| history.header.shard.is_some());
+    let merged = !shards.is_empty();
+    if let Some(&(first, _)) = shards.first() {
+        runs.push((first, shard::merge(shards.into_iter().map(|(_, history)| history).collect())?));
+    }
+    if runs.len() > 1 && export.is_wanted() {
+        return Err(bad_input(
+            "--junit and --markdown take one run; a comparison writes comparison.md by itself",
+        ));
+    }
     if runs.len() > MOST_RUNS {
         return Err(bad_input(format!("a comparison holds up to {MOST_RUNS} runs: name fewer")));
     }
@@ -32,7 +46,7 @@ pub fn main(Args { runs: paths, output }: Args) -> Result<Status> {
     let [(path, history)] = &mut runs[..] else { return compare(&paths, &runs, &output) };
     // A saved run's summary stays what its own history says, so any change to the rules makes a copy.
     let unchanged = output.out.is_none() && output.require.is_empty() && output.name.is_none();
-    let folder = if unchanged && paths.len() == 1 && path.is_dir() {
+    let folder = if unchanged && !merged && path.is_dir() {
         path.to_owned()
     } else {
         let folder = folder::create(output.out.as_deref(), "report")?;
@@ -40,7 +54,9 @@ pub fn main(Args { runs: paths, output }: Args) -> Result<Status> {
         history.write(&folder)?;
         folder
     };
-    output.present(&folder, &folder::conclude(&folder, history)?)
+    let summary = folder::conclude(&folder, history)?;
+    export.write(&summary)?;
+    output.present(&folder, &summary)
 }
 
 fn read(paths: &[PathBuf]) -> Result<Vec<(&Path, History)>> {

@@ -95,7 +95,7 @@ fn names_stay_text_in_every_output() {
     let mut comparison = compare(names.map(|name| entry(name, &[history(name, 1, 0)])).into());
     (comparison.name, comparison.command) = (names[0].into(), format!("```\n{}", names[0]));
     assert!(!html::comparison(&comparison).unwrap().contains("<script>alert"));
-    assert!(markdown(&comparison).lines().all(|line| !line.contains("<script") || line.starts_with("    ")));
+    assert!(markdown(&comparison).lines().all(|line| !line.contains("<script>") || line.starts_with("    ")));
     assert!(csv(&comparison).unwrap().contains(",'=1+1,"));
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::html;
+use super::markdown::text as escaped;
 use super::sheet::{self, Sheet};
 use crate::compare::{Comparison, Entry, Figure};
 use crate::folder::{self, REPORT, write};
@@ -36,11 +37,11 @@ pub fn terminal(comparison: &Comparison) -> String {
 
 pub fn markdown(comparison: &Comparison) -> String {
     let mut parts = vec![
-        format!("## {}", sheet::markdown(&heading(comparison))),
-        sheet::markdown(&comparison.verdict),
+        format!("## {}", escaped(&heading(comparison))),
+        escaped(&comparison.verdict),
         table(comparison).markdown().trim_end().to_owned(),
     ];
-    parts.extend(footnotes(comparison).iter().map(|text| sheet::markdown(text)));
+    parts.extend(footnotes(comparison).iter().map(|text| escaped(text)));
     parts.push(format!("    {}\n", sheet::plain(&comparison.command)));
     parts.join("\n\n")
 }

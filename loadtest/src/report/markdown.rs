@@ -65,7 +65,7 @@ fn table(head: &[&str], rows: Vec<Vec<String>>) -> String {
 }
 
 /// Keeps a name or a statement from becoming markup, a link or a table cell.
-fn text(plain: &str) -> String {
+pub fn text(plain: &str) -> String {
     let mut escaped = String::new();
     for character in plain.chars() {
         if "\\`*_[]<>|&~$#@".contains(character) {

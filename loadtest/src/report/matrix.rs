@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::html;
+use super::markdown::text as escaped;
 use super::sheet::{self, Sheet};
 use crate::compare::Figure;
 use crate::folder::{REPORT, write};
@@ -41,15 +42,14 @@ pub fn markdown(matrix: &Matrix) -> String {
         let queries = queries.map(|queries| format!("\u{a0}{}", Figure::OriginQueries.show(queries)));
         sign(cell.state).to_owned() + &queries.unwrap_or_default()
     };
-    let record =
-        |name: &String| format!("- **{}** {}.", sheet::markdown(name), sheet::markdown(&matrix.record(name)));
+    let record = |name: &String| format!("- **{}** {}.", escaped(name), escaped(&matrix.record(name)));
     let mut parts = vec![
         grid(matrix, queries).markdown().trim_end().to_owned(),
         format!("{KEY} The number is the run's origin queries."),
-        sheet::markdown(&matrix.advice),
+        escaped(&matrix.advice),
         matrix.strategies.iter().map(record).collect::<Vec<_>>().join("\n"),
     ];
-    parts.extend(matrix.troubles().iter().map(|text| sheet::markdown(text)));
+    parts.extend(matrix.troubles().iter().map(|text| escaped(text)));
     parts.push(format!("Made by:\n\n    {}\n", sheet::plain(&matrix.command)));
     parts.join("\n\n")
 }

@@ -23,7 +23,7 @@ impl Sheet {
 
     pub fn markdown(&self) -> String {
         let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
-        let escaped = |row: &Vec<String>| line(row.iter().map(|text| markdown(text)).collect());
+        let escaped = |row: &Vec<String>| line(row.iter().map(|text| super::markdown::text(text)).collect());
         let rule = (0..self.header.len()).map(|index| if index < self.first_figure { "---" } else { "--:" });
         let head = escaped(&self.header) + &line(rule.map(Into::into).collect());
         self.rows.iter().map(escaped).fold(head, |table, row| table + &row)
@@ -46,19 +46,6 @@ pub fn number(value: f64) -> String {
 /// Without the characters that would steer a terminal or break a line.
 pub fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
-}
-
-pub fn markdown(text: &str) -> String {
-    let mut escaped = String::new();
-    for character in plain(text).chars() {
-        match character {
-            '<' => escaped += "&lt;",
-            '&' => escaped += "&amp;",
-            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '#' => escaped.extend(['\\', character]),
-            _ => escaped.push(character),
-        }
-    }
-    escaped
 }
 
 /// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
@@ -88,7 +75,7 @@ mod tests {
 
     #[test]
     fn markup_is_text_in_markdown() {
-        let expected = "| run | n |\n| --- | --: |\n| &lt;script>\\|\\[a\\](b) \\*c | 1 |\n";
+        let expected = "| run | n |\n| --- | --: |\n| \\<script\\>\\|\\[a\\](b) \\*c | 1 |\n";
         assert_eq!(sheet("<script>|[a](b)\n*c").markdown(), expected);
     }
 

@@ -89,7 +89,25 @@ fn several_runs_are_ranked_in_a_folder_that_stands_alone() {
     assert!(here.join("c").join(best["runs"][0]["folder"].as_str().unwrap()).join("report.html").exists());
     let read = |name: &str| fs::read_to_string(here.join("c").join(name)).unwrap();
     assert!(read("comparison.csv").contains("\n2,'=1+1,,,stampede,,1,true,20,20,20,80,80,80,"));
-    assert!(read("comparison.md").contains("| 1 | &lt;script> | protected |"));
+    assert!(read("comparison.md").contains(r"| 1 | \<script\> | protected |"));
+}
+
+#[test]
+fn shards_are_merged_into_one_run_and_a_missing_one_is_a_doubt() {
+    let directory = tempfile::tempdir().unwrap();
+    let here = directory.path();
+    for (index, failed) in [(0, 30), (1, 12)] {
+        save(&here.join(index.to_string()), "shards", 20, failed);
+        let file = here.join(format!("{index}/history.jsonl"));
+        let shard = format!(r#"{{"shard":{{"index":{index},"count":2}},"#);
+        fs::write(&file, fs::read_to_string(&file).unwrap().replacen('{', &shard, 1)).unwrap();
+    }
+    let whole = json_of(&report(here, &["1", "0", "--json", "--out", "whole", "--junit", "junit.xml"]));
+    assert_eq!((&whole["herd"]["scheduled"], &whole["herd"]["failed"]), (&json!(200), &json!(42)));
+    assert_eq!((&whole["outcome"], &whole["origin"]["queries"]), (&json!("stampede"), &json!(20)));
+    assert_eq!(json_of(&report(here, &["whole", "--json"])), whole);
+    assert!(fs::read_to_string(here.join("junit.xml")).unwrap().contains("<testsuite"));
+    assert_eq!(report(here, &["0"]).status.code(), Some(3));
 }
 
 #[test]
