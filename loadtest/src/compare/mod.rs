@@ -5,7 +5,7 @@ mod rank;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -123,7 +123,16 @@ impl Comparison {
         this.rule = this.entries.iter().any(|entry| entry.rank.is_some()).then(|| rank::RULE.into());
         this.verdict = rank::verdict(&this);
         this.notes = this.entries.iter().flat_map(|entry| this.troubles(entry)).collect();
+        if this.rule.is_some() && !this.is_of_one_herd() {
+            this.notes.push("The herds were of different sizes, so this is no fair race.".into());
+        }
         this
+    }
+
+    fn is_of_one_herd(&self) -> bool {
+        let ranked = self.entries.iter().filter(|entry| entry.rank.is_some());
+        let herds = ranked.flat_map(|entry| counted(&entry.runs)).map(|run| &run.summary.herd);
+        herds.map(|herd| herd.scheduled + herd.caught).collect::<BTreeSet<_>>().len() <= 1
     }
 
     pub fn runs(&self) -> impl Iterator<Item = &Run> {

@@ -36,17 +36,21 @@ pub fn verdict(comparison: &Comparison) -> String {
         return "These runs are of different scenarios, so they are shown but not ranked.".into();
     }
     let ranked: Vec<&Entry> = entries.iter().filter(|entry| entry.rank.is_some()).collect();
-    let best: Vec<&str> =
-        ranked.iter().filter(|entry| entry.rank == Some(1)).map(|entry| &*entry.label).collect();
+    let level_with = |one: &Entry| -> Vec<&str> {
+        ranked.iter().filter(|entry| entry.rank == one.rank).map(|entry| &*entry.label).collect()
+    };
     match ranked[..] {
         [] => "No run has a verdict, so none is ranked.".into(),
         [only] => format!("Only {} has a verdict: {}.", only.label, cost(only)),
-        [first, ..] if best.len() == ranked.len() => {
-            format!("{} are level, with {}.", list(&best), cost(first))
+        [first, .., last] if first.rank == last.rank => {
+            format!("{} are level, with {}.", list(&level_with(first)), cost(first))
         }
         [first, .., last] => {
-            let (best, first) = (list(&best), cost(first));
-            format!("{best} did best, with {first}; {} did worst, with {}.", last.label, cost(last))
+            let (best, worst) = (list(&level_with(first)), list(&level_with(last)));
+            if cost(first) == cost(last) {
+                return format!("{best} did best and {worst} worst, each with {}.", cost(first));
+            }
+            format!("{best} did best, with {}; {worst} did worst, with {}.", cost(first), cost(last))
         }
     }
 }

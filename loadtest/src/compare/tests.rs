@@ -78,6 +78,16 @@ fn runs_of_different_scenarios_are_not_ranked() {
 }
 
 #[test]
+fn all_who_share_the_last_place_are_named_and_unequal_herds_are_pointed_out() {
+    let mut fewer = history("x", 1, 0);
+    fewer.requests.remove(fewer.requests.iter().position(|one| one.stream == Stream::Herd).unwrap());
+    let bad = || [history("x", 20, 80)];
+    let comparison = compare(vec![entry("a", &bad()), entry("b", &bad()), entry("c", &[fewer])]);
+    assert!(comparison.verdict.contains("; a and b did worst"), "{}", comparison.verdict);
+    assert_eq!(comparison.notes, ["The herds were of different sizes, so this is no fair race."]);
+}
+
+#[test]
 fn a_sweep_keeps_its_order_and_says_where_the_strategy_held() {
     let at = |(value, queries): (&str, u32)| Entry {
         value: Some(value.into()),

@@ -38,13 +38,14 @@ impl Folder {
 
     /// Fills a cell from its latest run of the same recipe, judged by today's requirements.
     pub fn recall(&self, cell: &mut Cell, recipe: &str, requirements: &[String]) {
-        let saved = |name: &String| {
-            let run = self.path.join(name);
+        let saved = |number: usize| {
+            let name = attempt(cell, number);
+            let run = self.path.join(&name);
             fs::read_to_string(run.join(RECIPE)).ok().filter(|saved| saved == recipe)?;
             let summary: Summary = serde_json::from_slice(&fs::read(run.join(SUMMARY)).ok()?).ok()?;
-            Some((name.clone(), summary))
+            Some((name, summary))
         };
-        if let Some((name, mut summary)) = self.attempts(cell).iter().rev().find_map(saved) {
+        if let Some((name, mut summary)) = (1..=self.last_attempt(cell)).rev().find_map(saved) {
             summary.requirements = require::check(requirements, &summary);
             cell.judge(name, summary);
         }
@@ -57,7 +58,7 @@ impl Folder {
         recipe: &str,
         run: impl FnOnce(&Path) -> Result<Summary>,
     ) -> Result<()> {
-        let name = attempt(cell, self.attempts(cell).len() + 1);
+        let name = attempt(cell, self.last_attempt(cell) + 1);
         let path = folder::create(Some(&self.path.join(&name)), "")?;
         let summary = run(&path)?;
         folder::write(&path.join(RECIPE), recipe)?;
@@ -65,8 +66,12 @@ impl Folder {
         Ok(())
     }
 
-    fn attempts(&self, cell: &Cell) -> Vec<String> {
-        (1..).map(|number| attempt(cell, number)).take_while(|name| self.path.join(name).exists()).collect()
+    /// The highest number in use, which need not be the count: a user may have deleted a run.
+    fn last_attempt(&self, cell: &Cell) -> usize {
+        let prefix = folder::slug(&cell.strategy) + "-";
+        let runs = fs::read_dir(self.path.join(folder::slug(&cell.scenario))).into_iter().flatten().flatten();
+        let number = |run: fs::DirEntry| run.file_name().to_str()?.strip_prefix(&prefix)?.parse::<u16>().ok();
+        runs.filter_map(number).max().map_or(0, usize::from)
     }
 }
 

@@ -84,6 +84,7 @@ fn only_a_completed_run_of_the_same_recipe_is_recalled() {
     assert!(run('!').is_err());
     assert_eq!(recall("pool 20").state, State::Pending);
     run('?').unwrap();
+    std::fs::remove_dir_all(directory.path().join("---up/naive-1")).unwrap();
     run('-').unwrap();
     let cell = recall("pool 20");
     assert_eq!((cell.state, cell.folder.as_deref()), (State::Lost, Some("---up/naive-3")));
