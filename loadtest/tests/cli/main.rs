@@ -1,5 +1,5 @@
 //! Tests of the `stampede` binary, as a user runs it. One test binary, because linking is slow.
 
 mod attack;
-mod servers;
 mod report;
+mod servers;

@@ -169,12 +169,12 @@ function draw(host) {
   const { labels, step, buckets, end } = chart.x;
   // One point past the last bucket lets its step be drawn at full width.
   const x = labels ? labels.map((_, n) => n) : Array.from({ length: buckets + 1 }, (_, n) => n * step);
+  const { range, ticks, scale } = valueAxis(chart);
   const drawn = chart.series.map(({ values, shape }) => {
     const floor = scale?.distr === 3 ? LOG_FLOOR : 0;
     const floored = values.map((value) => (value === null ? null : Math.max(value, floor)));
     return labels ? floored : [...floored, shape === "area" ? floored.at(-1) : null];
   });
-  const { range, ticks, scale } = valueAxis(chart);
   const axis = { stroke: style("--quiet"), font: font(11), ticks: { show: false }, gap: 4 };
   const every = Math.ceil((x.length * 44) / (host.clientWidth - 64));
   const across = labels

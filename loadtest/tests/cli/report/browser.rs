@@ -15,13 +15,14 @@ fn open(page: &Path, width: u32, dark: bool) -> Value {
     let scratch = tempfile::tempdir().unwrap();
     let probe = format!("<head><script>{}</script>", include_str!("probe.js"));
     let probed = fs::read_to_string(page).unwrap().replacen("<head>", &probe, 1);
-    fs::write(scratch.path().join("probed.html"), probed).unwrap();
+    let quoted = probed.replace('&', "&amp;").replace('"', "&quot;");
     let frame = scratch.path().join("frame.html");
-    fs::write(&frame, include_str!("frame.html").replace("WIDTH", &width.to_string())).unwrap();
+    let framed = include_str!("frame.html").replace("WIDTH", &width.to_string()).replace("PAGE", &quoted);
+    fs::write(&frame, framed).unwrap();
     let output = Command::new(std::env::var_os("CHROMIUM").unwrap_or("chromium".into()))
         // Chromium's sandbox refuses to start as root, as in CI. No name resolves: the page must work offline.
         .args(["--headless", "--no-sandbox", "--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND"])
-        .args(["--dump-dom", "--virtual-time-budget=10000", "--window-size=1300,900"])
+        .args(["--dump-dom", "--window-size=1300,900"])
         .arg(format!("--blink-settings=preferredColorScheme={}", u8::from(!dark)))
         .arg(format!("--user-data-dir={}", scratch.path().join("profile").display()))
         .arg(frame)
@@ -31,7 +32,8 @@ fn open(page: &Path, width: u32, dark: bool) -> Value {
     let seen = dom.split_once("<output>").and_then(|(_, rest)| rest.split_once("</output>"));
     let (seen, _) =
         url::form_urlencoded::parse(seen.unwrap_or_default().0.as_bytes()).next().unwrap_or_default();
-    serde_json::from_str(&seen).unwrap_or_else(|_| panic!("the page said nothing: {output:?}"))
+    serde_json::from_str(&seen)
+        .unwrap_or_else(|_| panic!("the page said nothing: {}", String::from_utf8_lossy(&output.stderr)))
 }
 
 fn assert_sound(seen: &Value, plots: u32) {

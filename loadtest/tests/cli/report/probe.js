@@ -1,6 +1,10 @@
 // Runs first in a report, inside a frame, and tells the outer page what a reader would get.
 const errors = [];
-addEventListener("error", (event) => errors.push(event.message));
+const tell = (seen) => (parent.document.querySelector("output").textContent = encodeURIComponent(JSON.stringify(seen)));
+addEventListener("error", (event) => {
+  errors.push(`line ${event.lineno}: ${event.message}`);
+  tell({ errors });
+});
 addEventListener("securitypolicyviolation", (event) => errors.push(`fetched ${event.blockedURI}`));
 
 function hover(plot) {
@@ -16,23 +20,21 @@ function hover(plot) {
 // Axes and labels are grey, so a coloured pixel is data. Faults are coloured too, but lie further right.
 function hasData(canvas) {
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width * 0.55, canvas.height);
-  return data.some((red, n) => n % 4 === 0 && data[n + 3] > 200 && Math.abs(red - data[n + 1]) > 60);
+  return data.some((red, n) => n % 4 === 0 && data[n + 3] > 200 && Math.abs(red - data[n + 2]) > 40);
 }
 
-addEventListener("load", () =>
-  setTimeout(() => {
-    const plots = [...document.querySelectorAll(".plot")];
-    const seen = {
-      plots: plots.length,
-      drawn: [...document.querySelectorAll(".plot canvas")].filter(hasData).length,
-      pool: [...document.querySelectorAll("#pool .plot")].map(hover),
-      bars: [...document.querySelectorAll("#bars .plot")].map(hover),
-      overflow: document.documentElement.scrollWidth - document.documentElement.clientWidth,
-      background: getComputedStyle(document.body).backgroundColor,
-      injected: "injected" in window,
-      text: document.querySelector("main").innerText,
-      errors,
-    };
-    parent.postMessage(encodeURIComponent(JSON.stringify(seen)), "*");
-  }, 200),
-);
+addEventListener("load", () => {
+  const plots = [...document.querySelectorAll(".plot")];
+  const seen = {
+    plots: plots.length,
+    drawn: [...document.querySelectorAll(".plot canvas")].filter(hasData).length,
+    pool: [...document.querySelectorAll("#pool .plot")].map(hover),
+    bars: [...document.querySelectorAll("#bars .plot")].map(hover),
+    overflow: document.documentElement.scrollWidth - document.documentElement.clientWidth,
+    background: getComputedStyle(document.body).backgroundColor,
+    injected: "injected" in window,
+    text: document.querySelector("main").innerText,
+    errors,
+  };
+  tell(seen);
+});
