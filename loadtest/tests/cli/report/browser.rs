@@ -41,7 +41,7 @@ fn assert_sound(seen: &Value, plots: u32) {
         (&seen["errors"], &seen["injected"], &seen["overflow"]),
         (&json!([]), &json!(false), &json!(0))
     );
-    assert_eq!((&seen["plots"], &seen["drawn"]), (&json!(plots), &json!(plots)));
+    assert_eq!((&seen["plots"], &seen["blank"]), (&json!(plots), &json!([])));
     assert!(seen["text"].as_str().unwrap().contains(HOSTILE));
 }
 

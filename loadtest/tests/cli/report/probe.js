@@ -20,14 +20,15 @@ function hover(plot) {
 // Axes and labels are grey, so a coloured pixel is data. Faults are coloured too, but lie further right.
 function hasData(canvas) {
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width * 0.55, canvas.height);
-  return data.some((red, n) => n % 4 === 0 && data[n + 3] > 200 && Math.abs(red - data[n + 2]) > 40);
+  const coloured = (...channels) => Math.max(...channels) - Math.min(...channels) > 60;
+  return data.some((red, n) => n % 4 === 0 && data[n + 3] > 200 && coloured(red, data[n + 1], data[n + 2]));
 }
 
 addEventListener("load", () => {
   const plots = [...document.querySelectorAll(".plot")];
   const seen = {
     plots: plots.length,
-    drawn: [...document.querySelectorAll(".plot canvas")].filter(hasData).length,
+    blank: plots.filter((plot) => !hasData(plot.querySelector("canvas"))).map((plot) => plot.ariaLabel),
     pool: [...document.querySelectorAll("#pool .plot")].map(hover),
     bars: [...document.querySelectorAll("#bars .plot")].map(hover),
     overflow: document.documentElement.scrollWidth - document.documentElement.clientWidth,
