@@ -47,6 +47,10 @@ pub async fn strike(plan: &Plan, ready: Ready<'_>, recorder: &Recorder) -> Resul
     // Steady readers would warm a cold service, so there they start with the herd.
     let streams = streams(plan, &client, if plan.is_cold() { lead_in } else { 0 }, length);
 
+    if let Some(rate) = plan.rate {
+        progress::step(format_args!("sending {rate} steady requests a second for {}", duration(millis(length))));
+    }
+
     let load_over = CancellationToken::new();
     let load = async {
         // Shards land at the agreed time. A lone herd waits for its miss, however long that takes.

@@ -13,7 +13,9 @@ fn one_line(text: &str) -> String {
 
 /// One short line without constants, which may be someone's password or address.
 pub fn shown(text: &str) -> String {
-    let line = one_line(text);
+    // On one line, a comment before the statement would seem to swallow it.
+    let lines = text.lines().skip_while(|line| line.trim().is_empty() || line.trim_start().starts_with("--"));
+    let line = one_line(&lines.collect::<Vec<_>>().join(" "));
     let (mut shown, mut rest) = (String::new(), line.as_str());
     while let Some(next) = rest.chars().next() {
         let in_word = shown.ends_with(|last: char| last.is_alphanumeric() || "_$".contains(last));
@@ -56,7 +58,7 @@ mod tests {
     #[test]
     fn constants_are_hidden_and_names_are_not() {
         assert_eq!(
-            shown("select t1.a,\n 1.5 from t1 where b = 'it''s' and c = $1, $2"),
+            shown("-- the shop's top\nselect t1.a,\n 1.5 from t1 where b = 'it''s' and c = $1, $2"),
             "select t1.a, ? from t1 where b = ? and c = $1, $2"
         );
         assert_eq!(shown("alter role é password $x$secret$x$ valid"), "alter role é password ? valid");

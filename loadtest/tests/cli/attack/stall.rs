@@ -57,6 +57,8 @@ fn a_table_that_cannot_be_locked_is_refused_before_any_request() {
     };
     with(&backend.postgres.url, "odrers").says("no such table");
     with(&backend.postgres.url, r#""orders'); DROP TABLE other; --""#).says("--stall");
+    backend.postgres.execute("CREATE MATERIALIZED VIEW totals AS SELECT 1");
+    with(&backend.postgres.url, "totals").says("only tables and plain views");
     with(&backend.role("reader"), "orders").says("GRANT UPDATE ON orders TO reader");
     assert_eq!((shop.requests(), backend.postgres.number("SELECT count(*) FROM other")), (0, 0));
 }
