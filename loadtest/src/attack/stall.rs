@@ -31,7 +31,9 @@ impl Stall {
         let row = found.first().ok_or_else(|| unusable("this database has no such table".into()))?;
         let (quoted, role): (String, String) = (row.try_get("quoted")?, row.try_get("role")?);
         if !row.try_get::<bool, _>("lockable")? {
-            return Err(unusable("Postgres locks only tables and plain views: name one that the query reads".into()));
+            return Err(unusable(
+                "Postgres locks only tables and plain views: name one that the query reads".into(),
+            ));
         }
         if !row.try_get::<bool, _>("may_lock")? {
             return Err(unusable(format!("this role may not lock it: GRANT UPDATE ON {quoted} TO {role}")));

@@ -48,7 +48,10 @@ pub async fn strike(plan: &Plan, ready: Ready<'_>, recorder: &Recorder) -> Resul
     let streams = streams(plan, &client, if plan.is_cold() { lead_in } else { 0 }, length);
 
     if let Some(rate) = plan.rate {
-        progress::step(format_args!("sending {rate} steady requests a second for {}", duration(millis(length))));
+        progress::step(format_args!(
+            "sending {rate} steady requests a second for {}",
+            duration(millis(length))
+        ));
     }
 
     let load_over = CancellationToken::new();

@@ -6,6 +6,7 @@ mod misses;
 mod refusals;
 mod requests;
 mod results;
+mod shards;
 mod shop;
 mod stall;
 mod tls;
