@@ -187,6 +187,7 @@ impl<V: Value> Builder<V> {
                 .build(),
             warmed: moka::sync::Cache::builder().build(),
             flush: self.flush.filter(|_| strategy.writes == Writes::Behind),
+            owed: Default::default(),
             tasks,
             events,
             strategy,

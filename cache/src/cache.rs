@@ -105,6 +105,9 @@ impl<V: Value> Cache<V> {
     }
 
     /// Drops a key here, in Redis and in every instance's memory. Call it after the origin has changed.
+    ///
+    /// If Redis does not confirm it, this returns [`Error::Redis`], and only this instance is bound.
+    /// With [`ride_out_outages`](Strategy::ride_out_outages) it is sent again when Redis returns.
     pub async fn invalidate(&self, key: &str) -> Result<(), Error> {
         self.core.invalidate(key).instrument(tracing::debug_span!("cache.invalidate", key)).await
     }

@@ -16,7 +16,7 @@ use crate::gate::Gate;
 use crate::lock::Locks;
 use crate::store::{Memory, Redis, Sight, Standing, Ticket};
 use crate::tasks::Tasks;
-use crate::write::Flush;
+use crate::write::{Flush, Owed};
 use crate::{Event, Source, Strategy, lifetime};
 
 /// How long a generation is kept for a load or a write that has no deadline.
@@ -40,6 +40,7 @@ pub struct Core<V> {
     /// When each key was last warmed, where there is no Redis to note it in.
     pub warmed: moka::sync::Cache<Box<str>, SystemTime>,
     pub flush: Option<Flush<V>>,
+    pub owed: Owed,
     pub tasks: Tasks,
     pub events: Events,
 }
@@ -143,9 +144,15 @@ impl<V: Value> Core<V> {
             entry: self.decode(key, &sight).zip(sight.stamp.map(Some)),
             source: Source::Redis,
         };
-        if let Some((memory, found)) = self.memory.as_ref().and_then(|memory| Some((memory, look.current()?)))
-        {
-            memory.keep(key, found.entry, self.standing(at), ticket);
+        if let Some(memory) = &self.memory {
+            match look.current() {
+                Some(found) => {
+                    memory.keep(key, found.entry, self.standing(at), ticket);
+                }
+                // Its invalidation may have gone unheard, and an outage must not bring it back.
+                None if sight.stamp.is_some() && sight.stamp != sight.generation => memory.forget(key),
+                None => {}
+            }
         }
         Ok(look)
     }
@@ -172,7 +179,10 @@ impl<V: Value> Core<V> {
         match (&self.redis, self.subscribes) {
             (None, _) => Standing::Until(Tick(u64::MAX)),
             (Some(_), true) => Standing::SubscribedUntil(confirmed.after(memory_ttl)),
-            (Some(_), false) => Standing::Until(confirmed.after(memory_ttl.min(memory_lag))),
+            (Some(_), false) => {
+                let namespace_known = Tick(self.namespace_known_until.load(Ordering::SeqCst));
+                Standing::Until(confirmed.after(memory_ttl.min(memory_lag)).min(namespace_known))
+            }
         }
     }
 

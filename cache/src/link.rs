@@ -35,6 +35,11 @@ pub struct Link {
 pub fn client(url: &str) -> Result<Client, BuildError> {
     let invalid = |error: RedisError| BuildError::Invalid(format!("the Redis URL cannot be used: {error}"));
     let info = url.into_connection_info().map_err(invalid)?;
+    #[cfg(feature = "tls")]
+    if matches!(info.addr(), redis::ConnectionAddr::TcpTls { .. }) {
+        // rustls panics if two providers are linked and none was chosen. The application's own choice stands.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    }
     Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true))).map_err(invalid)
 }
 

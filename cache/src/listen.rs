@@ -1,7 +1,6 @@
 //! Staying in touch with Redis: its clock, its return after an outage, and other instances' messages.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
@@ -26,7 +25,8 @@ impl<V: Value> Core<V> {
         loop {
             sleep(self.strategy.memory_lag.min(Duration::from_secs(2)) / 2).await;
             let was_out = redis.link.has_failed();
-            let takes_writes = !was_out || redis.probe_writes().await.is_ok();
+            let takes_writes =
+                (!was_out || redis.probe_writes().await.is_ok()) && self.pay_what_is_owed().await.is_ok();
             if self.follow(redis).await.is_ok() && was_out && takes_writes {
                 tracing::info!("Redis is back");
                 redis.link.mended();
@@ -51,7 +51,7 @@ impl<V: Value> Core<V> {
     pub async fn listen(self: Arc<Self>, client: Client, mut subscription: Subscription) {
         let Some(redis) = &self.redis else { return };
         loop {
-            self.hear_until_broken(subscription).await;
+            self.hear_until_broken(redis, subscription).await;
             self.heard_until(Tick(0));
             self.events.emit(Event::SubscriptionLost, "");
             subscription = loop {
@@ -64,7 +64,7 @@ impl<V: Value> Core<V> {
     }
 
     /// A pong comes after every message published before its ping, so it proves that none is missing.
-    async fn hear_until_broken(&self, (mut sink, mut messages): Subscription) -> Option<()> {
+    async fn hear_until_broken(&self, redis: &Redis, (mut sink, mut messages): Subscription) -> Option<()> {
         let lag = self.strategy.memory_lag;
         loop {
             let mut ping = std::pin::pin!(async {
@@ -75,12 +75,12 @@ impl<V: Value> Core<V> {
             let sent = loop {
                 tokio::select! {
                     pong = &mut ping => break pong.ok()?,
-                    message = messages.next() => self.hear(&message?),
+                    message = messages.next() => self.hear(redis, &message?).await.ok()?,
                 }
             };
             // Unconstrained, or a spent budget would pass for an empty queue.
             while let Some(message) = tokio::task::unconstrained(messages.next()).now_or_never() {
-                self.hear(&message?);
+                self.hear(redis, &message?).await.ok()?;
             }
             self.heard_until(sent.after(lag));
         }
@@ -91,17 +91,19 @@ impl<V: Value> Core<V> {
     }
 
     /// Messages of other kinds are left for later versions to define.
-    fn hear(&self, message: &Msg) {
+    async fn hear(&self, redis: &Redis, message: &Msg) -> RedisResult<()> {
         match str::from_utf8(message.get_payload_bytes()).ok().and_then(|text| text.split_once(' ')) {
             Some(("invalidated", key)) => self.memory.iter().for_each(|memory| memory.replace(key, None)),
             Some(("released", key)) => {
                 self.fetches.wake(key);
                 self.refreshes.wake(key);
             }
-            Some(("namespace", version)) => {
-                self.namespace.fetch_max(version.parse().unwrap_or(0), Ordering::SeqCst);
+            // Asked for, not believed: a channel also carries the messages of other database numbers.
+            Some(("namespace", version)) if version.parse().unwrap_or(i64::MAX) > self.namespace() => {
+                self.follow(redis).await?;
             }
             _ => {}
         }
+        Ok(())
     }
 }

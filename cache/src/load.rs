@@ -85,14 +85,19 @@ impl<V: Value> Core<V> {
         turn: Option<Turn>,
         guard: Option<Guard>,
     ) -> Outcome<V> {
-        let start = Start {
+        let mut start = Start {
             generation,
             namespace: self.namespace(),
             ticket: self.ticket(key),
             at: self.clock.tick(),
         };
         let began = Instant::now();
-        let (value, source) = match self.queued(key).await {
+        let queued = self.queued(key).await.unwrap_or_else(|_| {
+            // The origin may be behind the queue, so what it says must not be stored.
+            start.generation = None;
+            None
+        });
+        let (value, source) = match queued {
             Some(queued) => (Ok(queued), Source::Redis),
             None => (self.call(key, loader, turn).await, Source::Loaded),
         };
@@ -152,8 +157,12 @@ impl<V: Value> Core<V> {
         };
         let kept =
             self.memory.as_ref().is_none_or(|memory| memory.keep(key, entry.clone(), standing, start.ticket));
-        // Redis's word is exact, whereas a ticket can be voided by another key's invalidation.
-        kept || (self.redis.is_some() && !matches!(standing, Standing::Unverified))
+        match standing {
+            // Once Redis is back, an invalidation that was missed in the outage binds again.
+            Standing::Unverified => kept && (!self.strategy.fence || self.is_riding_out_an_outage()),
+            // Redis's word is exact, whereas a ticket can be voided by another key's invalidation.
+            _ => kept || self.redis.is_some(),
+        }
     }
 
     /// Returns `None` if Redis could not be asked.

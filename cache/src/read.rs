@@ -81,7 +81,7 @@ impl<V: Value> Core<V> {
     }
 
     /// Joins the key's flight. It runs in a task, so it does not depend on the reader that began it.
-    async fn share(self: &Arc<Self>, key: &str, loader: &Loader<V>) -> Outcome<V> {
+    pub async fn share(self: &Arc<Self>, key: &str, loader: &Loader<V>) -> Outcome<V> {
         let (flight, pilot) = self.fetches.join(key);
         let leads = pilot.is_some();
         if let Some(pilot) = pilot {

@@ -79,6 +79,8 @@ impl<V: Value> Core<V> {
         }
         if self.strategy.lock == Lock::None {
             self.reload(key, &loader, look.versions.generation, self.gate.turn().await, None).await.ok()?;
+        } else if self.strategy.coalesce && look.current().is_none() {
+            self.share(key, &loader).await.ok()?;
         } else {
             let want = look.current().map_or(Want::anything(), |found| Want::newer_than(&found.entry.life));
             self.fill(key, &loader, want, None).await.ok()?;

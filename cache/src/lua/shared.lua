@@ -9,7 +9,8 @@ end
 -- The generation and the stamp of an entry. Whatever else is under its name is removed.
 local function versions(key)
   local held = redis.pcall('HMGET', key, 'generation', 'stamp')
-  if held.err or ((held[1] or held[2]) and not tonumber(held[1])) then
+  local sound = held[1] and #held[1] <= 16 and string.match(held[1], '^[1-9]%d*$')
+  if held.err or ((held[1] or held[2]) and not sound) then
     redis.call('DEL', key)
     return false, false
   end

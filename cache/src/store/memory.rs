@@ -111,6 +111,10 @@ impl<V: Value> Memory<V> {
         *invalidations += 1;
     }
 
+    pub fn forget(&self, key: &str) {
+        self.entries.invalidate(key);
+    }
+
     pub fn slide(&self, key: &str, fresh_until: Micros) {
         let _no_invalidation_between = self.invalidations(key);
         if let Some(held) = self.entries.get(key) {

@@ -94,11 +94,11 @@ impl<V: Value> Core<V> {
     }
 
     /// The key's write that the origin has yet to take, which is newer than anything a loader could find.
-    pub async fn queued(&self, key: &str) -> Option<Option<V>> {
-        let (redis, _) = self.queue()?;
+    pub async fn queued(&self, key: &str) -> RedisResult<Option<Option<V>>> {
+        let Some((redis, _)) = self.queue() else { return Ok(None) };
         let write: Option<Vec<u8>> =
-            redis.link.query(cmd("HGET").arg(redis.names.queue("writes")).arg(key)).await.ok()?;
-        decode(&(key.to_owned(), write?)).map(|write| write.value)
+            redis.link.query(cmd("HGET").arg(redis.names.queue("writes")).arg(key)).await?;
+        Ok(write.and_then(|write| decode(&(key.to_owned(), write))).map(|write| write.value))
     }
 
     pub async fn backlog(&self) -> RedisResult<Backlog> {

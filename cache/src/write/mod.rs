@@ -4,12 +4,15 @@
 //! may have reached the origin in either order, so the later to finish leaves the key invalidated.
 
 mod behind;
+mod owed;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 pub use behind::{Backlog, Flush, FlushError, QueuedWrite};
+use owed::Debt;
+pub use owed::Owed;
 
 use crate::clock::micros;
 use crate::core::Core;
@@ -87,7 +90,7 @@ impl<V: Value> Core<V> {
             let stored = encoded.as_ref().map(|(bytes, written)| {
                 (&bytes[..], written.entry.life.usable_until.saturating_sub(now), written.generation)
             });
-            confirmed = redis.invalidate(key, stored).await;
+            confirmed = redis.invalidate(key, stored).await.inspect_err(|_| self.owe(Debt::Key(key.into())));
         }
         // After Redis, or a read in between would bring the old value back.
         if let Some(memory) = &self.memory {
@@ -102,7 +105,9 @@ impl<V: Value> Core<V> {
 
     pub async fn invalidate_all(&self) -> Result<(), Error> {
         let moved = match &self.redis {
-            Some(redis) => redis.namespace(self.namespace(), true).await,
+            Some(redis) => {
+                redis.namespace(self.namespace(), true).await.inspect_err(|_| self.owe(Debt::Namespace))
+            }
             None => Ok(0),
         };
         match moved {
@@ -112,5 +117,22 @@ impl<V: Value> Core<V> {
         };
         self.events.emit(Event::Invalidated, "");
         Ok(moved.map(drop)?)
+    }
+
+    fn owe(&self, debt: Debt) {
+        if self.strategy.ride_out_outages {
+            self.owed.add(debt);
+        }
+    }
+
+    /// Sends the invalidations that failed. One that fails again is owed again.
+    pub async fn pay_what_is_owed(&self) -> Result<(), Error> {
+        while let Some(debt) = self.owed.take_one() {
+            match debt {
+                Debt::Key(key) => self.invalidate(&key).await?,
+                Debt::Namespace => self.invalidate_all().await?,
+            }
+        }
+        Ok(())
     }
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use stampede_cache::{FlushError, QueuedWrite};
 use tokio::sync::oneshot;
 
 use super::eventually;
@@ -25,6 +26,8 @@ struct State {
     takes: Duration,
     fails: bool,
     loads: usize,
+    flushes: usize,
+    flushed: Vec<(i64, Option<u64>)>,
     running: usize,
     peak: usize,
 }
@@ -38,6 +41,9 @@ impl Drop for Running {
 }
 
 impl Origin {
+    /// The value that breaks a constraint.
+    pub const FORBIDDEN: u64 = 0;
+
     /// One whose loads are held until they are released.
     pub fn holding() -> Self {
         let origin = Self::default();
@@ -87,7 +93,7 @@ impl Origin {
         self.state().loads
     }
 
-    /// The most loads that ran at once.
+    /// The most loads and flushes that ran at once.
     pub fn peak(&self) -> usize {
         self.state().peak
     }
@@ -96,24 +102,61 @@ impl Origin {
         eventually(|| self.loads() >= loads).await;
     }
 
+    pub fn flushes(&self) -> usize {
+        self.state().flushes
+    }
+
+    /// The sequence number and the row of each write that was committed.
+    pub fn flushed(&self) -> Vec<(i64, Option<u64>)> {
+        self.state().flushed.clone()
+    }
+
     pub fn load(&self, key: &str) -> BoxFuture<'static, Result<Option<u64>, Down>> {
         let (origin, key) = (self.clone(), key.to_owned());
         Box::pin(async move {
-            let (row, (hold, released)) = (origin.row(&key), oneshot::channel());
-            let takes = {
-                let mut state = origin.state();
-                (state.loads, state.running) = (state.loads + 1, state.running + 1);
-                state.peak = state.peak.max(state.running);
-                let hold = state.holds.then_some(hold);
-                state.held.extend(hold);
-                state.takes
-            };
-            let _running = Running(origin.clone());
-            let _ = released.await;
-            if !takes.is_zero() {
-                tokio::time::sleep(takes).await;
-            }
-            if origin.state().fails { Err(Down) } else { Ok(row) }
+            let row = origin.row(&key);
+            origin.state().loads += 1;
+            origin.query().await.map(|()| row)
         })
+    }
+
+    /// Commits a batch whole or not at all. It is held, slowed and failed as loads are.
+    pub fn flusher(
+        &self,
+    ) -> impl Fn(Vec<QueuedWrite<u64>>) -> BoxFuture<'static, Result<(), FlushError>> + use<> {
+        let origin = self.clone();
+        move |writes| {
+            let origin = origin.clone();
+            Box::pin(async move {
+                origin.state().flushes += 1;
+                origin.query().await.map_err(|down| FlushError::Retry(down.to_string()))?;
+                if writes.iter().any(|write| write.value == Some(Self::FORBIDDEN)) {
+                    return Err(FlushError::Reject("a constraint is broken".into()));
+                }
+                for write in writes {
+                    origin.set(&write.key, write.value);
+                    origin.state().flushed.push((write.sequence, write.value));
+                }
+                Ok(())
+            })
+        }
+    }
+
+    async fn query(&self) -> Result<(), Down> {
+        let (hold, released) = oneshot::channel();
+        let takes = {
+            let mut state = self.state();
+            state.running += 1;
+            state.peak = state.peak.max(state.running);
+            let hold = state.holds.then_some(hold);
+            state.held.extend(hold);
+            state.takes
+        };
+        let _running = Running(self.clone());
+        let _ = released.await;
+        if !takes.is_zero() {
+            tokio::time::sleep(takes).await;
+        }
+        if self.state().fails { Err(Down) } else { Ok(()) }
     }
 }
