@@ -63,6 +63,7 @@ impl<V: Value> Builder<V> {
 
     /// Takes the connection for commands from your own pool.
     ///
+    /// The cache keeps one connection, and the pool opens another in its place.
     /// A pool cannot subscribe. Unless [`redis_url`](Self::redis_url) is given too, waiters poll, and
     /// memory asks Redis again every [`memory_lag`](Strategy::memory_lag). The promises are the same.
     pub fn redis_pool(self, pool: Pool) -> Self {
@@ -80,6 +81,18 @@ impl<V: Value> Builder<V> {
     }
 
     /// Calls `handler` with each event and its key, which is empty where there is none. It must not block.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// use stampede_cache::Cache;
+    ///
+    /// let (sender, events) = std::sync::mpsc::channel();
+    /// let cache = Cache::builder().on_event(move |event, _key| { let _ = sender.send(event.name()); }).build().await?;
+    /// cache.get_with("stock", || async { Ok::<_, std::io::Error>(12) }).await?;
+    /// assert_eq!(Vec::from_iter(events.try_iter()), ["load_started", "served"]);
+    /// # Ok(()) }
+    /// ```
     pub fn on_event(self, handler: impl Fn(Event, &str) + Send + Sync + 'static) -> Self {
         Self { events: Events(Some(Arc::new(handler))), ..self }
     }

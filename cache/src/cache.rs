@@ -41,6 +41,21 @@ impl<V: Value> Cache<V> {
     /// Returns the key's value, from the cache or else from `load`.
     ///
     /// `load` may be called later, to refresh the value, and may outlive this call, so it owns what it uses.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// use std::io::{self, ErrorKind};
+    /// use stampede_cache::{Cache, Error};
+    ///
+    /// let cache: Cache<u32> = Cache::builder().build().await?;
+    /// let failed = cache.get_with("stock", || async { Err(io::Error::from(ErrorKind::TimedOut)) }).await;
+    /// assert!(matches!(failed, Err(Error::Origin(error)) if error.kind() == ErrorKind::TimedOut));
+    ///
+    /// let served = cache.get_with("stock", || async { Ok::<_, io::Error>(12) }).await?;
+    /// assert_eq!(*served.value, 12);
+    /// # Ok(()) }
+    /// ```
     pub async fn get_with<F, E>(
         &self,
         key: &str,
@@ -56,6 +71,16 @@ impl<V: Value> Cache<V> {
     }
 
     /// The same for a row that may not exist. `None` is cached too, for [`missing_ttl`](Strategy::missing_ttl).
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let cache = stampede_cache::Cache::<u32>::builder().build().await?;
+    /// let no_row = || async { Ok::<_, std::io::Error>(None) };
+    /// assert_eq!(cache.get_optional_with("stock", no_row).await?.value, None);
+    /// assert!(cache.get_optional_with("stock", no_row).await?.source.is_hit());
+    /// # Ok(()) }
+    /// ```
     pub async fn get_optional_with<F, E>(
         &self,
         key: &str,
@@ -84,6 +109,18 @@ impl<V: Value> Cache<V> {
     ///
     /// `commit` makes the change at the origin; write-behind queues `value` and does not call it.
     /// The write runs to its end even if this call is dropped.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// use stampede_cache::{Cache, Strategy};
+    ///
+    /// let cache = Cache::builder().strategy(Strategy::write_through()).build().await?;
+    /// cache.write("stock", Some(11), || async { /* UPDATE … */ Ok::<_, std::io::Error>(()) }).await?;
+    /// let served = cache.get_with("stock", || async { Err("not asked") }).await?;
+    /// assert_eq!(*served.value, 11);
+    /// # Ok(()) }
+    /// ```
     pub async fn write<F, E>(
         &self,
         key: &str,
@@ -123,6 +160,18 @@ impl<V: Value> Cache<V> {
     }
 
     /// Loads a key now and every [`warm_interval`](Strategy::warm_interval), on one instance at a time.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let cache = stampede_cache::Cache::builder().build().await?;
+    /// let _warmer = cache.keep_warm("stock", || async { Ok::<_, std::io::Error>(12) });
+    /// while cache.warmed_at("stock").await?.is_none() {
+    ///     tokio::task::yield_now().await;
+    /// }
+    /// assert_eq!(*cache.get_with("stock", || async { Err("not asked") }).await?.value, 12);
+    /// # Ok(()) }
+    /// ```
     pub fn keep_warm<F, E>(&self, key: &str, load: impl Fn() -> F + Send + Sync + 'static) -> Warmer
     where
         F: Future<Output = Result<V, E>> + Send + 'static,

@@ -30,6 +30,10 @@
 //! serves from memory is marked [`Source::Unverified`].
 #![warn(missing_docs)]
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 mod builder;
 mod cache;
 mod clock;

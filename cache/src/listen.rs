@@ -25,9 +25,9 @@ impl<V: Value> Core<V> {
         loop {
             sleep(self.strategy.memory_lag.min(Duration::from_secs(2)) / 2).await;
             let was_out = redis.link.has_failed();
-            let takes_writes =
-                (!was_out || redis.probe_writes().await.is_ok()) && self.pay_what_is_owed().await.is_ok();
-            if self.follow(redis).await.is_ok() && was_out && takes_writes {
+            let takes_writes = !was_out || redis.probe_writes().await.is_ok();
+            let is_well = self.follow(redis).await.is_ok() && takes_writes;
+            if is_well && self.pay_what_is_owed().await.is_ok() && was_out {
                 tracing::info!("Redis is back");
                 redis.link.mended();
             }

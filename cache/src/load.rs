@@ -161,7 +161,8 @@ impl<V: Value> Core<V> {
             // Once Redis is back, an invalidation that was missed in the outage binds again.
             Standing::Unverified => kept && (!self.strategy.fence || self.is_riding_out_an_outage()),
             // Redis's word is exact, whereas a ticket can be voided by another key's invalidation.
-            _ => kept || self.redis.is_some(),
+            // But in an outage Redis may have missed one of this instance's.
+            _ => kept || (self.redis.is_some() && !self.is_riding_out_an_outage()),
         }
     }
 

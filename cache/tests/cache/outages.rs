@@ -91,6 +91,24 @@ async fn a_failed_invalidation_is_an_error_binds_its_instance_and_is_sent_when_r
 }
 
 #[tokio::test]
+async fn a_failed_invalidation_binds_its_instance_against_a_load_under_way() {
+    let (redis, proxy, origin, a) = proxied(&tuned("shield", |s| s.memory_lag = NEVER)).await;
+    origin.hold();
+    let slow = a.read("k");
+    origin.has_begun(1).await;
+    proxy.hold(Flow::Commands, "invalidated k");
+    let (failed, ()) = tokio::join!(a.put("k", 2), async {
+        proxy.caught().await;
+        proxy.switch_to(&redis);
+        proxy.mend();
+    });
+    assert!(matches!(failed, Err(Error::Redis(_))));
+    let later = a.herd("k", 1).await;
+    origin.release();
+    assert_eq!((values([slow]).await, values(later).await), (vec![1], vec![2]));
+}
+
+#[tokio::test]
 async fn a_value_seen_to_be_invalidated_is_not_served_in_a_later_outage() {
     let (redis, proxy, origin, a) = proxied(&watchful("shield")).await;
     let b = Instance::new(&preset("shield"), redis.url(), &origin).await;
