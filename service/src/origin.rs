@@ -1,0 +1,130 @@
+//! The queries, and the pool that they and the bystanders share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use sqlx::pool::PoolConnection;
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{Connection, PgPool, Postgres};
+
+use crate::metrics::Metrics;
+use crate::{Config, database};
+
+/// The comment that opens each of these is how the harness knows them in Postgres's log.
+pub const TRENDING: &str = include_str!("../../sql/trending.sql");
+pub const PRODUCT: &str = include_str!("../../sql/product.sql");
+
+#[derive(Clone, Debug, Serialize, serde::Deserialize, sqlx::FromRow)]
+pub struct Product {
+    pub id: i32,
+    pub name: String,
+    pub price_cents: i32,
+    pub version: i64,
+}
+
+#[derive(Serialize, sqlx::FromRow)]
+pub struct Order {
+    id: i32,
+    product_id: i32,
+    quantity: i32,
+}
+
+pub struct Origin {
+    pool: PgPool,
+    injected_latency: Duration,
+    metrics: Arc<Metrics>,
+}
+
+impl Origin {
+    pub async fn connect(config: &Config, metrics: Arc<Metrics>) -> Result<Self> {
+        let options = database::steady(config.database.clone());
+        let mut first = database::connect(&options).await?;
+        sqlx::query("SELECT FROM stampede.tuning")
+            .execute(&mut first)
+            .await
+            .context("this database has no data to serve: run `stampede seed` on it first")?;
+        first.close().await?;
+
+        let pool = PgPoolOptions::new()
+            .max_connections(config.pool_size)
+            .min_connections(config.pool_min.min(config.pool_size))
+            .acquire_timeout(config.acquire_timeout)
+            .acquire_slow_threshold(Duration::MAX)
+            // A connection is tested when it is returned. Testing it here too would count as waiting.
+            .test_before_acquire(false)
+            .connect_lazy_with(options);
+        // A pool that is still opening its connections would look busy.
+        let opened = async {
+            while pool.num_idle() < pool.options().get_min_connections() as usize {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(5), opened).await;
+        Ok(Self { pool, injected_latency: config.injected_latency, metrics })
+    }
+
+    /// The list's version, and the list as JSON.
+    pub async fn trending(&self) -> sqlx::Result<(i64, String)> {
+        let mut connection = self.acquire().await?;
+        let _running = self.metrics.query_started();
+        sqlx::query_as(TRENDING).fetch_one(&mut *connection).await
+    }
+
+    pub async fn product(&self, id: i32) -> sqlx::Result<Option<Product>> {
+        let mut connection = self.acquire().await?;
+        let _running = self.metrics.query_started();
+        sqlx::query_as(PRODUCT).bind(id).fetch_optional(&mut *connection).await
+    }
+
+    pub async fn products_between(&self, first: i32, last: i32) -> sqlx::Result<Vec<Product>> {
+        let page = "SELECT id, name, price_cents, version FROM stampede.products WHERE id BETWEEN $1 AND $2";
+        sqlx::query_as(page).bind(first).bind(last).fetch_all(&mut *self.acquire().await?).await
+    }
+
+    pub async fn order(&self, id: i32) -> sqlx::Result<Option<Order>> {
+        let order = sqlx::query_as("SELECT id, product_id, quantity FROM stampede.orders WHERE id = $1");
+        order.bind(id).fetch_optional(&mut *self.acquire().await?).await
+    }
+
+    /// Each product comes with the sequence of its queued write, or 0 for a direct one.
+    pub async fn save(&self, writes: &[(Product, i64)]) -> sqlx::Result<()> {
+        let products = || writes.iter().map(|(product, _)| product);
+        let save = sqlx::query(include_str!("../../sql/save_products.sql"))
+            .bind(products().map(|product| product.id).collect::<Vec<_>>())
+            .bind(products().map(|product| product.name.as_str()).collect::<Vec<_>>())
+            .bind(products().map(|product| product.price_cents).collect::<Vec<_>>())
+            .bind(products().map(|product| product.version).collect::<Vec<_>>())
+            .bind(writes.iter().map(|(_, sequence)| *sequence).collect::<Vec<_>>());
+        save.execute(&mut *self.acquire().await?).await.map(drop)
+    }
+
+    pub async fn set_trending_version(&self, version: i64) -> sqlx::Result<()> {
+        let update = sqlx::query("UPDATE stampede.tuning SET trending_version = $1").bind(version);
+        update.execute(&mut *self.acquire().await?).await.map(drop)
+    }
+
+    /// Asked of the pool, because a query whose caller has left keeps its connection until it ends.
+    pub fn note_pool(&self) {
+        self.metrics.in_use.set(i64::from(self.pool.size()) - self.pool.num_idle() as i64);
+    }
+
+    async fn acquire(&self) -> sqlx::Result<PoolConnection<Postgres>> {
+        if !self.injected_latency.is_zero() {
+            tokio::time::sleep(self.injected_latency).await;
+        }
+        let acquired = match self.pool.try_acquire() {
+            Some(connection) => Ok(connection),
+            None => {
+                let _waiting = self.metrics.waiting.enter();
+                self.pool.acquire().await
+            }
+        };
+        self.note_pool();
+        if matches!(acquired, Err(sqlx::Error::PoolTimedOut)) {
+            self.metrics.pool_timeouts.inc();
+        }
+        acquired
+    }
+}

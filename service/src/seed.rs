@@ -1,0 +1,105 @@
+//! Makes the schema and its data, and sets how many orders each query covers so that it takes a given time.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{Connection, PgConnection};
+
+use crate::database;
+use crate::origin::{PRODUCT, TRENDING};
+
+/// Orders refer to this many products, and the bystander route asks for this many orders.
+pub const LEAST_ROWS: u32 = 1000;
+const MOST_ORDERS: f64 = 50e6;
+const CLOSE_ENOUGH: f64 = 0.07;
+const ROUNDS: usize = 6;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Query {
+    Trending,
+    Product,
+}
+
+/// How many orders a query covers, and how long it then took.
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    pub rows: u32,
+    pub time: Duration,
+}
+
+/// A database with the schema in it. Everything lives in the schema `stampede`, and seeding again is safe.
+pub struct Shop(PgConnection);
+
+impl Shop {
+    pub async fn create(options: &PgConnectOptions, products: u32) -> Result<Self> {
+        let mut connection = database::connect(&database::steady(options.clone())).await?;
+        // The search path keeps the table of migrations apart from an application's own.
+        sqlx::raw_sql("CREATE SCHEMA IF NOT EXISTS stampede; SET search_path TO stampede")
+            .execute(&mut connection)
+            .await
+            .context("cannot create the schema `stampede`")?;
+        sqlx::migrate!("../sql/migrations").run(&mut connection).await?;
+        let products = sqlx::query(include_str!("../../sql/generate_products.sql"))
+            .bind(i32::try_from(products.max(LEAST_ROWS))?);
+        products.execute(&mut connection).await?;
+        let mut shop = Self(connection);
+        shop.grow(10 * LEAST_ROWS).await?;
+        Ok(shop)
+    }
+
+    /// Finds the number of rows at which the query takes `wanted`, or comes as near as it can.
+    pub async fn calibrate(&mut self, query: Query, wanted: Duration) -> Result<Cost> {
+        let mut cost = self.cover(query, LEAST_ROWS).await?;
+        for _ in 0..ROUNDS {
+            let ratio = wanted.as_secs_f64() / cost.time.as_secs_f64();
+            let rows = (f64::from(cost.rows) * ratio).round().clamp(1.0, MOST_ORDERS) as u32;
+            if (ratio - 1.0).abs() <= CLOSE_ENOUGH || rows == cost.rows {
+                break;
+            }
+            cost = self.cover(query, rows).await?;
+        }
+        Ok(cost)
+    }
+
+    /// Makes the query cover this many orders, and times it.
+    pub async fn cover(&mut self, query: Query, rows: u32) -> Result<Cost> {
+        self.grow(rows).await?;
+        let update = match query {
+            Query::Trending => "UPDATE stampede.tuning SET trending_rows = $1",
+            Query::Product => "UPDATE stampede.tuning SET product_rows = $1",
+        };
+        sqlx::query(update).bind(i32::try_from(rows)?).execute(&mut self.0).await?;
+        Ok(Cost { rows, time: self.time(query).await? })
+    }
+
+    pub async fn close(self) -> Result<()> {
+        Ok(self.0.close().await?)
+    }
+
+    async fn grow(&mut self, orders: u32) -> Result<()> {
+        let generate = sqlx::query(include_str!("../../sql/generate_orders.sql")).bind(i32::try_from(orders)?);
+        if generate.execute(&mut self.0).await?.rows_affected() > 0 {
+            sqlx::raw_sql("VACUUM ANALYZE stampede.products, stampede.orders, stampede.tuning")
+                .execute(&mut self.0)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// The median of as many runs as fit in a moment, since one short run is mostly noise.
+    async fn time(&mut self, query: Query) -> Result<Duration> {
+        let (mut times, began) = (Vec::new(), Instant::now());
+        while times.is_empty() || (times.len() < 15 && began.elapsed() < Duration::from_millis(250)) {
+            let run = match query {
+                Query::Trending => sqlx::query(TRENDING),
+                Query::Product => sqlx::query(PRODUCT).bind(1),
+            };
+            let start = Instant::now();
+            run.fetch_all(&mut self.0).await?;
+            times.push(start.elapsed());
+        }
+        times.sort();
+        Ok(times[(times.len() - 1) / 2])
+    }
+}
