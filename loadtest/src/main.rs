@@ -11,12 +11,17 @@ mod interrupt;
 mod limits;
 mod load;
 mod matrix;
+mod observe;
 mod pace;
 mod progress;
 mod report;
 mod require;
+mod run;
+mod scenario;
 mod shard;
+mod stack;
 mod summary;
+mod values;
 mod watch;
 
 use std::process::ExitCode;

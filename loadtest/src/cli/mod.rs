@@ -2,10 +2,15 @@
 
 mod attack;
 mod completions;
+mod doctor;
 mod export;
+mod list;
 mod output;
+mod plan;
 mod report;
-mod values;
+mod run;
+mod seed;
+mod serve;
 mod watch;
 
 use std::io::{IsTerminal, Write};
@@ -36,12 +41,22 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a scenario under one strategy, on disposable servers
+    Run(Box<run::Args>),
     /// Test a service of your own, in any language, against a stampede
     Attack(Box<attack::AttackArgs>),
     /// Print a completion script for your shell
     Completions(completions::Args),
     /// Draw a saved run again, merge its shards, or compare several runs
     Report(report::Args),
+    /// Describe the strategies and scenarios, or print one scenario's file
+    List(list::Args),
+    /// Check this machine's servers and limits
+    Doctor(doctor::Args),
+    /// Put the demonstration's data into a Postgres of your own
+    Seed(seed::Args),
+    /// Run the demonstration service alone
+    Serve(Box<serve::Args>),
 }
 
 pub fn main() -> Result<Status> {
@@ -54,6 +69,11 @@ pub fn main() -> Result<Status> {
     interrupt::install()?;
     limits::raise_descriptors();
     match command {
+        Command::Run(args) => run::main(&args),
+        Command::List(args) => list::main(&args),
+        Command::Doctor(args) => doctor::main(&args),
+        Command::Seed(args) => seed::main(&args),
+        Command::Serve(args) => serve::main(&args),
         Command::Attack(args) => attack::main(&args),
         Command::Completions(args) => completions::main(&args),
         Command::Report(args) => report::main(args),

@@ -8,7 +8,7 @@ use clap::{ArgGroup, value_parser};
 
 use crate::cli::export::ExportArgs;
 use crate::cli::output::OutputArgs;
-use crate::cli::values::{duration, positive, positive_duration};
+use crate::values::{duration, positive, positive_duration};
 use crate::cli::watch::WatchArgs;
 use crate::history::Shard;
 

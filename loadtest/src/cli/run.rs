@@ -1,0 +1,39 @@
+//! `stampede run`: one scenario under one strategy.
+
+use anyhow::Result;
+
+use super::export::ExportArgs;
+use super::output::OutputArgs;
+use super::plan::PlanArgs;
+use crate::exit::Status;
+use crate::folder;
+use crate::run::{Plan, Runner};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  stampede run --strategy naive
+  stampede run fleet --strategy singleflight --users 5000
+  stampede run incident.toml --strategy shield --require 'origin.queries<=1' --json")]
+pub struct Args {
+    /// The cache strategy (see `stampede list`)
+    #[arg(long, value_name = "NAME", default_value = "naive")]
+    strategy: String,
+    #[command(flatten)]
+    plan: PlanArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    export: ExportArgs,
+}
+
+pub fn main(args: &Args) -> Result<Status> {
+    let (name, require) = (args.output.name.clone(), args.output.requirements());
+    let plan = Plan { name, require, ..args.plan.plan(&args.strategy)? };
+    let label = format!("{}-{}", plan.scenario.name, plan.strategy.name);
+    let folder = folder::create(args.output.out.as_deref(), &label)?;
+    args.export.begin()?;
+    // Removing the folder succeeds only if nothing was recorded in it.
+    let summary = Runner::default().run(&plan, &folder).inspect_err(|_| drop(std::fs::remove_dir(&folder)))?;
+    args.export.write(&summary)?;
+    args.output.present(&folder, &summary)
+}

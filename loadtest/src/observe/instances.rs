@@ -1,0 +1,55 @@
+//! Samples each instance's pool. An instance reports peaks since its last answer, so a late one loses nothing.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::{join_all, try_join_all};
+use stampede_service::control::Sample;
+use tokio_util::sync::CancellationToken;
+
+use crate::history::{InstanceSample, Record, Recorder};
+use crate::stack::Instance;
+
+/// An instance that is frozen to the end never gives its last sample.
+const LAST_ANSWER: Duration = Duration::from_secs(2);
+
+pub struct Instances<'a>(pub &'a [Instance]);
+
+impl Instances<'_> {
+    /// Forgets the peaks of starting and priming.
+    pub async fn reset(&self) -> Result<()> {
+        try_join_all(self.0.iter().map(|instance| instance.control.call::<Sample>("sample", &()))).await.map(drop)
+    }
+
+    /// Samples until `stop`, and once after it.
+    pub async fn sample(&self, recorder: &Recorder, stop: &CancellationToken) {
+        let follow = async |(instance, number)| {
+            let mut ticks = super::every(if self.0.len() > 4 { 200 } else { 100 });
+            while stop.run_until_cancelled(ticks.tick()).await.is_some() {
+                sample(instance, number, recorder).await;
+            }
+            sample(instance, number, recorder).await;
+        };
+        tokio::select! {
+            _ = join_all(self.0.iter().zip(0..).map(follow)) => {}
+            () = async { stop.cancelled().await; tokio::time::sleep(LAST_ANSWER).await } => {}
+        }
+    }
+}
+
+async fn sample(instance: &Instance, number: u16, recorder: &Recorder) {
+    let Ok(sample) = instance.control.call::<Sample>("sample", &()).await else { return };
+    recorder.record(Record::Instance(InstanceSample {
+        at: recorder.clock.now(),
+        instance: number,
+        in_use: sample.in_use,
+        waiting: sample.waiting,
+        timeouts: sample.timeouts,
+        tasks: sample.tasks,
+        rss_mb: instance.rss_mb(),
+        warmer_silence_ms: sample.warmer_silence_ms.map(f64::round),
+        warmer_interval_ms: sample.warmer_interval_ms,
+        queued_writes: sample.queued_writes,
+        write_lag_ms: sample.write_lag_ms.map(f64::round),
+    }));
+}

@@ -1,0 +1,248 @@
+//! A scenario is plain data: the load, the servers, the faults, and what it means to survive them.
+//!
+//! Its field names are a stored format. Times count from the start of load.
+
+mod built_in;
+mod check;
+mod fault;
+mod file;
+#[cfg(test)]
+mod tests;
+mod tuning;
+
+use std::time::Duration;
+
+use serde::Deserialize;
+pub use stampede_service::control::Prime;
+use stampede_service::seed::Query;
+
+pub use built_in::{built_in, text_of};
+pub use fault::{Fault, FaultKind};
+pub use file::Source;
+pub use tuning::{Tuning, flags_of};
+
+use crate::history::Stream;
+use crate::pace::{Keys, Spread};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scenario {
+    pub format: u32,
+    pub name: String,
+    pub about: String,
+    pub instances: u16,
+    pub prime: Prime,
+    /// What happens at `trigger_at`, in a word or two.
+    pub trigger: String,
+    #[serde(with = "humantime_serde")]
+    pub trigger_at: Duration,
+    /// The load lasts at least this long, and then until the service has recovered.
+    #[serde(with = "humantime_serde")]
+    pub duration: Duration,
+    /// How long after its least length the load goes on for a service that does not recover.
+    #[serde(with = "humantime_serde")]
+    pub recovery_wait: Duration,
+    pub origin: Origin,
+    pub pool: Pool,
+    pub cache: Tuning,
+    pub redis: Redis,
+    pub client: Client,
+    pub herd: Herd,
+    pub steady: Flow,
+    pub bystander: Bystander,
+    pub write: Flow,
+    #[serde(rename = "fault")]
+    pub faults: Vec<Fault>,
+    pub judge: Judge,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Origin {
+    #[serde(with = "humantime_serde")]
+    pub query_time: Duration,
+    #[serde(with = "humantime_serde")]
+    pub product_time: Duration,
+    pub products: u32,
+    pub max_connections: u32,
+    pub cpus: u16,
+    /// Added by the service to each database call.
+    #[serde(with = "humantime_serde")]
+    pub injected_latency: Duration,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Pool {
+    pub size: u32,
+    #[serde(with = "humantime_serde")]
+    pub acquire_timeout: Duration,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Redis {
+    /// Redis evicts by `allkeys-lru` once it holds this much more than when the load began.
+    pub room_kb: Option<u32>,
+    pub lock_nodes: u8,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Client {
+    #[serde(with = "humantime_serde")]
+    pub timeout: Duration,
+    pub retries: u8,
+    #[serde(with = "humantime_serde")]
+    pub backoff: Duration,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Herd {
+    pub users: u32,
+    #[serde(with = "humantime_serde")]
+    pub window: Duration,
+    /// By default, those of the steady readers.
+    pub keys: Option<Spread>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Flow {
+    pub rate: f64,
+    pub keys: Spread,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Bystander {
+    pub rate: f64,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Judge {
+    pub origin_budget: u64,
+    #[serde(with = "humantime_serde")]
+    pub slo: Option<Duration>,
+    pub survive: Vec<String>,
+}
+
+impl Scenario {
+    pub fn keys(&self, stream: Stream) -> Keys {
+        let spread = match stream {
+            Stream::Herd => self.herd.keys.unwrap_or(self.steady.keys),
+            Stream::Steady => self.steady.keys,
+            Stream::Write => self.write.keys,
+            Stream::Bystander => Spread::One,
+        };
+        Keys { spread, products: self.origin.products }
+    }
+
+    /// Whether any reader asks for what this query loads.
+    pub fn reads(&self, query: Query) -> bool {
+        let readers = [(Stream::Herd, self.herd.users > 0), (Stream::Steady, self.steady.rate > 0.0)];
+        readers.into_iter().any(|(stream, present)| {
+            present && (self.keys(stream).spread == Spread::One) == (query == Query::Trending)
+        })
+    }
+
+    /// The query that `--query-time` sets and `query_ms` reports.
+    pub fn main_query(&self) -> Query {
+        if self.reads(Query::Trending) { Query::Trending } else { Query::Product }
+    }
+
+    pub fn time_of(&self, query: Query) -> Duration {
+        match query {
+            Query::Trending => self.origin.query_time,
+            Query::Product => self.origin.product_time,
+        }
+    }
+
+    /// Readers would fill a cold cache, so there they start with the herd.
+    pub fn steady_start(&self) -> Duration {
+        if self.prime == Prime::Cold { self.trigger_at } else { Duration::ZERO }
+    }
+
+    /// When the last thing that is planned has happened.
+    pub fn last_event(&self) -> Duration {
+        let window = if self.herd.users > 0 { self.herd.window } else { Duration::ZERO };
+        self.faults.iter().map(Fault::end).fold(self.trigger_at.saturating_add(window), Duration::max)
+    }
+
+    /// When the load ends at the latest.
+    pub fn cap(&self) -> Duration {
+        self.duration.max(self.last_event()).saturating_add(self.recovery_wait)
+    }
+}
+
+impl Default for Scenario {
+    fn default() -> Self {
+        Self {
+            format: file::FORMAT,
+            name: String::new(),
+            about: String::new(),
+            instances: 1,
+            prime: Prime::Expiring,
+            trigger: "trigger".into(),
+            trigger_at: Duration::from_secs(10),
+            duration: Duration::ZERO,
+            recovery_wait: Duration::from_secs(40),
+            origin: Origin::default(),
+            pool: Pool::default(),
+            cache: Tuning::default(),
+            redis: Redis::default(),
+            client: Client::default(),
+            herd: Herd::default(),
+            steady: Flow::default(),
+            bystander: Bystander::default(),
+            write: Flow::default(),
+            faults: Vec::new(),
+            judge: Judge::default(),
+        }
+    }
+}
+
+impl Default for Origin {
+    fn default() -> Self {
+        Self {
+            query_time: Duration::from_millis(800),
+            product_time: Duration::from_millis(5),
+            products: 1000,
+            max_connections: 100,
+            cpus: 1,
+            injected_latency: Duration::ZERO,
+        }
+    }
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self { size: 20, acquire_timeout: Duration::from_secs(3) }
+    }
+}
+
+impl Default for Redis {
+    fn default() -> Self {
+        Self { room_kb: None, lock_nodes: 3 }
+    }
+}
+
+impl Default for Client {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(30), retries: 0, backoff: Duration::ZERO }
+    }
+}
+
+impl Default for Herd {
+    fn default() -> Self {
+        Self { users: 0, window: Duration::from_millis(500), keys: None }
+    }
+}
+
+impl Default for Judge {
+    fn default() -> Self {
+        Self { origin_budget: 1, slo: None, survive: vec!["outcome==protected".into()] }
+    }
+}

@@ -1,0 +1,149 @@
+//! A strategy's settings, the same as a scenario's `[cache]` table and as flags.
+//!
+//! A setting tunes a part that the strategy has, and never adds one, so one scenario suits every strategy.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stampede_cache::{OnLockTimeout, Store, Strategy};
+
+use crate::values;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, clap::Args)]
+#[serde(default, deny_unknown_fields)]
+#[command(next_help_heading = "Cache settings (each applies to the strategies that have that part)")]
+pub struct Tuning {
+    /// How long a value is fresh [default: 60s]
+    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    #[serde(with = "humantime_serde")]
+    pub ttl: Option<Duration>,
+    /// How long a missing row is remembered [default: 5s]
+    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    #[serde(with = "humantime_serde")]
+    missing_ttl: Option<Duration>,
+    /// Let reads prolong a value's life
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    sliding: Option<bool>,
+    /// The share by which lifetimes are spread [default: 0.2; shield 0.1]
+    #[arg(long, value_name = "SHARE", allow_negative_numbers = true)]
+    jitter: Option<f64>,
+    /// How eagerly a value is refreshed early [default: 1]
+    #[arg(long, value_parser = values::positive, allow_negative_numbers = true)]
+    beta: Option<f64>,
+    /// How long an expired value is still served [default: 60s]
+    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    #[serde(with = "humantime_serde")]
+    stale_for: Option<Duration>,
+    /// How long a lock lasts unless it is renewed [default: 10s; shield 1s]
+    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    #[serde(with = "humantime_serde")]
+    lease: Option<Duration>,
+    /// How long a reader waits for another's load [default: 15s]
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    #[serde(with = "humantime_serde")]
+    lock_wait: Option<Duration>,
+    /// How often a waiter looks again [default: 50ms; shield 250ms]
+    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    #[serde(with = "humantime_serde")]
+    lock_poll: Option<Duration>,
+    /// What a reader does when that wait runs out [default: fail]
+    #[arg(long, value_name = "ACTION")]
+    on_lock_timeout: Option<Impatience>,
+    /// The most loads at once in one instance [default: half the pool, at most 8]
+    #[arg(long, value_name = "N")]
+    max_loads: Option<u32>,
+    /// When a load is given up [default: 30s]
+    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    #[serde(with = "humantime_serde")]
+    load_deadline: Option<Duration>,
+    /// How long process memory keeps a value [default: 30s]
+    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    #[serde(with = "humantime_serde")]
+    memory_ttl: Option<Duration>,
+    /// The most entries in process memory [default: 10000]
+    #[arg(long, value_name = "N")]
+    memory_capacity: Option<u32>,
+    /// The longest that an instance may miss another's invalidation [default: 1s]
+    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    #[serde(with = "humantime_serde")]
+    memory_lag: Option<Duration>,
+    /// When a Redis command is given up [default: 2s; shield 500ms]
+    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    #[serde(with = "humantime_serde")]
+    redis_timeout: Option<Duration>,
+    /// How often the prewarmer loads [default: three quarters of the TTL]
+    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    #[serde(with = "humantime_serde")]
+    warm_every: Option<Duration>,
+    /// How often queued writes are flushed [default: 100ms]
+    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    #[serde(with = "humantime_serde")]
+    flush_every: Option<Duration>,
+    /// The most keys in the write-behind queue [default: 10000]
+    #[arg(long, value_name = "N")]
+    queue_limit: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+enum Impatience {
+    Fail,
+    Load,
+}
+
+impl Tuning {
+    /// These settings, and those of `base` where these are silent.
+    pub fn over(&self, base: &Self) -> serde_json::Result<Self> {
+        serde_json::from_value(Value::Object(given(base).chain(given(self)).collect()))
+    }
+
+    pub fn apply(&self, mut strategy: Strategy, pool_size: u32) -> Strategy {
+        macro_rules! set {
+            ($($field:ident),*) => {$(
+                strategy.$field = self.$field.map_or(strategy.$field, Into::into);
+            )*};
+        }
+        set!(ttl, missing_ttl, beta, lease, lock_wait, lock_poll, memory_ttl, memory_capacity, memory_lag);
+        set!(redis_timeout, warm_every, flush_every, queue_limit, on_lock_timeout);
+        if strategy.store != Store::Nothing {
+            set!(sliding);
+        }
+        if strategy.jitter > 0.0 {
+            set!(jitter);
+        }
+        if !strategy.stale_for.is_zero() {
+            set!(stale_for);
+        }
+        if strategy.load_deadline.is_some() {
+            set!(load_deadline);
+        }
+        let half_the_pool = (pool_size as usize / 2).max(1);
+        strategy.max_loads = (strategy.max_loads)
+            .map(|preset| self.max_loads.map_or(preset.min(half_the_pool), |most| most as usize));
+        strategy
+    }
+}
+
+impl From<Impatience> for OnLockTimeout {
+    fn from(impatience: Impatience) -> Self {
+        match impatience {
+            Impatience::Fail => Self::Fail,
+            Impatience::Load => Self::Load,
+        }
+    }
+}
+
+fn given(settings: &impl Serialize) -> impl Iterator<Item = (String, Value)> {
+    let fields = serde_json::to_value(settings).ok().and_then(|value| value.as_object().cloned());
+    fields.into_iter().flatten().filter(|(_, value)| !value.is_null())
+}
+
+/// The flags that set these fields, each as one word: `--lock-wait=50ms`.
+pub fn flags_of(settings: &impl Serialize) -> Vec<String> {
+    let flag = |(name, value): (String, Value)| {
+        let value = value.as_str().map_or_else(|| value.to_string(), |text| text.replace(' ', ""));
+        format!("--{}={value}", name.replace('_', "-"))
+    };
+    given(settings).map(flag).collect()
+}

@@ -1,0 +1,68 @@
+//! Gives Postgres CPUs of its own. Priority is not enough: each backend is a scheduling group to itself,
+//! so twenty of them would starve the load generator.
+
+use std::io;
+use std::sync::LazyLock;
+
+/// Read once, before any thread has been pinned.
+static ALLOWED: LazyLock<Vec<usize>> = LazyLock::new(system::allowed);
+
+/// Both are empty where the system cannot pin, or has no CPU to spare.
+#[derive(Clone, Debug, Default)]
+pub struct Cpus {
+    pub wanted: usize,
+    pub database: Vec<usize>,
+    pub others: Vec<usize>,
+}
+
+impl Cpus {
+    pub fn divide(wanted: usize) -> Self {
+        match ALLOWED.len().checked_sub(wanted) {
+            Some(left @ 1..) => Self { wanted, database: ALLOWED[left..].into(), others: ALLOWED[..left].into() },
+            _ => Self { wanted, ..Self::default() },
+        }
+    }
+
+    /// Keeps this thread, and the threads and processes that it starts, off Postgres's CPUs.
+    pub fn confine_this_thread(&self) -> io::Result<()> {
+        pin(if self.others.is_empty() { &ALLOWED } else { &self.others })
+    }
+}
+
+/// The CPUs that this process may be pinned to: none, where the system cannot pin.
+pub fn allowed() -> usize {
+    ALLOWED.len()
+}
+
+/// Safe between fork and exec: it allocates nothing.
+pub fn pin(cpus: &[usize]) -> io::Result<()> {
+    if cpus.is_empty() { Ok(()) } else { system::pin(cpus) }
+}
+
+#[cfg(target_os = "linux")]
+mod system {
+    use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+    use nix::unistd::Pid;
+
+    pub fn allowed() -> Vec<usize> {
+        let set = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
+        (0..CpuSet::count()).filter(|cpu| set.is_set(*cpu) == Ok(true)).collect()
+    }
+
+    pub fn pin(cpus: &[usize]) -> std::io::Result<()> {
+        let mut set = CpuSet::new();
+        cpus.iter().try_for_each(|cpu| set.set(*cpu))?;
+        Ok(sched_setaffinity(Pid::from_raw(0), &set)?)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod system {
+    pub fn allowed() -> Vec<usize> {
+        Vec::new()
+    }
+
+    pub fn pin(_: &[usize]) -> std::io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,61 @@
+//! One server, and what a fault can do to it, whichever way it runs.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
+
+use super::docker::Container;
+use super::local::Program;
+
+const STOPS_WITHIN: Duration = Duration::from_secs(10);
+
+pub struct Server {
+    pub port: u16,
+    pub(super) host: Host,
+}
+
+pub(super) enum Host {
+    Local(Program),
+    Docker(Box<Container>),
+}
+
+impl Server {
+    /// Returns once the server has gone.
+    pub async fn stop(&self, signal: Signal) -> Result<()> {
+        match &self.host {
+            Host::Local(program) => program.process().signal(signal)?,
+            Host::Docker(container) => container.signal(signal).await?,
+        }
+        let gone = async {
+            while self.is_running().await? {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            Ok(())
+        };
+        tokio::time::timeout(STOPS_WITHIN, gone).await.context("it did not stop")?
+    }
+
+    /// On the same port.
+    pub async fn start_again(&self) -> Result<()> {
+        match &self.host {
+            Host::Local(program) => program.start_again(),
+            Host::Docker(container) => container.start_again().await,
+        }
+    }
+
+    /// A frozen server keeps its sockets open.
+    pub async fn set_frozen(&self, frozen: bool) -> Result<()> {
+        match &self.host {
+            Host::Local(program) => program.process().signal(if frozen { Signal::SIGSTOP } else { Signal::SIGCONT }),
+            Host::Docker(container) => container.set_frozen(frozen).await,
+        }
+    }
+
+    pub async fn is_running(&self) -> Result<bool> {
+        match &self.host {
+            Host::Local(program) => Ok(program.process().is_running()),
+            Host::Docker(container) => container.is_running().await,
+        }
+    }
+}
