@@ -84,14 +84,16 @@ fn cached<T>(catalog: &Catalog, served: &Served<T>, answer: Option<Arc<Answer>>)
     let (source, age_ms) = (served.source.name(), served.age.as_millis());
     let (status, mut response) = match answer {
         Some(answer) => {
-            let status = format!("stampede; {how}; detail={source}; age-ms={age_ms}; version={}", answer.version);
+            let status =
+                format!("stampede; {how}; detail={source}; age-ms={age_ms}; version={}", answer.version);
             let mut response = Response::new(Body::from(Bytes::from_owner(SharedBody(answer))));
             response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
             (status, response)
         }
-        None => {
-            (format!("stampede; {how}; detail={source}; age-ms={age_ms}"), StatusCode::NOT_FOUND.into_response())
-        }
+        None => (
+            format!("stampede; {how}; detail={source}; age-ms={age_ms}"),
+            StatusCode::NOT_FOUND.into_response(),
+        ),
     };
     response.headers_mut().insert(AGE, served.age.as_secs().into());
     if let Ok(status) = HeaderValue::try_from(status) {
@@ -121,7 +123,9 @@ impl From<Failure> for Problem {
                 (StatusCode::SERVICE_UNAVAILABLE, "pool_timeout")
             }
             Error::LockTimeout => (StatusCode::SERVICE_UNAVAILABLE, "lock_timeout"),
-            Error::Origin(_) | Error::SharedLoadFailed | Error::LoadDeadline => (StatusCode::BAD_GATEWAY, "origin"),
+            Error::Origin(_) | Error::SharedLoadFailed | Error::LoadDeadline => {
+                (StatusCode::BAD_GATEWAY, "origin")
+            }
             _ => (StatusCode::SERVICE_UNAVAILABLE, "cache"),
         };
         Self { status, cause, message: failure.to_string() }

@@ -74,7 +74,8 @@ async fn prime(State(catalog): Shared, Json(priming): Json<Priming>) -> Result<J
     }
     let trigger = SystemTime::now() + priming.lead;
     let past = |load_time| {
-        let (left, mut seed) = (trigger.duration_since(SystemTime::now()).unwrap_or_default(), Seed::default());
+        let (left, mut seed) =
+            (trigger.duration_since(SystemTime::now()).unwrap_or_default(), Seed::default());
         seed.load_time = load_time;
         if priming.prime != Prime::Warm {
             seed.age = cache.strategy().ttl.saturating_sub(left);

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use prometheus::core::Collector;
 use prometheus::{
-    Gauge, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry, Result,
-    TextEncoder,
+    Gauge, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
+    Result, TextEncoder,
 };
 use stampede_cache::{Event, Source};
 
@@ -90,7 +90,8 @@ impl Metrics {
     pub fn new(pool_size: u32) -> Result<Self> {
         let registry = Registry::new_custom(Some("stampede".into()), None)?;
         let counter = |name, help| add(&registry, IntCounter::new(name, help)?);
-        let counters = |name, help, label| add(&registry, IntCounterVec::new(Opts::new(name, help), &[label])?);
+        let counters =
+            |name, help, label| add(&registry, IntCounterVec::new(Opts::new(name, help), &[label])?);
         let gauge = |name, help| add(&registry, Gauge::new(name, help)?);
         let level = |name, help| Level::register(&registry, name, help);
 
@@ -98,14 +99,20 @@ impl Metrics {
         let reads = counters("cache_reads_total", "Reads answered, by where the value came from", "source")?;
         let events = counters("cache_events_total", "What else happened in the cache", "event")?;
         Event::NAMES.iter().for_each(|name| drop(events.with_label_values(&[name])));
-        let latency = HistogramOpts::new("request_duration_seconds", "Time to answer, or until the client left");
-        let latency = add(&registry, HistogramVec::new(latency.buckets(LATENCY_BUCKETS.into()), &["route"])?)?;
+        let latency =
+            HistogramOpts::new("request_duration_seconds", "Time to answer, or until the client left");
+        let latency =
+            add(&registry, HistogramVec::new(latency.buckets(LATENCY_BUCKETS.into()), &["route"])?)?;
         Ok(Self {
-            reads: Source::ALL.iter().map(|source| (*source, reads.with_label_values(&[source.name()]))).collect(),
+            reads: Source::ALL
+                .iter()
+                .map(|source| (*source, reads.with_label_values(&[source.name()])))
+                .collect(),
             events,
             queries: counter("origin_queries_total", "Origin queries sent")?,
             running: level("origin_queries_running", "Origin queries that a caller is waiting for")?,
-            latency: ["trending", "product", "product_write", "order"].map(|route| latency.with_label_values(&[route])),
+            latency: ["trending", "product", "product_write", "order"]
+                .map(|route| latency.with_label_values(&[route])),
             in_use: level("pool_in_use", "Database connections in use")?,
             waiting: level("pool_waiting", "Requests waiting for a database connection")?,
             pool_timeouts: counter("pool_timeouts_total", "Waits for a database connection that timed out")?,
@@ -113,8 +120,14 @@ impl Metrics {
                 "warmer_last_success_timestamp_seconds",
                 "When any instance last warmed the hot key, or else when this one's warmer started",
             )?,
-            warmer_interval: gauge("warmer_interval_seconds", "How often the warmer should succeed; 0 without one")?,
-            queued_writes: add(&registry, IntGauge::new("write_behind_queued", "Keys waiting to be flushed")?)?,
+            warmer_interval: gauge(
+                "warmer_interval_seconds",
+                "How often the warmer should succeed; 0 without one",
+            )?,
+            queued_writes: add(
+                &registry,
+                IntGauge::new("write_behind_queued", "Keys waiting to be flushed")?,
+            )?,
             write_lag: gauge("write_behind_lag_seconds", "How long the oldest queued write has waited")?,
             registry,
         })

@@ -78,7 +78,8 @@ impl Shop {
     }
 
     async fn grow(&mut self, orders: u32) -> Result<()> {
-        let generate = sqlx::query(include_str!("../../sql/generate_orders.sql")).bind(i32::try_from(orders)?);
+        let generate =
+            sqlx::query(include_str!("../../sql/generate_orders.sql")).bind(i32::try_from(orders)?);
         if generate.execute(&mut self.0).await?.rows_affected() > 0 {
             sqlx::raw_sql("VACUUM ANALYZE stampede.products, stampede.orders, stampede.tuning")
                 .execute(&mut self.0)

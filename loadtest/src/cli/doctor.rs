@@ -33,11 +33,13 @@ pub fn main(args: &Args) -> Result<Status> {
     }
 
     let has_servers = backend != "none";
-    let start_docker = if cfg!(target_os = "macos") { "open -a Docker" } else { "sudo systemctl start docker" };
+    let start_docker =
+        if cfg!(target_os = "macos") { "open -a Docker" } else { "sudo systemctl start docker" };
     let images = images.map_err(|why| {
         anyhow::anyhow!("{why}: it needs `{start_docker}` and a registry, or POSTGRES_IMAGE and REDIS_IMAGE")
     });
-    let pulls = |missing: Vec<String>| if missing.is_empty() { "" } else { ", to be pulled on the first run" };
+    let pulls =
+        |missing: Vec<String>| if missing.is_empty() { "" } else { ", to be pulled on the first run" };
     let servers = [
         ("Docker", images.map(|missing| docker::images().join(" and ") + pulls(missing))),
         ("PostgreSQL", postgres.map(|path| path.display().to_string())),
@@ -56,7 +58,9 @@ pub fn main(args: &Args) -> Result<Status> {
     ];
     limit("Listen backlog", limits::backlog(), ROOMY_BACKLOG, "low");
     match cpus::allowed() {
-        0 => line("note", "CPUs", "this system cannot pin a process: use Docker to keep Postgres off the load"),
+        0 => {
+            line("note", "CPUs", "this system cannot pin a process: use Docker to keep Postgres off the load")
+        }
         1 => line("note", "CPUs", "only one, so Postgres will starve the load and runs may be inconclusive"),
         cpus => line("ok", "CPUs", format_args!("{cpus}, of which Postgres gets one")),
     }
@@ -78,7 +82,11 @@ fn limit(name: &str, limit: Option<Limit>, wanted: u64, when_short: &str) -> boo
     if value >= wanted {
         line("ok", name, count(value, ""));
     } else {
-        line(when_short, name, format_args!("{}, below {}: run `{remedy}`", count(value, ""), count(wanted, "")));
+        line(
+            when_short,
+            name,
+            format_args!("{}, below {}: run `{remedy}`", count(value, ""), count(wanted, "")),
+        );
     }
     value >= wanted
 }

@@ -18,7 +18,8 @@ pub fn main(args: &Args) -> Result<Status> {
     match &args.name {
         Some(name) => {
             let names: Vec<&str> = scenarios.iter().map(|scenario| scenario.name.as_str()).collect();
-            let unknown = || bad_input(format!("there is no scenario `{name}`: choose from {}", names.join(", ")));
+            let unknown =
+                || bad_input(format!("there is no scenario `{name}`: choose from {}", names.join(", ")));
             super::print(scenario::text_of(name).ok_or_else(unknown)?.trim_end());
         }
         None => {
@@ -26,7 +27,9 @@ pub fn main(args: &Args) -> Result<Status> {
             super::print(table(&["STRATEGY", "WHAT IT DOES", "HOW IT FAILS"], presets));
             let scenarios = scenarios.iter().map(|it| vec![it.name.as_str(), it.about.as_str()]);
             super::print(format_args!("\n{}", table(&["SCENARIO", "WHAT HAPPENS"], scenarios)));
-            super::print("\n`stampede list NAME` prints a scenario to copy; `stampede list incident` explains each field.");
+            super::print(
+                "\n`stampede list NAME` prints a scenario to copy; `stampede list incident` explains each field.",
+            );
         }
     }
     Ok(Status::Held)

@@ -125,7 +125,8 @@ impl PlanArgs {
     /// The same with one more flag, named without its dashes.
     pub fn with(&self, flag: &str, value: &str) -> Result<Self> {
         let flag = flag.trim_start_matches('-').replace('_', "-");
-        let command = Tuning::augment_args_for_update(Overrides::augment_args_for_update(Command::new("stampede")));
+        let command =
+            Tuning::augment_args_for_update(Overrides::augment_args_for_update(Command::new("stampede")));
         let known = || command.get_arguments().filter_map(|argument| argument.get_long());
         if !known().any(|name| name == flag) {
             let nearest = nearest(&flag, known()).unwrap_or("beta");
@@ -134,7 +135,8 @@ impl PlanArgs {
         let refuse = |error: clap::Error| {
             bad_input(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
         };
-        let given = command.try_get_matches_from(["stampede", &format!("--{flag}={value}")]).map_err(refuse)?;
+        let given =
+            command.try_get_matches_from(["stampede", &format!("--{flag}={value}")]).map_err(refuse)?;
         let mut changed = self.clone();
         changed.settings.load.update_from_arg_matches(&given).map_err(refuse)?;
         changed.settings.cache.update_from_arg_matches(&given).map_err(refuse)?;
@@ -154,7 +156,9 @@ impl Settings {
         limits::check_herd(scenario.herd.users, scenario.instances.into())?;
         if scenario.origin.cpus > 1 && (1..=scenario.origin.cpus.into()).contains(&cpus::allowed()) {
             let cpus = cpus::allowed();
-            return Err(bad_input(format!("this machine has {cpus} CPUs, and the load needs one: lower --db-cpus")));
+            return Err(bad_input(format!(
+                "this machine has {cpus} CPUs, and the load needs one: lower --db-cpus"
+            )));
         }
         let chosen = ["run".into(), source.label.clone(), "--strategy".into(), strategy.name.into()];
         let flags = flags_of(&self.load).into_iter().chain(flags_of(&self.cache));

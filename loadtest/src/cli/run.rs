@@ -33,7 +33,8 @@ pub fn main(args: &Args) -> Result<Status> {
     let folder = folder::create(args.output.out.as_deref(), &label)?;
     args.export.begin()?;
     // Removing the folder succeeds only if nothing was recorded in it.
-    let summary = Runner::default().run(&plan, &folder).inspect_err(|_| drop(std::fs::remove_dir(&folder)))?;
+    let summary =
+        Runner::default().run(&plan, &folder).inspect_err(|_| drop(std::fs::remove_dir(&folder)))?;
     args.export.write(&summary)?;
     args.output.present(&folder, &summary)
 }

@@ -53,7 +53,8 @@ pub fn main(args: &Args) -> Result<Status> {
     tokio::runtime::Runtime::new()?.block_on(interrupt::unless(async {
         progress::step("making the schema `stampede` and its data");
         let mut shop = Shop::create(&options, args.products).await?;
-        let queries = [(Query::Trending, "trending", args.query_time), (Query::Product, "product", args.product_time)];
+        let queries =
+            [(Query::Trending, "trending", args.query_time), (Query::Product, "product", args.product_time)];
         for (query, name, wanted) in queries {
             progress::step(format_args!("calibrating the {name} query to {wanted:?}"));
             let cost = shop.calibrate(query, wanted).await?;

@@ -73,7 +73,11 @@ pub fn main(args: &Args) -> Result<Status> {
     tokio::runtime::Runtime::new()?.block_on(async {
         let listener = stampede_service::listen(args.listen)?;
         let service = interrupt::unless(Service::connect(config)).await.map_err(|error| {
-            if matches!(error.downcast_ref(), Some(BuildError::Invalid(_))) { bad_input(error) } else { error }
+            if matches!(error.downcast_ref(), Some(BuildError::Invalid(_))) {
+                bad_input(error)
+            } else {
+                error
+            }
         })?;
         // The harness reads the port from this line.
         super::print(format_args!("{} is listening on http://{}", args.strategy, listener.local_addr()?));

@@ -24,7 +24,8 @@ impl Database {
     }
 
     pub async fn version(&mut self) -> Result<String> {
-        let version: String = sqlx::query_scalar("SHOW server_version").fetch_one(self.connected().await?).await?;
+        let version: String =
+            sqlx::query_scalar("SHOW server_version").fetch_one(self.connected().await?).await?;
         Ok(version.split(' ').next().unwrap_or_default().into())
     }
 
@@ -53,7 +54,9 @@ impl Database {
         let mut ticks = super::every(200);
         while stop.run_until_cancelled(ticks.tick()).await.is_some() {
             match self.sample_once().await {
-                Ok(sample) => recorder.record(Record::Database(DatabaseSample { at: recorder.clock.now(), ..sample })),
+                Ok(sample) => {
+                    recorder.record(Record::Database(DatabaseSample { at: recorder.clock.now(), ..sample }))
+                }
                 Err(_) => (self.connection, self.last) = (None, None),
             }
         }
@@ -63,8 +66,10 @@ impl Database {
     pub async fn stored(&mut self, products: u32) -> Result<Vec<Stored>> {
         let versions = "SELECT 0, trending_version FROM stampede.tuning \
                         UNION ALL SELECT id, version FROM stampede.products WHERE id <= $1";
-        let rows: Vec<(i32, i64)> =
-            sqlx::query_as(versions).bind(i32::try_from(products)?).fetch_all(self.connected().await?).await?;
+        let rows: Vec<(i32, i64)> = sqlx::query_as(versions)
+            .bind(i32::try_from(products)?)
+            .fetch_all(self.connected().await?)
+            .await?;
         Ok(rows.into_iter().map(|(id, version)| Stored { key: Key(id.unsigned_abs()), version }).collect())
     }
 
@@ -79,7 +84,8 @@ impl Database {
             return Ok(DatabaseSample { connections, ..DatabaseSample::default() });
         }
         let cpu = self.last.as_ref().filter(|_| !times.is_empty()).map(|(then, before)| {
-            let spent: i64 = times.iter().map(|(pid, time)| (time - before.get(pid).unwrap_or(&0)).max(0)).sum();
+            let spent: i64 =
+                times.iter().map(|(pid, time)| (time - before.get(pid).unwrap_or(&0)).max(0)).sum();
             (spent as f64 / 1e7 / (now - then)).round() / 100.0
         });
         self.last = Some((now, times));

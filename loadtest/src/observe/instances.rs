@@ -18,7 +18,9 @@ pub struct Instances<'a>(pub &'a [Instance]);
 impl Instances<'_> {
     /// Forgets the peaks of starting and priming.
     pub async fn reset(&self) -> Result<()> {
-        try_join_all(self.0.iter().map(|instance| instance.control.call::<Sample>("sample", &()))).await.map(drop)
+        try_join_all(self.0.iter().map(|instance| instance.control.call::<Sample>("sample", &())))
+            .await
+            .map(drop)
     }
 
     /// Samples until `stop`, and once after it.

@@ -47,7 +47,8 @@ impl Nodes {
 
     /// Makes the cache's node evict once it holds this much more than now.
     pub async fn limit_memory(&mut self, room_kb: u32) -> Result<()> {
-        let used: u64 = self.0[0].info().await?.get("used_memory").context("Redis did not give its memory")?;
+        let used: u64 =
+            self.0[0].info().await?.get("used_memory").context("Redis did not give its memory")?;
         let limit = (used + u64::from(room_kb) * 1024).to_string();
         for setting in [["maxmemory-policy", "allkeys-lru"], ["maxmemory", &limit]] {
             cmd("CONFIG").arg("SET").arg(&setting).exec_async(self.0[0].connected().await?).await?;
@@ -108,7 +109,11 @@ impl Node {
     async fn news(&mut self) -> Result<RedisSample> {
         let info = self.info().await?;
         let number = |name| info.get::<u64>(name).with_context(|| format!("Redis did not give {name}"));
-        let now = (info.get("run_id").unwrap_or_default(), number("total_commands_processed")?, number("evicted_keys")?);
+        let now = (
+            info.get("run_id").unwrap_or_default(),
+            number("total_commands_processed")?,
+            number("evicted_keys")?,
+        );
         // A command is counted after it has run, so this INFO is in the next one's count.
         let (own, before) = (std::mem::replace(&mut self.own, 1) - 1, std::mem::replace(&mut self.last, now));
         let (before, own) = if before.0 == self.last.0 { (before, own) } else { (Default::default(), 1) };
@@ -131,7 +136,8 @@ impl Node {
             Some(connection) => connection,
             None => {
                 // With a timeout, a frozen server would later run commands that we had lost count of.
-                let patient = AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
+                let patient =
+                    AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
                 let connection = self.client.get_multiplexed_async_connection_with_config(&patient).await?;
                 self.own += 1;
                 connection

@@ -49,7 +49,8 @@ impl Faults<'_> {
             record(at, label, false);
             if let Some(lasts) = fault.lasts {
                 clock.sleep_until(at + micros(lasts)).await;
-                let repaired = tokio::time::timeout(TAKES_EFFECT_WITHIN, self.repair(fault.kind, target)).await;
+                let repaired =
+                    tokio::time::timeout(TAKES_EFFECT_WITHIN, self.repair(fault.kind, target)).await;
                 record(clock.now(), repaired.context("its repair hung")?.context("its repair failed")?, true);
             }
             anyhow::Ok(())
@@ -66,17 +67,26 @@ impl Faults<'_> {
     async fn make(&self, kind: FaultKind, at: &mut Micros) -> Result<Option<Done>> {
         let (Rig { stack, instances, .. }, mut target) = (self.rig, 0);
         let label = match kind {
-            FaultKind::KillRedis => stack.redis[0].stop(Signal::SIGKILL).await.map(|()| "Redis killed".into())?,
-            FaultKind::FreezeRedis => stack.redis[0].set_frozen(true).await.map(|()| "Redis frozen".into())?,
+            FaultKind::KillRedis => {
+                stack.redis[0].stop(Signal::SIGKILL).await.map(|()| "Redis killed".into())?
+            }
+            FaultKind::FreezeRedis => {
+                stack.redis[0].set_frozen(true).await.map(|()| "Redis frozen".into())?
+            }
             FaultKind::KillLockNode => {
                 target = 1;
                 while !stack.redis.get(target).context("no lock node was left")?.is_running().await? {
                     target += 1;
                 }
-                stack.redis[target].stop(Signal::SIGKILL).await.map(|()| format!("lock node {target} killed"))?
+                stack.redis[target]
+                    .stop(Signal::SIGKILL)
+                    .await
+                    .map(|()| format!("lock node {target} killed"))?
             }
             // A fast shutdown, which cancels what is running.
-            FaultKind::StopPostgres => stack.postgres.stop(Signal::SIGINT).await.map(|()| "Postgres stopped".into())?,
+            FaultKind::StopPostgres => {
+                stack.postgres.stop(Signal::SIGINT).await.map(|()| "Postgres stopped".into())?
+            }
             FaultKind::KillHolder | FaultKind::FreezeHolder => {
                 target = self.holder().await?;
                 *at = self.client.recorder.clock.now();
@@ -91,9 +101,12 @@ impl Faults<'_> {
                 ensure!(write.failure.is_none(), "the write was not acknowledged");
                 "data changed".into()
             }
-            FaultKind::InvalidateAll => {
-                self.rig.control()?.call("invalidate-all", &()).await.map(|()| "all keys invalidated".into())?
-            }
+            FaultKind::InvalidateAll => self
+                .rig
+                .control()?
+                .call("invalidate-all", &())
+                .await
+                .map(|()| "all keys invalidated".into())?,
             FaultKind::StopWarmer => {
                 let mut stopped = false;
                 for (_, instance) in self.rig.in_service() {
@@ -112,8 +125,12 @@ impl Faults<'_> {
     async fn repair(&self, kind: FaultKind, target: usize) -> Result<String> {
         let stack = &self.rig.stack;
         Ok(match kind {
-            FaultKind::KillRedis => stack.redis[0].start_again().await.map(|()| "Redis back, empty".into())?,
-            FaultKind::FreezeRedis => stack.redis[0].set_frozen(false).await.map(|()| "Redis thawed".into())?,
+            FaultKind::KillRedis => {
+                stack.redis[0].start_again().await.map(|()| "Redis back, empty".into())?
+            }
+            FaultKind::FreezeRedis => {
+                stack.redis[0].set_frozen(false).await.map(|()| "Redis thawed".into())?
+            }
             FaultKind::KillLockNode => {
                 stack.redis[target].start_again().await.map(|()| format!("lock node {target} back"))?
             }

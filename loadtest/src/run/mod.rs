@@ -33,7 +33,11 @@ impl Runner {
         folder::conclude(folder, &History::read(folder)?)
     }
 
-    fn on_a_fresh_rig(&mut self, plan: &Plan, work: impl AsyncFnOnce(&Rig, &mut Probes) -> Result<()>) -> Result<()> {
+    fn on_a_fresh_rig(
+        &mut self,
+        plan: &Plan,
+        work: impl AsyncFnOnce(&Rig, &mut Probes) -> Result<()>,
+    ) -> Result<()> {
         let cpus = Cpus::divide(plan.scenario.origin.cpus.into());
         cpus.confine_this_thread().context("cannot choose this program's CPUs")?;
         // Made after that, so that its threads keep off Postgres's CPUs too.

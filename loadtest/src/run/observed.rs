@@ -61,7 +61,8 @@ pub async fn observed(
     client.record_offered_load();
     for (number, instance) in rig.in_service() {
         if let Some(words) = instance.last_words() {
-            recorder.doubt(format!("instance {number} ended by itself ({words})"), "check this machine's memory");
+            recorder
+                .doubt(format!("instance {number} ended by itself ({words})"), "check this machine's memory");
         }
     }
     Ok(())
@@ -81,7 +82,8 @@ async fn record_stored(plan: &Plan, rig: &Rig, database: &mut Database, recorder
     if plan.strategy.writes == Writes::Behind {
         let queued = async || rig.control().ok()?.call::<u64>("queued", &()).await.ok();
         if timeout(FLUSHED_WITHIN, until(async || queued().await == Some(0))).await.is_err() {
-            return recorder.note("The write-behind queue did not drain, so lost writes could not be counted.");
+            return recorder
+                .note("The write-behind queue did not drain, so lost writes could not be counted.");
         }
     }
     match database.stored(scenario.origin.products).await {
@@ -91,7 +93,12 @@ async fn record_stored(plan: &Plan, rig: &Rig, database: &mut Database, recorder
 }
 
 /// The count is exact once a statement made after the last query has been read back from the log.
-async fn record_count(rig: &Rig, database: &mut Database, statements: &Statements, recorder: &Recorder) -> Result<()> {
+async fn record_count(
+    rig: &Rig,
+    database: &mut Database,
+    statements: &Statements,
+    recorder: &Recorder,
+) -> Result<()> {
     let next = statements.marks() + 1;
     // The log of a Postgres that a fault left stopped has already ended.
     let exact = !rig.stack.postgres.is_running().await?

@@ -64,7 +64,10 @@ impl Plan {
         let scenario = &self.scenario;
         Header {
             format: FORMAT,
-            name: self.name.clone().unwrap_or_else(|| format!("{} under {}", scenario.name, self.strategy.name)),
+            name: self
+                .name
+                .clone()
+                .unwrap_or_else(|| format!("{} under {}", scenario.name, self.strategy.name)),
             scenario: scenario.name.clone(),
             strategy: Some(self.strategy.name.into()),
             trigger: scenario.trigger.clone(),
@@ -87,12 +90,13 @@ impl Plan {
     fn settings(&self) -> Vec<(String, String)> {
         let (Scenario { herd, steady, bystander, write, pool, client, origin, .. }, strategy) =
             (&self.scenario, &self.strategy);
-        let keys = |stream| match (self.scenario.keys(stream).spread, count(origin.products.into(), "product")) {
-            (Spread::One, _) => "the hot key".to_owned(),
-            (Spread::Uniform, products) => format!("{products}, uniform"),
-            (Spread::Zipf, products) => format!("{products}, Zipf"),
-            (Spread::EightyTwenty, products) => format!("{products}, 80/20"),
-        };
+        let keys =
+            |stream| match (self.scenario.keys(stream).spread, count(origin.products.into(), "product")) {
+                (Spread::One, _) => "the hot key".to_owned(),
+                (Spread::Uniform, products) => format!("{products}, uniform"),
+                (Spread::Zipf, products) => format!("{products}, Zipf"),
+                (Spread::EightyTwenty, products) => format!("{products}, 80/20"),
+            };
         let users = count(herd.users.into(), "user");
         let locks = strategy.lock != Lock::None;
         let settings = [
@@ -104,8 +108,16 @@ impl Plan {
             (true, "Instances", self.scenario.instances.to_string()),
             (true, "Pool", format!("{}, with a wait of up to {:?}", pool.size, pool.acquire_timeout)),
             (true, "Client timeout", format!("{:?}", client.timeout)),
-            (client.retries > 0, "Retries", format!("{}, with a backoff of {:?}", client.retries, client.backoff)),
-            (!origin.injected_latency.is_zero(), "Injected latency", format!("{:?}", origin.injected_latency)),
+            (
+                client.retries > 0,
+                "Retries",
+                format!("{}, with a backoff of {:?}", client.retries, client.backoff),
+            ),
+            (
+                !origin.injected_latency.is_zero(),
+                "Injected latency",
+                format!("{:?}", origin.injected_latency),
+            ),
             (strategy.store != Store::Nothing, "TTL", format!("{:?}", strategy.ttl)),
             (strategy.jitter > 0.0, "Jitter", format!("±{:.0}%", strategy.jitter * 100.0)),
             (strategy.early != Early::Off, "Beta", strategy.beta.to_string()),

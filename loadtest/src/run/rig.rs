@@ -46,7 +46,11 @@ impl Rig {
         database.execute("CHECKPOINT").await?;
         let redis = Nodes::new((0..stack.redis.len()).map(|node| stack.redis_url(node)))?;
         let wanted = plan.scenario.instances;
-        progress::step(format_args!("starting {} with {}", count(wanted.into(), "instance"), plan.strategy.name));
+        progress::step(format_args!(
+            "starting {} with {}",
+            count(wanted.into(), "instance"),
+            plan.strategy.name
+        ));
         let instances = interrupt::unless(Instance::start(&stack, wanted, &plan.serve_flags())).await?;
         let victim = Arc::new(Victim::new(instances.iter().map(|instance| instance.control.address)));
         Instances(&instances).reset().await?;
@@ -104,7 +108,11 @@ impl Rig {
     }
 }
 
-async fn seed(plan: &Plan, stack: &Stack, calibrations: &mut Calibrations) -> Result<HashMap<Query, Duration>> {
+async fn seed(
+    plan: &Plan,
+    stack: &Stack,
+    calibrations: &mut Calibrations,
+) -> Result<HashMap<Query, Duration>> {
     progress::step("seeding the data and calibrating the query");
     let scenario = &plan.scenario;
     let mut shop = Shop::create(&stack.database()?, scenario.origin.products).await?;

@@ -69,10 +69,20 @@ async fn prime(scenario: &Scenario, rig: &Rig) -> Result<SystemTime> {
         product_time: rig.time_of(Query::Product),
     };
     let trigger: SystemTime = rig.control()?.call("prime", &priming).await?;
-    Ok(if scenario.prime == Prime::Warm { SystemTime::now() + countdown } else { trigger - scenario.trigger_at })
+    Ok(if scenario.prime == Prime::Warm {
+        SystemTime::now() + countdown
+    } else {
+        trigger - scenario.trigger_at
+    })
 }
 
-async fn drive(plan: &Plan, rig: &Rig, client: &Arc<Client>, herd: &Herd, statements: &Statements) -> Result<()> {
+async fn drive(
+    plan: &Plan,
+    rig: &Rig,
+    client: &Arc<Client>,
+    herd: &Herd,
+    statements: &Statements,
+) -> Result<()> {
     let (scenario, clock) = (&plan.scenario, client.recorder.clock);
     let trigger = micros(scenario.trigger_at);
     herd.release(client, trigger);
@@ -88,8 +98,10 @@ async fn drive(plan: &Plan, rig: &Rig, client: &Arc<Client>, herd: &Herd, statem
     }
     if plan.strategy.prewarm && scenario.reads(Query::Trending) {
         // A warmer fills a cold cache as its instance starts, which is when the readers arrive.
-        let (controls, start): (Vec<_>, _) =
-            (rig.instances.iter().map(|instance| instance.control.clone()).collect(), scenario.steady_start());
+        let (controls, start): (Vec<_>, _) = (
+            rig.instances.iter().map(|instance| instance.control.clone()).collect(),
+            scenario.steady_start(),
+        );
         let recorder = client.recorder.clone();
         streams.spawn(async move {
             clock.sleep_until(micros(start)).await;

@@ -29,9 +29,10 @@ impl Target for Victim {
         match (call.stream, call.key) {
             (Stream::Bystander, _) => get(Uri::from_static("/orders/1")),
             (Stream::Write, Key::HOT) => put(Uri::from_static("/control/trending"), &json!(call.version)),
-            (Stream::Write, Key(id)) => {
-                put(product(), &json!({"name": format!("Product {id}"), "price_cents": 999, "version": call.version}))
-            }
+            (Stream::Write, Key(id)) => put(
+                product(),
+                &json!({"name": format!("Product {id}"), "price_cents": 999, "version": call.version}),
+            ),
             (_, Key::HOT) => get(Uri::from_static("/trending")),
             _ => get(product()),
         }
@@ -42,11 +43,13 @@ impl Target for Victim {
     }
 
     fn read(&self, answer: &Parts) -> Reading {
-        let header = |name| answer.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let header =
+            |name| answer.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let mut reading = Reading::default();
         if !answer.status.is_success() {
             let cause = header(ERROR_HEADER);
-            reading.failure = Failure::ALL.into_iter().find(|known| known.name() == cause).or(Some(Failure::Status));
+            reading.failure =
+                Failure::ALL.into_iter().find(|known| known.name() == cause).or(Some(Failure::Status));
             return reading;
         }
         let status = header(http::header::CACHE_STATUS);

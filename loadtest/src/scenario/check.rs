@@ -99,7 +99,11 @@ impl Scenario {
             let repairable = fault.lasts.is_none() || fault.kind.can_be_repaired();
             ensure(repairable, &field("for"), format!("{name} is not repaired, so leave this out"))?;
             let holder = matches!(fault.kind, FaultKind::KillHolder | FaultKind::FreezeHolder);
-            ensure(!holder || self.instances > 1, &field("kind"), format!("{name} needs 2 or more instances"))?;
+            ensure(
+                !holder || self.instances > 1,
+                &field("kind"),
+                format!("{name} needs 2 or more instances"),
+            )?;
         }
         Ok(())
     }

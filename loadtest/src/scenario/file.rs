@@ -36,18 +36,22 @@ impl Source {
             self.mistake(at, error.message())
         })?;
         let root = DeValue::Table(table.get_ref().clone());
-        let format = root.get("format").and_then(|format| format.get_ref().as_integer()?.as_str().parse().ok());
+        let format =
+            root.get("format").and_then(|format| format.get_ref().as_integer()?.as_str().parse().ok());
         if let Some(format) = format.filter(|format: &u64| *format != u64::from(FORMAT)) {
-            let why = format!("`format`: this stampede reads format {FORMAT}, not {format}: upgrade stampede");
+            let why =
+                format!("`format`: this stampede reads format {FORMAT}, not {format}: upgrade stampede");
             return Err(self.mistake(locate(&root, "format"), &why));
         }
-        let mut scenario: Scenario =
-            serde_path_to_error::deserialize(toml::Deserializer::from(table)).map_err(|error| {
+        let mut scenario: Scenario = serde_path_to_error::deserialize(toml::Deserializer::from(table))
+            .map_err(|error| {
                 let (field, error) = (error.path().to_string(), error.into_inner());
                 let at = error.span().map(|span| span.start).or_else(|| locate(&root, &field));
                 self.mistake(at, &format!("`{field}`: {}", explain(error.message())))
             })?;
-        scenario.check().map_err(|problem| self.mistake(locate(&root, &problem.field), &problem.to_string()))?;
+        scenario
+            .check()
+            .map_err(|problem| self.mistake(locate(&root, &problem.field), &problem.to_string()))?;
         if scenario.name.is_empty() {
             scenario.name = Path::new(&self.label).file_stem().unwrap_or_default().to_string_lossy().into();
         }

@@ -17,7 +17,9 @@ fn every_built_in_scenario_parses_and_bears_its_name() {
 
 #[test]
 fn every_built_in_scenario_suits_every_strategy() {
-    for (scenario, preset) in built_in().iter().flat_map(|s| Strategy::presets().into_iter().map(move |p| (s, p))) {
+    for (scenario, preset) in
+        built_in().iter().flat_map(|s| Strategy::presets().into_iter().map(move |p| (s, p)))
+    {
         let valid = scenario.cache.apply(preset.strategy, scenario.pool.size).validate();
         assert!(valid.is_ok(), "{} under {}: {valid:?}", scenario.name, preset.name);
     }

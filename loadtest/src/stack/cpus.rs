@@ -18,7 +18,9 @@ pub struct Cpus {
 impl Cpus {
     pub fn divide(wanted: usize) -> Self {
         match ALLOWED.len().checked_sub(wanted) {
-            Some(left @ 1..) => Self { wanted, database: ALLOWED[left..].into(), others: ALLOWED[..left].into() },
+            Some(left @ 1..) => {
+                Self { wanted, database: ALLOWED[left..].into(), others: ALLOWED[..left].into() }
+            }
             _ => Self { wanted, ..Self::default() },
         }
     }

@@ -51,7 +51,10 @@ pub async fn missing_images() -> Result<Vec<String>> {
         if docker.inspect_image(&name).await.is_err() {
             // Asked first, because a pull has no time limit.
             let listed = timeout(ANSWERS_WITHIN, docker.inspect_registry_image(&name, None)).await;
-            listed.ok().and_then(Result::ok).ok_or_else(|| anyhow!("Docker cannot fetch the image {name}"))?;
+            listed
+                .ok()
+                .and_then(Result::ok)
+                .ok_or_else(|| anyhow!("Docker cannot fetch the image {name}"))?;
             missing.push(name);
         }
     }
@@ -61,7 +64,10 @@ pub async fn missing_images() -> Result<Vec<String>> {
 pub async fn fetch_images() -> Result<()> {
     for name in missing_images().await? {
         progress::step(format_args!("pulling {name}, once"));
-        image(&name).pull_image().await.with_context(|| format!("Docker cannot fetch the image {name}"))?;
+        let _ = image(&name)
+            .pull_image()
+            .await
+            .with_context(|| format!("Docker cannot fetch the image {name}"))?;
     }
     Ok(())
 }
@@ -120,7 +126,8 @@ fn request(name: &str, (outer, inner): (u16, u16), cpus: Option<String>) -> Cont
         .with_mapped_port(outer, ContainerPort::Tcp(inner))
         .with_host_config_modifier(move |host| {
             // Left alone, it is published on every interface.
-            let loopback = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: Some(outer.to_string()) };
+            let loopback =
+                PortBinding { host_ip: Some("127.0.0.1".into()), host_port: Some(outer.to_string()) };
             host.port_bindings = Some([(format!("{inner}/tcp"), Some(vec![loopback]))].into());
             host.publish_all_ports = Some(false);
             host.cpuset_cpus = cpus.clone();

@@ -37,7 +37,10 @@ pub struct Program {
 
 impl Program {
     fn start(port: u16, launch: impl Fn() -> Result<Process> + Send + Sync + 'static) -> Result<Server> {
-        Ok(Server { port, host: Host::Local(Self { process: Mutex::new(launch()?), launch: Box::new(launch) }) })
+        Ok(Server {
+            port,
+            host: Host::Local(Self { process: Mutex::new(launch()?), launch: Box::new(launch) }),
+        })
     }
 
     pub(super) fn process(&self) -> MutexGuard<'_, Process> {
@@ -52,7 +55,8 @@ impl Program {
 
 /// The folder that holds `postgres` and `initdb`.
 pub fn find_postgres() -> Result<PathBuf> {
-    let on_path = which::which("postgres").ok().and_then(|path| Some(path.canonicalize().ok()?.parent()?.to_owned()));
+    let on_path =
+        which::which("postgres").ok().and_then(|path| Some(path.canonicalize().ok()?.parent()?.to_owned()));
     let installed = POSTGRES_HOMES.into_iter().flat_map(|(parent, prefix)| {
         let entries = std::fs::read_dir(parent).into_iter().flatten().flatten();
         let homes = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
@@ -67,7 +71,10 @@ pub fn find_postgres() -> Result<PathBuf> {
 pub fn find_redis() -> Result<PathBuf> {
     match std::env::var_os("REDIS_SERVER").filter(|name| !name.is_empty()) {
         Some(name) => which::which(&name).with_context(|| format!("REDIS_SERVER is {}", name.display())),
-        None => which::which("redis-server").or_else(|_| which::which("valkey-server")).ok().context(missing("Redis")),
+        None => which::which("redis-server")
+            .or_else(|_| which::which("valkey-server"))
+            .ok()
+            .context(missing("Redis")),
     }
 }
 
@@ -91,7 +98,9 @@ pub fn postgres(
     let owner = Uid::effective().is_root().then(|| User::from_name("nobody")).transpose()?.flatten();
     let owner = owner.map(|user| (user.uid.as_raw(), user.gid.as_raw()));
     if let Some((user, group)) = owner {
-        [folder.join("password"), folder.clone()].iter().try_for_each(|path| chown(path, Some(user), Some(group)))?;
+        [folder.join("password"), folder.clone()]
+            .iter()
+            .try_for_each(|path| chown(path, Some(user), Some(group)))?;
     }
     let command = move |name: &str| {
         let mut command = Command::new(programs.join(name));
@@ -101,10 +110,20 @@ pub fn postgres(
     };
     let as_whom = if owner.is_some() { " as `nobody`, who must be able to reach it and TMPDIR" } else { "" };
     let made = command("initdb")
-        .args(["--username=postgres", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8", "--no-sync"])
+        .args([
+            "--username=postgres",
+            "--pwfile=password",
+            "--auth=scram-sha-256",
+            "--encoding=UTF8",
+            "--no-sync",
+        ])
         .output()
         .with_context(|| format!("cannot run initdb{as_whom}"))?;
-    ensure!(made.status.success(), "initdb failed{as_whom}: {}", String::from_utf8_lossy(&made.stderr).trim());
+    ensure!(
+        made.status.success(),
+        "initdb failed{as_whom}: {}",
+        String::from_utf8_lossy(&made.stderr).trim()
+    );
 
     // SIGQUIT ends the backends too, and frees their shared memory.
     let terms = Terms { cpus: cpus.database.clone(), niceness: 0, last_signal: Signal::SIGQUIT };

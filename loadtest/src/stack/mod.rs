@@ -87,7 +87,8 @@ impl Stack {
         let in_docker = interrupt::unless(needs.backend.uses_docker()).await?;
         progress::step(format_args!("starting Postgres and Redis ({})", backend_name(in_docker)));
         let folder = tempfile::Builder::new().prefix("stampede-").tempdir();
-        let folder = folder.context("cannot make a temporary folder: point TMPDIR at one that is writable")?;
+        let folder =
+            folder.context("cannot make a temporary folder: point TMPDIR at one that is writable")?;
         let password = Alphanumeric.sample_string(&mut rand::rng(), 24);
         let (lines, mut log) = mpsc::unbounded_channel();
 
@@ -138,13 +139,16 @@ impl Stack {
     /// The image says "ready" once before it listens on TCP, so only a real connection counts.
     pub async fn postgres_ready(&self) -> Result<()> {
         let options = self.database()?;
-        ready(&self.postgres, "Postgres", async || Ok(database::connect(&options).await?.close().await?)).await
+        ready(&self.postgres, "Postgres", async || Ok(database::connect(&options).await?.close().await?))
+            .await
     }
 
     async fn redis_ready(&self, node: usize) -> Result<()> {
         let client = redis::Client::open(self.redis_url(node))?;
-        ready(&self.redis[node], "Redis", async || Ok(client.get_multiplexed_async_connection().await.map(drop)?))
-            .await
+        ready(&self.redis[node], "Redis", async || {
+            Ok(client.get_multiplexed_async_connection().await.map(drop)?)
+        })
+        .await
     }
 }
 

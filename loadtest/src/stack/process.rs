@@ -48,7 +48,8 @@ impl Process {
                 cpus::pin(&terms.cpus)
             });
         }
-        let child = command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        let child =
+            command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
         Ok(Self { child: Mutex::new(child), last_signal })
     }
 

@@ -47,7 +47,9 @@ impl Server {
     /// A frozen server keeps its sockets open.
     pub async fn set_frozen(&self, frozen: bool) -> Result<()> {
         match &self.host {
-            Host::Local(program) => program.process().signal(if frozen { Signal::SIGSTOP } else { Signal::SIGCONT }),
+            Host::Local(program) => {
+                program.process().signal(if frozen { Signal::SIGSTOP } else { Signal::SIGCONT })
+            }
             Host::Docker(container) => container.set_frozen(frozen).await,
         }
     }

@@ -41,7 +41,10 @@ impl Instance {
             let mut serve = Command::new(std::env::current_exe()?);
             serve.args(["serve", "--control", "--listen=127.0.0.1:0"]).args(flags);
             // In the environment, where other users cannot read the password.
-            serve.env("DATABASE_URL", format!("{}&application_name={APPLICATION}{number}", stack.database_url()));
+            serve.env(
+                "DATABASE_URL",
+                format!("{}&application_name={APPLICATION}{number}", stack.database_url()),
+            );
             serve.env("REDIS_URL", stack.redis_url(0)).env_remove("LOCK_NODE_URLS");
             if !lock_nodes.is_empty() {
                 serve.env("LOCK_NODE_URLS", lock_nodes.join(","));
@@ -72,14 +75,16 @@ impl Instance {
     /// On Linux only.
     pub fn rss_mb(&self) -> Option<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.child().id())).ok()?;
-        let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.split_whitespace().next()?;
+        let kilobytes =
+            status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.split_whitespace().next()?;
         Some((kilobytes.parse::<f64>().ok()? * 1024.0 / 1e5).round() / 10.0)
     }
 }
 
 impl Control {
     pub async fn call<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
-        let answer = self.http.post(format!("http://{}/control/{route}", self.address)).json(body).send().await?;
+        let answer =
+            self.http.post(format!("http://{}/control/{route}", self.address)).json(body).send().await?;
         ensure!(answer.status().is_success(), "the service said: {}", answer.text().await?.trim());
         Ok(answer.json().await?)
     }

@@ -8,9 +8,9 @@ use clap::{ArgGroup, value_parser};
 
 use crate::cli::export::ExportArgs;
 use crate::cli::output::OutputArgs;
-use crate::values::{duration, positive, positive_duration};
 use crate::cli::watch::WatchArgs;
 use crate::history::Shard;
+use crate::values::{duration, positive, positive_duration};
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -55,7 +55,8 @@ impl Parser {
                 let instance = application.strip_prefix(APPLICATION).and_then(|number| number.parse().ok());
                 self.end(backend, at, None, record);
                 self.queries += 1;
-                self.by_backend.insert(backend, Running { id: self.queries, start: at, instance, recorded: false });
+                self.by_backend
+                    .insert(backend, Running { id: self.queries, start: at, instance, recorded: false });
                 if !tag.starts_with("product") {
                     self.start(backend, Key::HOT, record);
                 }
@@ -74,7 +75,8 @@ impl Parser {
     /// The log's times are whole milliseconds, so lines within one are kept in order by a microsecond each.
     fn place(&mut self, unix_millis: Micros) -> Micros {
         let time = unix_millis * 1000;
-        self.last_time = if (time..time + 1000).contains(&self.last_time) { self.last_time + 1 } else { time };
+        self.last_time =
+            if (time..time + 1000).contains(&self.last_time) { self.last_time + 1 } else { time };
         self.last_time - self.epoch_us
     }
 
@@ -123,7 +125,8 @@ mod tests {
             parser.read(line, &mut |record| records.push(record));
         }
         let history = History::from_records(Header::default(), records);
-        let queries = history.queries.iter().map(|q| (q.start, q.end, q.key.0, q.instance, q.error.is_some()));
+        let queries =
+            history.queries.iter().map(|q| (q.start, q.end, q.key.0, q.instance, q.error.is_some()));
         assert_eq!(
             queries.collect::<Vec<_>>(),
             [(1000, Some(801_000), 0, Some(0), true), (2000, Some(7000), 42, Some(12), false)]
