@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde::Serialize;
+use futures_util::future::try_join_all;
+use serde::{Deserialize, Serialize};
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{Connection, PgPool, Postgres};
@@ -16,7 +17,7 @@ use crate::{Config, database};
 pub const TRENDING: &str = include_str!("../../sql/trending.sql");
 pub const PRODUCT: &str = include_str!("../../sql/product.sql");
 
-#[derive(Clone, Debug, Serialize, serde::Deserialize, sqlx::FromRow)]
+#[derive(Clone, Debug, Serialize, Deserialize, sqlx::FromRow)]
 pub struct Product {
     pub id: i32,
     pub name: String,
@@ -51,17 +52,18 @@ impl Origin {
             .max_connections(config.pool_size)
             .min_connections(config.pool_min.min(config.pool_size))
             .acquire_timeout(config.acquire_timeout)
-            .acquire_slow_threshold(Duration::MAX)
             // A connection is tested when it is returned. Testing it here too would count as waiting.
             .test_before_acquire(false)
             .connect_lazy_with(options);
-        // A pool that is still opening its connections would look busy.
-        let opened = async {
-            while pool.num_idle() < pool.options().get_min_connections() as usize {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-        };
-        let _ = tokio::time::timeout(Duration::from_secs(5), opened).await;
+        // Opened now, because a request that waits for a new connection would make the pool look busy.
+        let opening = (0..pool.options().get_min_connections()).map(|_| pool.acquire());
+        let opened = try_join_all(opening).await.context("cannot open the pool's first connections")?;
+        let count = opened.len();
+        drop(opened);
+        // They return to the pool in the background.
+        while pool.num_idle() < count.min(pool.size() as usize) {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
         Ok(Self { pool, injected_latency: config.injected_latency, metrics })
     }
 

@@ -20,7 +20,8 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<Status> {
-    let images = tokio::runtime::Runtime::new()?.block_on(docker::missing_images());
+    let look = async { tokio::join!(async { docker::engine().await.is_ok() }, docker::missing_images()) };
+    let (has_engine, images) = tokio::runtime::Runtime::new()?.block_on(look);
     let (postgres, redis) = (local::find_postgres(), local::find_redis());
     let backend = match (&images, &postgres, &redis) {
         (Ok(_), ..) => "docker",
@@ -33,11 +34,12 @@ pub fn main(args: &Args) -> Result<Status> {
     }
 
     let has_servers = backend != "none";
-    let start_docker =
-        if cfg!(target_os = "macos") { "open -a Docker" } else { "sudo systemctl start docker" };
-    let images = images.map_err(|why| {
-        anyhow::anyhow!("{why}: it needs `{start_docker}` and a registry, or POSTGRES_IMAGE and REDIS_IMAGE")
-    });
+    let remedy = match (has_engine, cfg!(target_os = "macos")) {
+        (true, _) => "reach a registry, or name your own images in POSTGRES_IMAGE and REDIS_IMAGE",
+        (false, true) => "install Docker Desktop, and run `open -a Docker`",
+        (false, false) => "install Docker, run `sudo systemctl start docker`, and join the group `docker`",
+    };
+    let images = images.map_err(|why| anyhow::anyhow!("{why}: {remedy}"));
     let pulls =
         |missing: Vec<String>| if missing.is_empty() { "" } else { ", to be pulled on the first run" };
     let servers = [

@@ -1,0 +1,45 @@
+STRATEGY ?= naive
+SCENARIO ?= expiry
+
+STAMPEDE = $(or $(CARGO_TARGET_DIR),target)/release/stampede
+SERVERS = scripts/with-servers.sh $(STAMPEDE)
+FLAGS = $(if $(USERS),--users $(USERS)) $(if $(INSTANCES),--instances $(INSTANCES)) $(ARGS)
+# Expands to --prometheus-url where the dashboards could be started, and else to nothing.
+DASHBOARDS = $$(scripts/compose.sh offer)
+
+.PHONY: $(shell sed -n 's/^\([a-z-]*\):.*/\1/p' Makefile)
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+	@echo
+	@echo "  Settings: STRATEGY=xfetch SCENARIO=fleet USERS=5000 INSTANCES=4 ARGS='--beta 2'"
+
+stampede: build ## Run a scenario under one strategy
+	@$(SERVERS) $(STAMPEDE) run "$(SCENARIO)" --strategy "$(STRATEGY)" $(DASHBOARDS) $(FLAGS)
+
+compare: build ## Rank several strategies on one scenario
+	@$(SERVERS) $(STAMPEDE) compare "$(SCENARIO)" $(DASHBOARDS) $(FLAGS)
+
+matrix: build ## Run every strategy against every scenario (hours; it resumes)
+	@$(SERVERS) $(STAMPEDE) matrix $(FLAGS)
+
+lab: build ## Compare the read and write patterns on 1,000 products
+	@$(SERVERS) $(STAMPEDE) lab $(ARGS)
+
+test: build ## Run the unit tests, and the integration tests on real servers
+	@$(SERVERS) sh -c 'echo "Testing on the $$STAMPEDE_BACKEND backend"; cargo test --locked --release --workspace $(ARGS)'
+
+scenarios: build ## Check that each scenario breaks one strategy and spares another
+	@$(SERVERS) scripts/check-scenarios.sh $(STAMPEDE) $(ARGS)
+
+up: ## Start Prometheus and Grafana
+	@scripts/compose.sh up
+
+down: ## Stop them
+	@scripts/compose.sh down
+
+dist: ## Pack the binary into dist/
+	@scripts/dist.sh
+
+build: ## Build the binary
+	@cargo build --locked --release -p stampede

@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# Runs a command where PostgreSQL and Redis can be had, and sets STAMPEDE_BACKEND to say how.
+# Docker comes first, then local programs. Only if both are missing does it install anything.
+#
+#   with-servers.sh STAMPEDE_BINARY COMMAND [ARGUMENT...]
+set -euo pipefail
+stampede=$1
+shift
+
+# Under root, Postgres runs as `nobody`, who cannot enter root's home.
+if [ "$(id -u)" = 0 ]; then data=/opt; else data=${XDG_DATA_HOME:-$HOME/.local/share}; fi
+conda_env=$data/stampede-servers
+export PATH=$PATH:$conda_env/bin
+
+say() { echo "$*" >&2; }
+
+give_up() {
+  say "$1"
+  exit 3
+}
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then
+    sh -c "$1"
+    return
+  fi
+  [ -t 0 ] || give_up "That needs sudo, and there is no terminal to ask on. Run: sudo sh -c '$1'"
+  read -r -p "Run \`$1\` with sudo? [y/N] " answer
+  case $answer in
+    y | Y | yes) sudo sh -c "$1" ;;
+    *) give_up "Nothing was installed." ;;
+  esac
+}
+
+install_servers() {
+  local conda
+  if conda=$(command -v micromamba || command -v conda); then
+    say "Installing PostgreSQL and Redis from conda-forge into $conda_env. Delete that folder to remove them."
+    "$conda" create --yes --quiet --prefix "$conda_env" --override-channels --channel conda-forge \
+      'postgresql=17' redis-server
+  elif command -v apt-get >/dev/null; then
+    say "Installing PostgreSQL and Redis with apt, which may also start them as services."
+    as_root "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends postgresql redis-server"
+  elif command -v brew >/dev/null; then
+    say "Installing PostgreSQL and Redis with Homebrew."
+    brew install postgresql@17 redis
+  else
+    give_up "Install PostgreSQL and Redis, or start Docker: there is no micromamba, conda, apt or brew here."
+  fi
+}
+
+backend() { "$stampede" doctor --print-backend; }
+
+if [ "$(backend)" = none ]; then
+  install_servers >&2
+  [ "$(backend)" != none ] || give_up "$("$stampede" doctor)"
+fi
+[ "${STAMPEDE_BACKEND:-auto}" != auto ] || STAMPEDE_BACKEND=$(backend)
+export STAMPEDE_BACKEND
+exec "$@"
