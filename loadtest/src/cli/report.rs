@@ -6,12 +6,10 @@ use anyhow::Result;
 
 use super::export::ExportArgs;
 use super::output::OutputArgs;
-use crate::compare::{Comparison, Entry, Run};
+use crate::compare::{Comparison, Entry, MOST_RUNS, Run};
 use crate::exit::{Status, bad_input};
 use crate::history::{self, History};
 use crate::{folder, report, shard};
-
-const MOST_RUNS: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -76,8 +74,14 @@ fn compare(paths: &[PathBuf], runs: &[(&Path, History)], output: &OutputArgs) ->
     let mut entries = Vec::new();
     for ((path, history), number) in runs.iter().zip(1..) {
         let own = label(history);
+        let same_scenario = |other: &History| other.header.scenario == history.header.scenario;
         let label = match runs.iter().filter(|(_, other)| label(other) == own).count() {
             1 => own.to_owned(),
+            _ if runs.iter().filter(|(_, other)| label(other) == own && same_scenario(other)).count()
+                == 1 =>
+            {
+                format!("{own} on {}", history.header.scenario)
+            }
             _ => format!("{own} ({})", path.display()),
         };
         // The comparison gets its own copy of each run, so that its folder can be sent as it is.
@@ -94,8 +98,8 @@ fn compare(paths: &[PathBuf], runs: &[(&Path, History)], output: &OutputArgs) ->
 
 fn label(history: &History) -> &str {
     let header = &history.header;
-    let names = [Some(&header.name), header.strategy.as_ref(), Some(&header.scenario)];
-    names.into_iter().flatten().find(|name| !name.is_empty()).map_or("run", String::as_str)
+    let names = [report::given_name(header), header.strategy.as_deref(), Some(&header.scenario)];
+    names.into_iter().flatten().find(|name| !name.is_empty()).unwrap_or("run")
 }
 
 /// Saves a comparison and shows it.

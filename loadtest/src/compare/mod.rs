@@ -20,6 +20,8 @@ use crate::summary::{Outcome, Summary};
 /// The version of `comparison.json`. Fields may be added within a version.
 const FORMAT: u32 = 1;
 
+pub const MOST_RUNS: usize = 100;
+
 /// What is kept of a run. Its history is let go, so that many long runs fit in memory.
 #[derive(Clone, Debug, Serialize)]
 pub struct Run {

@@ -60,7 +60,12 @@ impl Run<'_> {
             Stream::ALL.into_iter().enumerate().filter(|(_, of)| self.summary.stream(*of).scheduled > 0);
         let series = used.map(|(colour, stream)| {
             let planned = self.requests(|request| request.stream == stream).map(|request| request.planned);
-            let shape = if stream == Stream::Herd { Shape::Area } else { Shape::Line };
+            let shape = match stream {
+                Stream::Herd => Shape::Area,
+                Stream::Steady => Shape::Line,
+                // Equal rates would hide one another.
+                Stream::Bystander | Stream::Write => Shape::Dashes,
+            };
             Series::new(stream.name(), colour, shape, self.axis.rates(planned))
         });
         let about = "Requests arrive on schedule, whether or not earlier ones were answered.";

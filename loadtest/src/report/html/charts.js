@@ -25,15 +25,18 @@ function element(tag, text, colour) {
 const tip = Object.assign(document.body.appendChild(element("div", "")), { className: "tip", hidden: true });
 let plots = [];
 
+// Small rates are clearer on a straight axis.
+const isLogarithmic = (chart) => chart.log && (chart.unit === "ms" || chart.high >= 1000);
+
 function valueAxis(chart) {
   if (chart.bars.length) return { range: [0, Math.max(chart.high, 4)], ticks: [] };
-  if (chart.log && chart.unit !== "ms") {
+  if (isLogarithmic(chart) && chart.unit !== "ms") {
     // Logarithmic above 10 and straight below, so that a rate of zero has a place.
-    const top = Math.max(chart.high, 100) * 1.5;
+    const top = chart.high * 1.5;
     const powers = Array.from({ length: Math.floor(Math.log10(top)) - 1 }, (_, n) => 10 ** (n + 2));
     return { range: [0, top], ticks: [0, ...powers], scale: { distr: 4, asinh: 10 } };
   }
-  if (chart.log) {
+  if (isLogarithmic(chart)) {
     const low = Math.floor(Math.log10(Math.max(chart.low, LOG_FLOOR)));
     const top = Math.max(chart.high, 1) * 2;
     const powers = Array.from({ length: Math.floor(Math.log10(top)) - low + 1 }, (_, n) => 10 ** (low + n));
@@ -160,6 +163,7 @@ function key(chart) {
   made.append(...chart.series.map(({ label, colour }) => element("span", label, colour)));
   if (chart.bars.some((bar) => bar.failed)) made.append(element("span", "query", 3), element("span", "failed", 4));
   if (chart.limit) made.append(element("em", `${chart.limit.label} ${UNITS[chart.unit].value(chart.limit.at)}`));
+  if (isLogarithmic(chart)) made.append(element("div", "log scale"));
   return made;
 }
 

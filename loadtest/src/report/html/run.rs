@@ -1,10 +1,12 @@
 //! The report of one run.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::history::{History, Stream, millis};
+use crate::history::{Failure, History, Stream, millis};
 use crate::report::chart::{distribution, timelines};
 use crate::summary::{Outcome, Summary, count, duration};
 
@@ -24,12 +26,13 @@ pub fn render(history: &History, summary: &Summary) -> Result<String> {
     let context = json!({
         "summary": summary,
         "header": history.header,
+        "name": crate::report::given_name(&history.header),
         "started": started(history.header.epoch_us),
         "headlines": headlines.iter().filter_map(|headline| headline(summary)).take(5).collect::<Vec<_>>(),
         "timelines": timelines(history, summary),
         "distribution": distribution(history, summary.slo_ms),
         "streams": streams,
-        "figures": figures(summary),
+        "figures": ([causes(history), figures(summary)].concat()),
         "faults": faults,
     });
     super::page("run.html", context)
@@ -47,10 +50,11 @@ fn origin(summary: &Summary) -> Option<Headline> {
     let floor = if summary.origin.exact == Some(true) { "" } else { "≥ " };
     let at_once = summary.origin.peak_concurrent.filter(|most| *most > 1);
     let at_rest = summary.query_ms.map(|ms| format!("{} at rest", duration(ms)));
+    let how = if floor.is_empty() { "counted exactly" } else { "not an exact count" };
     Some(Headline {
         label: "Origin queries",
         value: format!("{floor}{}", count(summary.origin.queries?, "")),
-        detail: at_once.map(|most| format!("{} at once", count(most, ""))).or(at_rest).unwrap_or_default(),
+        detail: at_once.map(|most| format!("{} at once", count(most, ""))).or(at_rest).unwrap_or(how.into()),
         bad: matches!(summary.outcome, Some(Outcome::Stampede | Outcome::Duplicated)),
     })
 }
@@ -85,7 +89,7 @@ fn recovery(summary: &Summary) -> Option<Headline> {
     let (value, detail) = match (summary.recovered?, summary.recovery_ms) {
         (true, Some(ms)) if ms > 0.0 => (duration(ms), "until 2 s of calm began"),
         (true, _) => ("0 s".into(), "none was needed"),
-        (false, _) => ("never".into(), "not by the end of the run"),
+        (false, _) => ("not seen".into(), "no 2 s of calm before the end"),
     };
     Some(Headline { label: "Recovery", value, detail: detail.into(), bad: summary.recovery_ms != Some(0.0) })
 }
@@ -107,6 +111,20 @@ fn median(summary: &Summary) -> Option<Headline> {
         detail: format!("the slowest took {}", duration(summary.requests.max_ms?)),
         bad: false,
     })
+}
+
+/// Failures by cause, and by status where that is all we know.
+fn causes(history: &History) -> Vec<(String, String)> {
+    let mut causes = BTreeMap::<String, u64>::new();
+    for request in history.requests.iter().filter(|request| !request.caught) {
+        let cause = match (request.failure, request.status) {
+            (None, _) => continue,
+            (Some(Failure::Status), Some(status @ ..1000)) => format!("HTTP {status}"),
+            (Some(cause), _) => cause.name().replace('_', " "),
+        };
+        *causes.entry(cause).or_default() += 1;
+    }
+    causes.into_iter().map(|(cause, failed)| (format!("Failed: {cause}"), count(failed, ""))).collect()
 }
 
 /// The rest of what was measured.
@@ -137,8 +155,5 @@ fn figures(summary: &Summary) -> Vec<(String, String)> {
         ("Generator's p99 lateness", time(generator.late_p99_ms)),
         ("Gap between shards' clocks", time(generator.clock_offset_ms)),
     ];
-    let causes = (requests.failures.iter())
-        .map(|(cause, failed)| (format!("Failed: {}", cause.name().replace('_', " ")), any(Some(*failed))));
-    let rows = causes.chain(rows.map(|(label, value)| (label.to_owned(), value)));
-    rows.filter_map(|(label, value)| Some((label, value?))).collect()
+    rows.into_iter().filter_map(|(label, value)| Some((label.to_owned(), value?))).collect()
 }
