@@ -3,6 +3,7 @@
 import unittest
 
 from generators import SECONDS, holds, p99_lateness_ms
+from soak import is_flat, medians
 from table import cell, judge
 
 RATE = 1000
@@ -36,3 +37,13 @@ class Table(unittest.TestCase):
     def test_what_was_not_measured_meets_no_target(self) -> None:
         self.assertEqual(judge([1], [], "≤ 2"), ("", ""))
         self.assertEqual(cell([1, 3], "ms", 5), "2 ms (1–3, 2 of 5 rounds)")
+
+
+class Soak(unittest.TestCase):
+    def test_filling_up_and_spikes_are_flat_but_a_leak_is_not(self) -> None:
+        filling = [(at, 900.0 if at % 10 == 0 else min(at, 200)) for at in range(1000)]
+        self.assertTrue(is_flat(medians(filling, 1000), slack=2))
+        self.assertFalse(is_flat(medians([(at, 200 + at / 20) for at in range(1000)], 1000), slack=2))
+
+    def test_an_instance_that_fell_silent_is_not_flat(self) -> None:
+        self.assertFalse(is_flat(medians([(at, 200) for at in range(700)], 1000), slack=2))
