@@ -52,8 +52,6 @@ impl Origin {
             .max_connections(config.pool_size)
             .min_connections(config.pool_min.min(config.pool_size))
             .acquire_timeout(config.acquire_timeout)
-            // A connection is tested when it is returned. Testing it here too would count as waiting.
-            .test_before_acquire(false)
             .connect_lazy_with(options);
         // Opened now, because a request that waits for a new connection would make the pool look busy.
         let opening = (0..pool.options().get_min_connections()).map(|_| pool.acquire());
@@ -112,11 +110,22 @@ impl Origin {
         self.metrics.in_use.set(i64::from(self.pool.size()) - self.pool.num_idle() as i64);
     }
 
+    /// Tested as the pool would test it, but here, so that the test does not count as waiting.
+    async fn idle_connection(&self) -> Option<PoolConnection<Postgres>> {
+        loop {
+            let mut connection = self.pool.try_acquire()?;
+            if connection.ping().await.is_ok() {
+                return Some(connection);
+            }
+            connection.close_on_drop();
+        }
+    }
+
     async fn acquire(&self) -> sqlx::Result<PoolConnection<Postgres>> {
         if !self.injected_latency.is_zero() {
             tokio::time::sleep(self.injected_latency).await;
         }
-        let acquired = match self.pool.try_acquire() {
+        let acquired = match self.idle_connection().await {
             Some(connection) => Ok(connection),
             None => {
                 let _waiting = self.metrics.waiting.enter();

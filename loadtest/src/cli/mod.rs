@@ -4,6 +4,7 @@ mod attack;
 mod completions;
 mod doctor;
 mod export;
+mod lab;
 mod list;
 mod output;
 mod plan;
@@ -49,6 +50,8 @@ enum Command {
     Completions(completions::Args),
     /// Draw a saved run again, merge its shards, or compare several runs
     Report(report::Args),
+    /// Compare cache-aside, write-through and write-behind on a slow database
+    Lab(lab::Args),
     /// Describe the strategies and scenarios, or print one scenario's file
     List(list::Args),
     /// Check this machine's servers and limits
@@ -70,6 +73,7 @@ pub fn main() -> Result<Status> {
     limits::raise_descriptors();
     match command {
         Command::Run(args) => run::main(&args),
+        Command::Lab(args) => lab::main(&args),
         Command::List(args) => list::main(&args),
         Command::Doctor(args) => doctor::main(&args),
         Command::Seed(args) => seed::main(&args),

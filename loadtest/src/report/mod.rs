@@ -6,6 +6,7 @@ pub mod comparison;
 pub mod example;
 pub mod html;
 pub mod junit;
+pub mod lab;
 pub mod markdown;
 pub mod matrix;
 pub mod sheet;

@@ -1,6 +1,7 @@
 //! One run's life: a fresh stack, the scenario played on it, and the history judged once all has ended.
 
 mod faults;
+pub mod lab;
 mod observed;
 mod plan;
 mod rig;
