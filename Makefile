@@ -32,6 +32,13 @@ test: build ## Run the unit tests, and the integration tests on real servers
 scenarios: build ## Check that each scenario breaks one strategy and spares another
 	@$(SERVERS) scripts/check-scenarios.sh $(STAMPEDE) $(ARGS)
 
+bench: ## Measure the generator and the cache beside their peers (ROWS='rate memory' for some)
+	@cargo build --locked --release --workspace
+	@python3 bench/run.py $(ROWS) $(ARGS)
+
+soak: build ## Check that ten minutes of load and faults leave memory, tasks and connections flat
+	@python3 bench/soak.py
+
 up: ## Start Prometheus and Grafana
 	@scripts/compose.sh up
 

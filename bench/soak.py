@@ -35,7 +35,7 @@ def is_flat(levels: list[float | None], slack: float) -> bool:
 
 
 def check(folder: Path) -> bool:
-    series: dict[tuple[str, float], list[tuple[int, float]]] = defaultdict(list)
+    series: dict[tuple[str, int], list[tuple[int, float]]] = defaultdict(list)
     marks = {}
     for kind, record in records(folder, "mark", *WATCHED):
         if kind == "mark":

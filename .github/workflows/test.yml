@@ -25,9 +25,10 @@ jobs:
       - run: rustup toolchain install stable --profile default && rustup default stable
       - uses: Swatinem/rust-cache@v2
       - run: cargo fmt --check
-      - run: cargo clippy --locked --all-targets -- -D warnings
+      - run: cargo clippy --locked --workspace --all-targets -- -D warnings
       - run: shellcheck scripts/*.sh
-      - run: cargo test --locked --release
+      - run: make test
+      - run: python3 -m unittest discover bench
       - run: python3 scripts/dashboards/check.py
       - run: scripts/check-install.sh archive
       - run: scripts/check-install.sh git
