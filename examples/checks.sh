@@ -41,8 +41,8 @@ start() {
 # await NAME COMMAND...: until the command succeeds, for up to a minute.
 await() {
   local deadline=$((SECONDS + 60))
-  until "${@:2}" >/dev/null 2>&1; do
-    ((SECONDS < deadline)) || fail "$1 did not start: $(tail -n 20 "$work/$1.log")"
+  until "${@:2}" >"$work/attempt" 2>&1; do
+    ((SECONDS < deadline)) || fail "$1 did not start: $(tail -n 20 "$work/attempt" "$work/$1.log" 2>&1)"
     sleep 0.1
   done
 }
