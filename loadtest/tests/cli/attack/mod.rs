@@ -47,6 +47,8 @@ fn spawn(line: &str) -> Running {
         .current_dir(&folder)
         .stdout(file("stdout"))
         .stderr(file("stderr"));
+    // As in a small image, the system has no certificate authorities.
+    command.env("SSL_CERT_FILE", "/dev/null").env_remove("SSL_CERT_DIR");
     Running { child: command.spawn().unwrap(), folder: Some(folder) }
 }
 
