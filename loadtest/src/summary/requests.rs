@@ -116,7 +116,7 @@ pub fn generator(history: &History) -> Generator {
         clock_offset_ms: largest(offsets())
             .zip(offsets().reduce(f64::min))
             .filter(|_| offsets().count() > 1)
-            .map(|(ahead, behind)| ahead - behind),
+            .map(|(ahead, behind)| ((ahead - behind) * 10.0).round() / 10.0),
     }
 }
 
