@@ -57,7 +57,7 @@ check_package() {
 
 check_git() {
   mkdir "$scratch/src"
-  # The same versions and profile as the package's build, which it reuses.
+  # The same versions as the package's build, which it reuses.
   cp Cargo.lock "$scratch"
   cat >"$scratch/Cargo.toml" <<EOF
 [package]
@@ -67,9 +67,6 @@ edition = "2024"
 [dependencies]
 stampede-cache = { git = "file://$PWD", rev = "$(git rev-parse HEAD)" }
 tokio = { version = "1", features = ["macros", "rt"] }
-
-[profile.dev]
-debug = "line-tables-only"
 EOF
   awk '/^```/ && inside { exit } inside; /^```rust/ { inside = 1 }' cache/README.md >"$scratch/src/main.rs"
   [[ $(cd "$scratch" && cargo run) == '["kettle"], Loaded' ]] || fail "the README's example printed something else"
