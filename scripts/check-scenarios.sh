@@ -3,7 +3,7 @@
 #
 #   check-scenarios.sh STAMPEDE_BINARY [--full] [SCENARIO...]
 #
-# Herds are small and unrecovered runs end early, unless --full is given. Runs are kept in $RUNS.
+# Herds are small and unrecovered runs end early, unless --full is given.
 set -euo pipefail
 stampede=$1
 shift
@@ -13,10 +13,22 @@ if [ "${1:-}" = --full ]; then
   shift
 fi
 chosen=" $* "
-runs=${RUNS:-runs/scenarios-$(date -u +%Y%m%dT%H%M%SZ)}
-mkdir -p "$runs"
+mkdir -p runs
+runs=$(mktemp -d runs/scenarios-XXXXXX)
 failures=0
 made=0
+
+# A run that the harness voids for its own lateness says nothing of the strategy, so it is made again.
+undisturbed() {
+  local out=$1
+  shift
+  for _ in 1 2 3; do
+    rm -rf "$out"
+    "$stampede" run "$@" --out "$out" >"$out.txt" 2>&1 && return
+    grep -m 1 '^Doubt: the generator fell behind' "$out.txt" || break
+  done
+  return 1
+}
 
 # check SCENARIO STRATEGY 'FLAGS THAT MAKE IT SMALL' CONDITION...
 check() {
@@ -27,7 +39,7 @@ check() {
   for condition in "$@"; do flags+=(--require "$condition"); done
   made=$((made + 1))
   local out=$runs/$scenario-$strategy began=$SECONDS
-  if "$stampede" run "$scenario" --strategy "$strategy" "${flags[@]}" --out "$out" >"$out.txt" 2>&1; then
+  if undisturbed "$out" "$scenario" --strategy "$strategy" "${flags[@]}"; then
     printf 'ok      %-18s %-13s %3d s  %s\n' "$scenario" "$strategy" $((SECONDS - began)) "$*"
   else
     printf 'FAILED  %-18s %-13s %3d s  %s\n' "$scenario" "$strategy" $((SECONDS - began)) "$*"

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::PgPoolOptions;
@@ -16,6 +15,8 @@ use crate::{Config, database};
 /// The comment that opens each of these is how the harness knows them in Postgres's log.
 pub const TRENDING: &str = include_str!("../../sql/trending.sql");
 pub const PRODUCT: &str = include_str!("../../sql/product.sql");
+
+const POOL_OPENS_WITHIN: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Serialize, Deserialize, sqlx::FromRow)]
 pub struct Product {
@@ -53,15 +54,8 @@ impl Origin {
             .min_connections(config.pool_min.min(config.pool_size))
             .acquire_timeout(config.acquire_timeout)
             .connect_lazy_with(options);
-        // Opened now, because a request that waits for a new connection would make the pool look busy.
-        let opening = (0..pool.options().get_min_connections()).map(|_| pool.acquire());
-        let opened = try_join_all(opening).await.context("cannot open the pool's first connections")?;
-        let count = opened.len();
-        drop(opened);
-        // They return to the pool in the background.
-        while pool.num_idle() < count.min(pool.size() as usize) {
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
+        // A request that waits for a new connection would make the pool look busy.
+        let _ = tokio::time::timeout(POOL_OPENS_WITHIN, open_minimum(&pool)).await;
         Ok(Self { pool, injected_latency: config.injected_latency, metrics })
     }
 
@@ -137,5 +131,21 @@ impl Origin {
             self.metrics.pool_timeouts.inc();
         }
         acquired
+    }
+}
+
+async fn open_minimum(pool: &PgPool) {
+    let (minimum, mut held) = (pool.options().get_min_connections() as usize, Vec::new());
+    while held.len() < minimum {
+        match pool.acquire().await {
+            Ok(connection) => held.push(connection),
+            Err(sqlx::Error::PoolTimedOut) => {}
+            Err(_) => return,
+        }
+    }
+    drop(held);
+    // They return to the pool in the background.
+    while pool.num_idle() < minimum {
+        tokio::time::sleep(Duration::from_millis(2)).await;
     }
 }

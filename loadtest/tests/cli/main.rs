@@ -1,5 +1,7 @@
 //! Tests of the `stampede` binary, as a user runs it. One test binary, because linking is slow.
 
 mod attack;
+mod program;
 mod report;
+mod run;
 mod servers;

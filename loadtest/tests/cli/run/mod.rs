@@ -1,0 +1,25 @@
+//! `stampede run` and its neighbours, on the backend that `STAMPEDE_BACKEND` names.
+
+mod cleanup;
+mod counts;
+mod refusals;
+mod serve;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::program::{Ended, stampede, undisturbed};
+
+/// Every stack pins its Postgres to the same CPU, so runs at once would only slow each other.
+fn turn() -> MutexGuard<'static, ()> {
+    static STACK: Mutex<()> = Mutex::new(());
+    STACK.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs a scenario given as text. Its SLO is so wide that only counts decide the outcome.
+fn run(scenario: &str, flags: &str) -> Ended {
+    let _turn = turn();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, scenario).unwrap();
+    let path = file.path().display();
+    undisturbed(|| stampede(&format!("run {path} --slo 60s --json --out run {flags}")))
+}
