@@ -117,6 +117,8 @@ impl Courier {
             // A redirect would turn the write into a GET, whose success means nothing.
             .redirect(reqwest::redirect::Policy::none())
             .user_agent(concat!("stampede/", env!("CARGO_PKG_VERSION")));
+        // Otherwise it loads the CA store, which a small image does not have.
+        let client = if self.receiver.0.scheme() == "http" { client.tls_certs_only([]) } else { client };
         let client = if self.receiver.is_loopback() { client.no_proxy() } else { client }.build()?;
         for body in batches {
             while !runtime.block_on(self.deliver(&client, body.clone())) {
