@@ -50,6 +50,15 @@ pub fn doubt(history: &History, summary: &Summary) -> Option<Doubt> {
     Some(Doubt::new(problem, remedy))
 }
 
+/// Steady readers may see a well-protected entry refreshed twice, which the budget cannot tell from a duplicate.
+pub fn note(history: &History, summary: &Summary) -> Option<String> {
+    let (budget, seen) = (history.header.rules.origin_budget, history.queries.len() as u64);
+    let in_turn = summary.origin.queries == Some(seen) && summary.origin.peak_concurrent == Some(1);
+    (applies(history) && in_turn && seen > budget && summary.steady.scheduled > 0).then(|| {
+        "The queries ran one at a time. If each was a refresh that was due, raise --origin-budget.".into()
+    })
+}
+
 /// The highest count that could pass: the budget, or what the requirements allow if that is more.
 pub fn passing_count(budget: u64, requirements: &[String]) -> u64 {
     let limits = requirements.iter().filter_map(|term| {
@@ -100,7 +109,7 @@ fn silence(history: &History) -> Option<(Micros, Micros)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::history::{Header, Key, Mark, OriginCount, Record, Rules};
+    use crate::history::{Header, Key, Mark, OriginCount, Query, Record, Rules, Stream};
     use crate::summary::Outcome::{self, *};
 
     /// A hundred requests, one each 5 ms, answered at `done` of their time. Times are in milliseconds.
@@ -160,6 +169,18 @@ mod tests {
         assert_eq!(of(20, |at| at.max(300) + 1), Protected);
         assert_eq!(of(20, |at| at + 300), Inconclusive);
         assert_eq!(of(900, |at| at.max(300) + 1), Inconclusive);
+    }
+
+    #[test]
+    fn refreshes_in_turn_fail_with_a_hint_and_overlapping_ones_without() {
+        let of = |start| {
+            let mut history = history(2, Some(200), |at| at + 1);
+            history.requests[0].stream = Stream::Steady;
+            history.queries.push(Query { start, end: Some(500_000), ..history.queries[0].clone() });
+            let summary = Summary::of(&history);
+            (summary.outcome, summary.notes.len())
+        };
+        assert_eq!([of(300_000), of(100_000)], [(Some(Duplicated), 1), (Some(Duplicated), 0)]);
     }
 
     #[test]

@@ -65,6 +65,7 @@ impl Summary {
             notes: history.notes.clone(),
             ..Self::default()
         };
+        summary.notes.extend(foreign::note(history, &summary));
         summary.doubts = judge::doubts(history, &summary);
         summary.outcome = judge::outcome(history, &summary);
         summary.verdict = verdict::sentence(history, &summary);
