@@ -32,6 +32,12 @@ test: build ## Run the unit tests, and the integration tests on real servers
 scenarios: build ## Check that each scenario breaks one strategy and spares another
 	@$(SERVERS) scripts/check-scenarios.sh $(STAMPEDE) $(ARGS)
 
+examples: build ## Attack nginx and two Python services, and check the verdicts
+	@STAMPEDE=$(STAMPEDE) examples/check.sh
+
+shards: build ## Check the Kubernetes Job, with its four pods as containers
+	@STAMPEDE=$(STAMPEDE) scripts/check-shards.sh
+
 bench: ## Measure the generator and the cache beside their peers (ROWS='rate memory' for some)
 	@cargo build --locked --release --workspace
 	@python3 bench/run.py $(ROWS) $(ARGS)

@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
 # Runs `stampede attack` against nginx and two Python services, and checks each verdict.
-# STAMPEDE names the binary, and PYTHON an interpreter that has requirements.txt.
+# STAMPEDE names the binary. The Python packages go into .tools/.
 set -euo pipefail
 # shellcheck source=examples/checks.sh
 source "$(dirname "$0")/checks.sh"
 
-python=${PYTHON:-python3}
 for folder in /usr/sbin /usr/lib/postgresql/*/bin; do PATH=$PATH:$folder; done
-need initdb postgres psql redis-server redis-cli nginx curl jq python3 "$python"
-"$python" -c 'import dogpile.cache, gunicorn, psycopg, redis' 2>/dev/null ||
-  fail "run \`$python -m pip install -r $examples/requirements.txt\`, or set PYTHON"
+need initdb postgres psql redis-server redis-cli nginx curl jq python3
+python=$examples/../.tools/examples/bin/python
+[[ -x $python ]] || python3 -m venv "$examples/../.tools/examples"
+"$python" -m pip install --quiet --disable-pip-version-check --requirement "$examples/requirements.txt"
 
 start_postgres() {
   local port as=()
@@ -55,19 +55,19 @@ sed "s/@PORT@/$nginx_port/; s/@BACKEND_PORT@/$port/" "$examples/nginx.conf" >"$w
 start nginx nginx -e stderr -p "$work/nginx" -c nginx.conf
 await nginx curl -f --noproxy '*' "$nginx/healthz"
 
-herd=(--users 500 "${count[@]}")
+# The verdicts are to rest on counts, however slow the machine.
+herd=(--users 500 --slo 10s "${count[@]}")
 purge=(--trigger "rm '$work'/nginx/cache/*")
 # nginx counts in whole seconds, so an entry that is valid for 1s has surely expired after 2s.
 expiry=(--fresh-for 2s --warm-url /healthz)
 stampeded='.outcome == "stampede" and .origin.queries >= 10 and .herd.failures.status >= 100'
 protected='.outcome == "protected" and .origin.queries == 1 and .herd.ok == .herd.scheduled'
 expect nginx-lock-off 1 "$stampeded" attack "$nginx/lock-off" "${herd[@]}" "${purge[@]}"
-# Its waiters look again only twice a second.
-expect nginx-lock-on 0 "$protected" attack "$nginx/lock-on" "${herd[@]}" "${purge[@]}" --slo 3s
+expect nginx-lock-on 0 "$protected" attack "$nginx/lock-on" "${herd[@]}" "${purge[@]}"
 expect nginx-lock-on-expired 1 "$stampeded" attack "$nginx/expiring" "${herd[@]}" "${expiry[@]}"
 expect nginx-use-stale-expired 0 "$protected" attack "$nginx/expiring-stale" "${herd[@]}" "${expiry[@]}"
 
-herd=(--users 500 --slo 3s --redis-url "$REDIS_URL" --expire top "${count[@]}")
+herd=(--users 500 --slo 10s --redis-url "$REDIS_URL" --expire top "${count[@]}")
 DISTRIBUTED_LOCK=off start_gunicorn gunicorn_dogpile --workers 4
 expect dogpile-lock-off 1 '.outcome == "duplicated" and .origin.queries == 4' \
   attack "http://127.0.0.1:$port/" "${herd[@]}"

@@ -26,8 +26,9 @@ jobs:
       - uses: Swatinem/rust-cache@v2
       - run: cargo fmt --check
       - run: cargo clippy --locked --workspace --all-targets -- -D warnings
-      - run: shellcheck scripts/*.sh
+      - run: shellcheck -x scripts/*.sh examples/*.sh
       - run: make test
+      - run: make examples
       - run: python3 -m unittest discover bench
       - run: python3 scripts/dashboards/check.py
       - run: scripts/check-install.sh archive
