@@ -23,6 +23,9 @@ compare: build ## Rank several strategies on one scenario
 matrix: build ## Run every strategy against every scenario (hours; it resumes)
 	@$(SERVERS) $(STAMPEDE) matrix $(FLAGS)
 
+picture: build ## Draw the README's picture from a real comparison
+	@STAMPEDE=$(STAMPEDE) $(SERVERS) scripts/picture.sh $(FLAGS)
+
 lab: build ## Compare the read and write patterns on 1,000 products
 	@$(SERVERS) $(STAMPEDE) lab $(ARGS)
 

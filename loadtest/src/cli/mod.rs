@@ -1,17 +1,20 @@
 //! The command line. Each command checks its input, then hands plain values to the rest of the program.
 
 mod attack;
+mod compare;
 mod completions;
 mod doctor;
 mod export;
 mod lab;
 mod list;
+mod matrix;
 mod output;
 mod plan;
 mod report;
 mod run;
 mod seed;
 mod serve;
+mod sweep;
 mod watch;
 
 use std::io::{IsTerminal, Write};
@@ -44,6 +47,12 @@ struct Cli {
 enum Command {
     /// Run a scenario under one strategy, on disposable servers
     Run(Box<run::Args>),
+    /// Rank several strategies on one scenario
+    Compare(Box<compare::Args>),
+    /// Plot what a setting does, over several of its values
+    Sweep(Box<sweep::Args>),
+    /// Run strategies against scenarios, and name the simplest that survives them all
+    Matrix(Box<matrix::Args>),
     /// Test a service of your own, in any language, against a stampede
     Attack(Box<attack::AttackArgs>),
     /// Print a completion script for your shell
@@ -74,6 +83,9 @@ pub fn main() -> Result<Status> {
     match command {
         Command::Run(args) => run::main(&args),
         Command::Lab(args) => lab::main(&args),
+        Command::Compare(args) => compare::main(*args),
+        Command::Sweep(args) => sweep::main(*args),
+        Command::Matrix(args) => matrix::main(*args),
         Command::List(args) => list::main(&args),
         Command::Doctor(args) => doctor::main(&args),
         Command::Seed(args) => seed::main(&args),

@@ -1,6 +1,7 @@
-//! `stampede report`, on histories written by hand.
+//! `stampede report`, on made-up histories.
 
 mod browser;
+mod series;
 
 use std::fs;
 use std::path::Path;
@@ -41,12 +42,11 @@ fn save(folder: &Path, name: &str, queries: u32, failed: u32) {
 }
 
 fn report(directory: &Path, arguments: &[&str]) -> Output {
-    Command::new(env!("CARGO_BIN_EXE_stampede"))
-        .current_dir(directory)
-        .arg("report")
-        .args(arguments)
-        .output()
-        .unwrap()
+    stampede(directory, &[&["report"], arguments].concat())
+}
+
+fn stampede(directory: &Path, arguments: &[&str]) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_stampede")).current_dir(directory).args(arguments).output().unwrap()
 }
 
 fn json_of(output: &Output) -> Value {

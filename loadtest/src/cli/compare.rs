@@ -1,0 +1,148 @@
+//! `stampede compare`, and the series of runs that it shares with `stampede sweep`.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use stampede_cache::Strategy;
+
+use super::output::OutputArgs;
+use super::plan::PlanArgs;
+use crate::compare::{Comparison, Entry, MOST_RUNS, Run};
+use crate::exit::{Status, bad_input};
+use crate::history::History;
+use crate::run::{Plan, Runner};
+use crate::summary::count;
+use crate::{folder, interrupt, progress, report};
+
+pub const USUAL: [&str; 6] = ["naive", "singleflight", "mutex", "xfetch", "swr", "shield"];
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  stampede compare
+  stampede compare cold-start --strategies mutex,shield --repeat 5")]
+pub struct Args {
+    /// The strategies to rank
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = strategy, default_values = USUAL)]
+    strategies: Vec<&'static str>,
+    #[command(flatten)]
+    series: SeriesArgs,
+}
+
+#[derive(clap::Args)]
+pub struct SeriesArgs {
+    /// Make every run this many times, and show the median and range
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    repeat: u16,
+    #[command(flatten)]
+    pub plan: PlanArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+/// A row of the comparison that is still to be run.
+pub struct Row {
+    strategy: &'static str,
+    /// The value of the setting that a sweep varies.
+    value: Option<String>,
+    pub plan: Plan,
+    runs: Vec<Run>,
+}
+
+pub fn main(Args { strategies, series }: Args) -> Result<Status> {
+    distinct("--strategies", &strategies)?;
+    let rows = strategies.iter().map(|strategy| Row::new(&series.plan, strategy, None));
+    series.run(None, rows.collect::<Result<_>>()?)
+}
+
+/// A strategy's own name, for any of its names.
+pub fn strategy(name: &str) -> Result<&'static str, String> {
+    Strategy::named(name.trim()).map(|strategy| strategy.name).map_err(|error| error.to_string())
+}
+
+pub fn distinct(flag: &str, names: &[impl AsRef<str>]) -> Result<()> {
+    let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
+    match names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
+        Some((_, name)) => Err(bad_input(format!("{flag} names {name:?} twice: give each once"))),
+        None => Ok(()),
+    }
+}
+
+/// This command as it was typed, without where its results went: a Prometheus URL may hold a password.
+pub fn command() -> String {
+    let mut words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let mut kept = Vec::new();
+    while let Some(word) = words.next() {
+        let is_destination = |flag| matches!(flag, "--out" | "--prometheus-url");
+        match word.split_once('=') {
+            Some((flag, _)) if is_destination(flag) => {}
+            None if is_destination(&word) => drop(words.next()),
+            _ => kept.push(word),
+        }
+    }
+    super::command_line(kept)
+}
+
+impl Row {
+    pub fn new(args: &PlanArgs, strategy: &'static str, value: Option<&str>) -> Result<Self> {
+        Ok(Self { strategy, value: value.map(Into::into), plan: args.plan(strategy)?, runs: Vec::new() })
+    }
+
+    fn title(&self, varied: Option<&str>) -> String {
+        match varied.zip(self.value.as_ref()) {
+            Some((setting, value)) => format!("{}, {setting} {value}", self.strategy),
+            None => self.strategy.into(),
+        }
+    }
+}
+
+impl SeriesArgs {
+    pub fn run(&self, varied: Option<&str>, mut rows: Vec<Row>) -> Result<Status> {
+        let planned = rows.len() * usize::from(self.repeat);
+        if planned > MOST_RUNS {
+            return Err(bad_input(format!(
+                "that is {}, and a comparison holds up to {MOST_RUNS}: name fewer, or lower --repeat",
+                count(planned as u64, "run")
+            )));
+        }
+        let label = if varied.is_some() { "sweep" } else { "comparison" };
+        let folder = folder::create(self.output.out.as_deref(), label)?;
+        let stopped = self.make_runs(&folder, varied, &mut rows, planned).err();
+
+        rows.retain(|row| !row.runs.is_empty());
+        let entries = rows.into_iter().map(|row| Entry::new(row.strategy.into(), row.value, row.runs));
+        let name = self.output.name.clone().unwrap_or_default();
+        let mut comparison = Comparison::new(name, command(), varied.map(Into::into), entries.collect());
+        let Some(error) = stopped else { return super::report::present(&self.output, &folder, &comparison) };
+        // Finished runs may have taken minutes, so they are compared all the same.
+        if let made @ 1.. = comparison.runs().count() {
+            comparison.verdict += &format!(" Only {made} of {planned} runs were made.");
+            comparison.notes.push(format!("The runs stopped early: {error:#}."));
+            super::report::present(&self.output, &folder, &comparison)?;
+        } else {
+            let _ = fs::remove_dir(&folder);
+        }
+        Err(error)
+    }
+
+    /// Rows take turns, so that a slow minute on the machine does not fall on one of them alone.
+    fn make_runs(&self, folder: &Path, varied: Option<&str>, rows: &mut [Row], planned: usize) -> Result<()> {
+        let mut runner = Runner::default();
+        for (index, number) in (0..rows.len()).cycle().zip(1..=planned) {
+            let row = &mut rows[index];
+            let title = row.title(varied);
+            progress::step(format_args!("run {number} of {planned}: {title}"));
+            let name = report::comparison::subfolder(folder, number, &title.replace(", ", " "))?;
+            let path = folder.join(&name);
+            let own_name = row.value.is_some().then(|| title.clone());
+            let plan = Plan { name: own_name, require: self.output.requirements(), ..row.plan.clone() };
+            // Removing a folder succeeds only if nothing was recorded in it.
+            let summary =
+                runner.run(&plan, &path).inspect_err(|_| drop(fs::remove_dir(&path))).context(title)?;
+            anyhow::ensure!(!interrupt::requested(), "interrupted");
+            progress::step(&summary.verdict);
+            row.runs.push(Run::new(name, &History::read(&path)?));
+        }
+        Ok(())
+    }
+}
