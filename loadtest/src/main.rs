@@ -19,6 +19,7 @@ mod require;
 mod run;
 mod scenario;
 mod shard;
+mod sql;
 mod stack;
 mod summary;
 mod values;

@@ -23,13 +23,13 @@ const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 
 pub type Shared = State<Arc<Catalog>>;
 
-pub fn routes() -> Router<Arc<Catalog>> {
-    Router::new()
+pub fn routes(has_products: bool) -> Router<Arc<Catalog>> {
+    let routes = Router::new()
         .route("/trending", get(trending))
-        .route("/products/{id}", get(product).put(save_product))
         .route("/orders/{id}", get(order))
         .route("/healthz", get(async || "ok\n"))
-        .route("/metrics", get(metrics))
+        .route("/metrics", get(metrics));
+    if has_products { routes.route("/products/{id}", get(product).put(save_product)) } else { routes }
 }
 
 async fn trending(State(catalog): Shared) -> Result<Response, Problem> {

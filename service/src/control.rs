@@ -63,6 +63,7 @@ pub(crate) fn routes() -> Router<Arc<Catalog>> {
         .route("/control/start-warmer", post(async |State(catalog): Shared| Json(catalog.start_warmer())))
         .route("/control/stop-warmer", post(async |State(catalog): Shared| Json(catalog.stop_warmer())))
         .route("/control/queued", post(queued))
+        .route("/control/queries", post(async |State(catalog): Shared| Json(catalog.metrics.queries.get())))
         .route("/control/sample", post(sample))
 }
 
@@ -100,7 +101,9 @@ async fn prime(State(catalog): Shared, Json(priming): Json<Priming>) -> Result<J
 
 /// An aggregate's new value is not known to its writer, so every strategy invalidates it.
 async fn change_trending(State(catalog): Shared, Json(version): Json<i64>) -> Result<(), Problem> {
-    catalog.origin.set_trending_version(version).await.map_err(origin_failure)?;
+    if catalog.origin.has_products() {
+        catalog.origin.set_trending_version(version).await.map_err(origin_failure)?;
+    }
     Ok(catalog.cache.invalidate(TRENDING_KEY).await?)
 }
 

@@ -8,6 +8,7 @@ pub mod control;
 pub mod database;
 mod metrics;
 mod origin;
+pub mod own;
 pub mod seed;
 mod upkeep;
 
@@ -44,6 +45,8 @@ pub struct Config {
     pub injected_latency: Duration,
     /// Whether the harness's routes are served.
     pub control: bool,
+    /// Served at `/trending`, on a database that need not have our schema.
+    pub own_query: Option<own::OwnQuery>,
 }
 
 /// A service that has reached its servers.
@@ -64,7 +67,7 @@ impl Service {
 
     /// Serves until `shutdown`, then finishes the requests under way and flushes queued writes.
     pub async fn serve(self, listener: TcpListener, shutdown: impl Future<Output = ()>) -> Result<()> {
-        let mut routes = api::routes();
+        let mut routes = api::routes(self.catalog.origin.has_products());
         if self.control {
             ensure!(listener.local_addr()?.ip().is_loopback(), "the control routes are for loopback only");
             routes = routes.merge(control::routes());

@@ -74,7 +74,7 @@ pub struct Metrics {
     registry: Registry,
     reads: Vec<(Source, IntCounter)>,
     events: IntCounterVec,
-    queries: IntCounter,
+    pub queries: IntCounter,
     running: Level,
     latency: [Histogram; 4],
     pub in_use: Level,

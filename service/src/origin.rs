@@ -7,9 +7,10 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::PgPoolOptions;
-use sqlx::{Connection, PgPool, Postgres};
+use sqlx::{ConnectOptions, Connection, PgPool, Postgres};
 
 use crate::metrics::Metrics;
+use crate::own::OwnQuery;
 use crate::{Config, database};
 
 /// The comment that opens each of these is how the harness knows them in Postgres's log.
@@ -35,18 +36,22 @@ pub struct Order {
 
 pub struct Origin {
     pool: PgPool,
+    own: Option<OwnQuery>,
     injected_latency: Duration,
     metrics: Arc<Metrics>,
 }
 
 impl Origin {
     pub async fn connect(config: &Config, metrics: Arc<Metrics>) -> Result<Self> {
-        let options = database::steady(config.database.clone());
+        let (options, own) = (config.database.clone(), config.own_query.clone());
+        // A user's query runs with the settings that it would have had.
+        let options =
+            if own.is_some() { options.disable_statement_logging() } else { database::steady(options) };
         let mut first = database::connect(&options).await?;
-        sqlx::query("SELECT FROM stampede.tuning")
-            .execute(&mut first)
-            .await
-            .context("this database has no data to serve: run `stampede seed` on it first")?;
+        if own.is_none() {
+            let seeded = sqlx::query("SELECT FROM stampede.tuning").execute(&mut first).await;
+            seeded.context("this database has no data to serve: run `stampede seed` on it first")?;
+        }
         first.close().await?;
 
         let pool = PgPoolOptions::new()
@@ -56,14 +61,21 @@ impl Origin {
             .connect_lazy_with(options);
         // A request that waits for a new connection would make the pool look busy.
         let _ = tokio::time::timeout(POOL_OPENS_WITHIN, open_minimum(&pool)).await;
-        Ok(Self { pool, injected_latency: config.injected_latency, metrics })
+        Ok(Self { pool, own, injected_latency: config.injected_latency, metrics })
+    }
+
+    pub fn has_products(&self) -> bool {
+        self.own.is_none()
     }
 
     /// The list's version, and the list as JSON.
     pub async fn trending(&self) -> sqlx::Result<(i64, String)> {
         let mut connection = self.acquire().await?;
         let _running = self.metrics.query_started();
-        sqlx::query_as(TRENDING).fetch_one(&mut *connection).await
+        match &self.own {
+            Some(own) => Ok((1, own.rows_as_json(&mut connection).await?)),
+            None => sqlx::query_as(TRENDING).fetch_one(&mut *connection).await,
+        }
     }
 
     pub async fn product(&self, id: i32) -> sqlx::Result<Option<Product>> {
@@ -78,7 +90,10 @@ impl Origin {
     }
 
     pub async fn order(&self, id: i32) -> sqlx::Result<Option<Order>> {
-        let order = sqlx::query_as("SELECT id, product_id, quantity FROM stampede.orders WHERE id = $1");
+        let order = sqlx::query_as(match self.own {
+            Some(_) => "SELECT $1 AS id, 1 AS product_id, 1 AS quantity",
+            None => "SELECT id, product_id, quantity FROM stampede.orders WHERE id = $1",
+        });
         order.bind(id).fetch_optional(&mut *self.acquire().await?).await
     }
 

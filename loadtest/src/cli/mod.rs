@@ -14,6 +14,7 @@ mod report;
 mod run;
 mod seed;
 mod serve;
+mod sql;
 mod sweep;
 mod watch;
 

@@ -8,6 +8,7 @@ use serde::Serialize;
 use stampede_cache::Strategy;
 use stampede_service::seed::Query;
 
+use super::sql::SqlArgs;
 use super::watch::WatchArgs;
 use crate::exit::bad_input;
 use crate::require::nearest;
@@ -23,6 +24,8 @@ pub struct PlanArgs {
     pub scenario: String,
     #[command(flatten)]
     pub settings: Settings,
+    #[command(flatten)]
+    pub sql: SqlArgs,
 }
 
 /// Everything but the choice of scenario.
@@ -119,7 +122,9 @@ pub struct Overrides {
 impl PlanArgs {
     /// Refuses, before anything starts, whatever could not be run.
     pub fn plan(&self, strategy: &str) -> Result<Plan> {
-        self.settings.plan(Source::find(&self.scenario)?, strategy)
+        let flags = flags_of(&self.settings.load).into_iter().chain(flags_of(&self.settings.cache));
+        let names = flags.filter_map(|flag| Some(flag.strip_prefix("--")?.split_once('=')?.0.to_owned()));
+        self.sql.add_to(self.settings.plan(Source::find(&self.scenario)?, strategy)?, names.collect())
     }
 
     /// The same with one more flag, named without its dashes.
@@ -176,6 +181,7 @@ impl Settings {
             name: None,
             require: Vec::new(),
             watch: self.watch.settings(),
+            sql: None,
         })
     }
 }

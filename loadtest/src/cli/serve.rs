@@ -1,6 +1,7 @@
 //! `stampede serve`: the victim service alone, on servers of the user's choosing.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -49,6 +50,9 @@ pub struct Args {
     /// Serve the routes by which the harness primes and invalidates; loopback only
     #[arg(long, hide = true)]
     control: bool,
+    /// The user's own query, as the harness prepared it
+    #[arg(long, hide = true, requires = "control")]
+    own_query: Option<PathBuf>,
     #[command(flatten)]
     cache: Tuning,
 }
@@ -59,6 +63,7 @@ pub fn main(args: &Args) -> Result<Status> {
     if args.control && !args.listen.ip().is_loopback() {
         return Err(bad_input("--control is for loopback only"));
     }
+    let own_query = args.own_query.as_ref().map(std::fs::read).transpose()?;
     let config = Config {
         strategy,
         database: args.database.options()?,
@@ -69,6 +74,7 @@ pub fn main(args: &Args) -> Result<Status> {
         acquire_timeout: args.acquire_timeout,
         injected_latency: args.inject_latency,
         control: args.control,
+        own_query: own_query.map(|file| serde_json::from_slice(&file)).transpose()?,
     };
     tokio::runtime::Runtime::new()?.block_on(async {
         let listener = stampede_service::listen(args.listen)?;

@@ -54,8 +54,17 @@ pub enum Counting {
     Unseen,
     /// Each execution, in Postgres's statement log. The budget limits queries for one key at once.
     Logged,
+    /// Each execution that samples of our own sessions saw. The budget is as for `Logged`.
+    Sampled,
     /// From statistics and samples of someone else's origin. The budget limits all matching queries.
     Estimated,
+}
+
+impl Counting {
+    /// Whether the query records are themselves the count.
+    pub fn by_records(self) -> bool {
+        matches!(self, Self::Logged | Self::Sampled)
+    }
 }
 
 /// Part `index` (from 0) of a schedule divided among `count` machines.

@@ -14,13 +14,21 @@ use crate::history::{DatabaseSample, Key, Micros, Record, Recorder, Stored, micr
 pub struct Database {
     options: PgConnectOptions,
     connection: Option<PgConnection>,
+    activity: &'static str,
     /// When the processes' CPU times were last read, by Postgres's clock, and what they were.
     last: Option<(f64, HashMap<i32, i64>)>,
 }
 
 impl Database {
     pub fn new(options: PgConnectOptions) -> Self {
-        Self { options, connection: None, last: None }
+        Self { options, connection: None, activity: include_str!("activity.sql"), last: None }
+    }
+
+    /// For a server whose files are not ours to read.
+    pub fn without_cpu(self) -> Self {
+        let activity = "SELECT pid, datname IS NOT NULL AND usesysid IS NOT NULL AND pid <> pg_backend_pid() \
+                        AND backend_type IS DISTINCT FROM 'parallel worker', NULL::int8, 0::float8 FROM pg_stat_activity";
+        Self { activity, ..self }
     }
 
     pub async fn version(&mut self) -> Result<String> {
@@ -75,7 +83,7 @@ impl Database {
 
     async fn sample_once(&mut self) -> Result<DatabaseSample> {
         let rows: Vec<(i32, bool, Option<i64>, f64)> =
-            sqlx::query_as(include_str!("activity.sql")).fetch_all(self.connected().await?).await?;
+            sqlx::query_as(self.activity).fetch_all(self.connected().await?).await?;
         let now = rows.iter().map(|row| row.3).sum::<f64>() / rows.len() as f64;
         let times: HashMap<i32, i64> = rows.iter().filter_map(|row| Some((row.0, row.2?))).collect();
         let connections = rows.iter().filter(|row| row.1).count() as u32;

@@ -3,11 +3,13 @@
 mod database;
 mod instances;
 mod redis;
+mod sessions;
 mod statements;
 
 pub use database::Database;
 pub use instances::Instances;
 pub use redis::Nodes;
+pub use sessions::Sessions;
 pub use statements::Statements;
 
 /// Ticks that keep their pace, and do not hurry to make up for a slow sample.

@@ -3,6 +3,7 @@
 mod faults;
 pub mod lab;
 mod observed;
+mod own;
 mod plan;
 mod rig;
 mod timeline;
@@ -18,7 +19,7 @@ use rig::{Calibrations, Probes, Rig};
 use crate::history::{Header, History, MarkKind, Recorder, Recording};
 use crate::stack::Cpus;
 use crate::summary::Summary;
-use crate::{folder, interrupt, progress, watch};
+use crate::{folder, interrupt, progress, sql, watch};
 
 /// Makes runs one after another, on the same data.
 #[derive(Default)]
@@ -29,7 +30,9 @@ pub struct Runner {
 impl Runner {
     /// Blocks until the run is saved in `folder`, which must exist. An interrupted run is saved as inconclusive.
     pub fn run(&mut self, plan: &Plan, folder: &Path) -> Result<Summary> {
-        self.on_a_fresh_rig(plan, async |rig, probes| timeline::play(plan, rig, probes, folder).await)?;
+        self.on_a_fresh_rig(plan, async |rig, probes| {
+            timeline::play(rig.own.as_ref().map_or(plan, |own| &own.plan), rig, probes, folder).await
+        })?;
         folder::write(&folder.join("scenario.toml"), &plan.source.text)?;
         folder::conclude(folder, &History::read(folder)?)
     }
@@ -43,12 +46,17 @@ impl Runner {
         cpus.confine_this_thread().context("cannot choose this program's CPUs")?;
         // Made after that, so that its threads keep off Postgres's CPUs too.
         let runtime = tokio::runtime::Runtime::new()?;
-        runtime.block_on(async {
+        let done = runtime.block_on(async {
             let (rig, mut probes) = Rig::build(plan, &cpus, &mut self.calibrations).await?;
             let done = work(&rig, &mut probes).await;
             progress::step("stopping the servers");
             done
-        })
+        });
+        // After the instances have ended, so that no query can follow.
+        if let Some((sql, url)) = plan.sql.as_ref().zip(plan.foreign_url()) {
+            let _ = runtime.block_on(sql::end_queries(url, &sql.comment));
+        }
+        done
     }
 }
 

@@ -26,11 +26,12 @@ pub async fn observed(
     client: &Client,
     load: impl AsyncFnOnce(&Statements) -> Result<()>,
 ) -> Result<()> {
-    let (Probes { database, redis, log }, recorder) = (probes, &client.recorder);
+    let (Probes { database, redis, log, sessions }, recorder) = (probes, &client.recorder);
     let statements = Statements::new(recorder.clock.epoch_us() + database.clock_offset().await?);
     let (instances, stop) = (Instances(&rig.instances), CancellationToken::new());
     database.execute(Statements::BEGIN).await?;
     instances.reset().await?;
+    let sent_before = if sessions.is_some() { queries_sent(rig).await } else { Vec::new() };
     recorder.clock.sleep_until(-50_000).await;
     redis.reset().await?;
 
@@ -51,11 +52,23 @@ pub async fn observed(
         );
         loaded?;
         record_stored(plan, rig, database, recorder).await;
-        record_count(rig, database, &statements, recorder).await
+        let Some(sessions) = sessions.as_ref() else {
+            return record_count(rig, database, &statements, recorder).await;
+        };
+        let rises =
+            queries_sent(rig).await.into_iter().zip(sent_before).map(|(now, then)| now.saturating_sub(then));
+        sessions.close(rises.sum(), plan.scenario.judge.origin_budget, recorder);
+        Ok(())
+    };
+    let follow = async {
+        match sessions.as_ref() {
+            Some(sessions) => sessions.follow(&statements, recorder).await,
+            None => statements.follow(log, recorder).await,
+        }
     };
     tokio::select! {
         done = whole => done?,
-        never = statements.follow(log, recorder) => match never {},
+        never = follow => match never {},
         never = client.sample_offered_load() => match never {},
     }
     client.record_offered_load();
@@ -66,6 +79,15 @@ pub async fn observed(
         }
     }
     Ok(())
+}
+
+/// Each instance's own count, or 0 for one that a fault took out.
+async fn queries_sent(rig: &Rig) -> Vec<u64> {
+    let mut sent = vec![0; rig.instances.len()];
+    for (number, instance) in rig.in_service() {
+        sent[number] = instance.control.call("queries", &()).await.unwrap_or(0);
+    }
+    sent
 }
 
 async fn until(mut holds: impl AsyncFnMut() -> bool) {

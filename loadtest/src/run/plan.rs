@@ -1,13 +1,16 @@
 //! Everything that decides a run, checked and in plain values.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use stampede_cache::{Early, Lock, Store, Strategy};
+use url::Url;
 
 use crate::history::{Counting, FORMAT, Header, Rules, Stream, micros, millis};
 use crate::load::Patience;
 use crate::pace::Spread;
 use crate::scenario::{FaultKind, Scenario, Source, flags_of};
+use crate::sql::Sql;
 use crate::stack::Backend;
 use crate::summary::{count, default_slo_ms};
 use crate::watch;
@@ -28,9 +31,16 @@ pub struct Plan {
     pub name: Option<String>,
     pub require: Vec<String>,
     pub watch: watch::Settings,
+    /// The user's own query, in place of ours.
+    pub sql: Option<Arc<Sql>>,
 }
 
 impl Plan {
+    /// The database, where it is not one that we start.
+    pub fn foreign_url(&self) -> Option<&Url> {
+        Some(&self.sql.as_ref()?.foreign()?.url)
+    }
+
     /// The nodes are there for any strategy if the scenario kills one, so that the fault always lands.
     pub fn lock_nodes(&self) -> u8 {
         let killed = self.scenario.faults.iter().any(|fault| fault.kind == FaultKind::KillLockNode);

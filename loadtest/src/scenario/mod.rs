@@ -6,6 +6,7 @@ mod built_in;
 mod check;
 mod fault;
 mod file;
+mod scale;
 #[cfg(test)]
 mod tests;
 mod tuning;

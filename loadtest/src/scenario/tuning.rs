@@ -98,6 +98,20 @@ impl Tuning {
         serde_json::from_value(Value::Object(given(base).chain(given(self)).collect()))
     }
 
+    /// The times that are set, among those that mean something only beside a load's length, with their flags.
+    pub(super) fn times_around_a_load(&mut self) -> impl Iterator<Item = (&'static str, &mut Duration)> {
+        let times = [
+            ("ttl", &mut self.ttl),
+            ("stale-for", &mut self.stale_for),
+            ("lease", &mut self.lease),
+            ("lock-wait", &mut self.lock_wait),
+            ("load-deadline", &mut self.load_deadline),
+            ("memory-ttl", &mut self.memory_ttl),
+            ("warm-every", &mut self.warm_every),
+        ];
+        times.into_iter().filter_map(|(flag, time)| Some((flag, time.as_mut()?)))
+    }
+
     pub fn apply(&self, mut strategy: Strategy, pool_size: u32) -> Strategy {
         macro_rules! set {
             ($($field:ident),*) => {$(

@@ -20,6 +20,7 @@ use sqlx::postgres::PgConnectOptions;
 use stampede_service::database;
 use tempfile::TempDir;
 use tokio::sync::mpsc;
+use url::Url;
 
 pub use cpus::Cpus;
 pub use server::Server;
@@ -67,6 +68,8 @@ pub struct Needs<'a> {
     pub cpus: &'a Cpus,
     pub max_connections: u32,
     pub lock_nodes: u8,
+    /// The user's own Postgres, so that none is started.
+    pub foreign: Option<&'a Url>,
 }
 
 pub struct Stack {
@@ -77,6 +80,7 @@ pub struct Stack {
     /// Whether Postgres is held to its own CPUs.
     pub pinned: bool,
     password: String,
+    foreign: Option<Url>,
     /// Last, so that it is removed after the servers have ended.
     pub folder: TempDir,
 }
@@ -85,7 +89,8 @@ impl Stack {
     /// Heeds an interrupt only between steps: a container that is dropped while it is made is left behind.
     pub async fn start(needs: Needs<'_>) -> Result<(Self, Log)> {
         let in_docker = interrupt::unless(needs.backend.uses_docker()).await?;
-        progress::step(format_args!("starting Postgres and Redis ({})", backend_name(in_docker)));
+        let servers = if needs.foreign.is_some() { "Redis" } else { "Postgres and Redis" };
+        progress::step(format_args!("starting {servers} ({})", backend_name(in_docker)));
         let folder = tempfile::Builder::new().prefix("stampede-").tempdir();
         let folder =
             folder.context("cannot make a temporary folder: point TMPDIR at one that is writable")?;
@@ -93,12 +98,22 @@ impl Stack {
         let (lines, mut log) = mpsc::unbounded_channel();
 
         let settings = postgres_settings(needs.max_connections);
-        let (postgres, pinned) = if in_docker {
+        let (postgres, pinned) = if needs.foreign.is_some() {
+            (Server { port: 0, host: server::Host::Foreign }, false)
+        } else if in_docker {
             docker::postgres(free_port()?, &password, settings, needs.cpus, lines).await?
         } else {
             local::postgres(folder.path(), free_port()?, &password, settings, needs.cpus, lines)?
         };
-        let mut stack = Self { postgres, redis: Vec::new(), in_docker, pinned, password, folder };
+        let mut stack = Self {
+            postgres,
+            redis: Vec::new(),
+            in_docker,
+            pinned,
+            password,
+            foreign: needs.foreign.cloned(),
+            folder,
+        };
         for _ in 0..=needs.lock_nodes {
             interrupt::unless(async { Ok(()) }).await?;
             let settings = ["--save", "", "--requirepass", &stack.password].map(String::from).into();
@@ -108,7 +123,9 @@ impl Stack {
                 local::redis(stack.folder.path(), free_port()?, settings)?
             });
         }
-        if let Err(error) = interrupt::unless(stack.postgres_ready()).await {
+        if needs.foreign.is_none()
+            && let Err(error) = interrupt::unless(stack.postgres_ready()).await
+        {
             let said: Vec<String> = std::iter::from_fn(|| log.try_recv().ok()).collect();
             let last = said.last_chunk::<4>().map_or(&said[..], |last| last).join("\n");
             return Err(if interrupt::requested() { error } else { anyhow::anyhow!("{error:#}\n{last}") });
@@ -123,7 +140,12 @@ impl Stack {
         backend_name(self.in_docker)
     }
 
+    /// Always with a query string, to which more can be added.
     pub fn database_url(&self) -> String {
+        if let Some(mut url) = self.foreign.clone() {
+            url.set_fragment(None);
+            return url.query_pairs_mut().append_pair("application_name", "stampede").finish().to_string();
+        }
         let Self { password, postgres, .. } = self;
         format!("postgres://postgres:{password}@127.0.0.1:{}/postgres?sslmode=disable", postgres.port)
     }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::sys::signal::Signal;
 
 use super::docker::Container;
 use super::local::Program;
 
+const NOT_OURS: &str = "we did not start that server";
 const STOPS_WITHIN: Duration = Duration::from_secs(10);
 
 pub struct Server {
@@ -18,6 +19,8 @@ pub struct Server {
 pub(super) enum Host {
     Local(Program),
     Docker(Box<Container>),
+    /// The user's, which no fault may touch.
+    Foreign,
 }
 
 impl Server {
@@ -26,6 +29,7 @@ impl Server {
         match &self.host {
             Host::Local(program) => program.process().signal(signal)?,
             Host::Docker(container) => container.signal(signal).await?,
+            Host::Foreign => bail!(NOT_OURS),
         }
         let gone = async {
             while self.is_running().await? {
@@ -41,6 +45,7 @@ impl Server {
         match &self.host {
             Host::Local(program) => program.start_again(),
             Host::Docker(container) => container.start_again().await,
+            Host::Foreign => bail!(NOT_OURS),
         }
     }
 
@@ -51,6 +56,7 @@ impl Server {
                 program.process().signal(if frozen { Signal::SIGSTOP } else { Signal::SIGCONT })
             }
             Host::Docker(container) => container.set_frozen(frozen).await,
+            Host::Foreign => bail!(NOT_OURS),
         }
     }
 
@@ -58,6 +64,7 @@ impl Server {
         match &self.host {
             Host::Local(program) => Ok(program.process().is_running()),
             Host::Docker(container) => container.is_running().await,
+            Host::Foreign => Ok(true),
         }
     }
 }

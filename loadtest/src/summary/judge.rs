@@ -54,7 +54,9 @@ fn overrun(history: &History, summary: &Summary) -> Option<bool> {
     match history.header.rules.counting {
         Counting::Unseen => None,
         Counting::Estimated => Some(summary.origin.queries? > budget),
-        Counting::Logged => Some(summary.origin.peak_per_key? > budget || filled_a_pool(history)),
+        Counting::Logged | Counting::Sampled => {
+            Some(summary.origin.peak_per_key? > budget || filled_a_pool(history))
+        }
     }
 }
 

@@ -33,7 +33,7 @@ pub fn figures(history: &History) -> (Origin, Option<Violation>) {
     let (queries, closing) = (&history.queries, history.origin_count.clone().unwrap_or_default());
     let counting = history.header.rules.counting;
     let logged = counting == Counting::Logged;
-    let has_spans = logged || (counting == Counting::Estimated && !queries.is_empty());
+    let has_spans = counting.by_records() || (counting == Counting::Estimated && !queries.is_empty());
     let per_key = peak(queries, |query| query.key);
     let starts: Vec<Micros> = queries.iter().map(|query| query.start).collect();
     let total = closing.queries.or(has_spans.then_some(queries.len() as u64));
@@ -42,7 +42,7 @@ pub fn figures(history: &History) -> (Origin, Option<Violation>) {
         queries: total,
         peak_concurrent: has_spans.then(|| peak(queries, |_| ()).map_or(0, |(most, _)| most)),
         peak_per_key: has_spans.then(|| per_key.map_or(0, |(most, _)| most)),
-        peak_per_second: logged.then(|| busiest_second(&starts)),
+        peak_per_second: counting.by_records().then(|| busiest_second(&starts)),
         failed: logged.then(|| queries.iter().filter(|query| query.error.is_some()).count() as u64),
         exact: total.map(|_| closing.exact),
         method: Some(closing.method).filter(|method| !method.is_empty()),

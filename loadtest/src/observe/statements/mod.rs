@@ -7,11 +7,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use parse::Parser;
+use tokio::sync::watch;
 
 use crate::history::{Micros, Recorder};
 use crate::stack::Log;
 
-pub struct Statements(Mutex<Parser>);
+pub struct Statements {
+    parser: Mutex<Parser>,
+    /// Where there is no log: the instance of each query in the last sample, oldest first.
+    sampled: watch::Sender<Vec<Option<u16>>>,
+}
 
 impl Statements {
     /// Statements that the harness runs to mark its place in the log. Only queries after the first count.
@@ -20,7 +25,11 @@ impl Statements {
 
     /// `epoch_us` is the start of load by Postgres's clock.
     pub fn new(epoch_us: Micros) -> Self {
-        Self(Mutex::new(Parser::new(epoch_us)))
+        Self { parser: Mutex::new(Parser::new(epoch_us)), sampled: watch::Sender::default() }
+    }
+
+    pub(super) fn set_sampled(&self, running: Vec<Option<u16>>) {
+        self.sampled.send_replace(running);
     }
 
     pub async fn follow(&self, log: &mut Log, recorder: &Recorder) -> Infallible {
@@ -32,11 +41,14 @@ impl Statements {
 
     /// The instance whose query has been running longest.
     pub fn holder(&self) -> Option<u16> {
-        self.parser().oldest_running().and_then(|query| query.instance)
+        self.parser()
+            .oldest_running()
+            .and_then(|query| query.instance)
+            .or_else(|| *self.sampled.borrow().first()?)
     }
 
     pub fn is_quiet(&self) -> bool {
-        self.parser().oldest_running().is_none()
+        self.parser().oldest_running().is_none() && self.sampled.borrow().is_empty()
     }
 
     pub fn marks(&self) -> u64 {
@@ -51,6 +63,6 @@ impl Statements {
     }
 
     fn parser(&self) -> MutexGuard<'_, Parser> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.parser.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -50,14 +50,16 @@ impl Metrics {
         if let Some(limit) = header.max_connections {
             registry.set("stampede_postgres_max_connections", &[], limit.into());
         }
-        let logged = header.rules.counting == Counting::Logged;
-        if logged {
+        let by_records = header.rules.counting.by_records();
+        if by_records {
             registry.set(RUNNING, &[], 0.0);
+        }
+        if header.rules.counting == Counting::Logged {
             registry.counter(REFUSED, &[]);
         }
         for instance in 0..self.header.instances {
             let name = instance.to_string();
-            if logged {
+            if by_records {
                 self.registry.counter(QUERIES, &[("instance", &name)]);
             }
             if self.header.strategy.is_some() {
@@ -75,14 +77,14 @@ impl Metrics {
     pub fn apply(&mut self, tick: &Tick) {
         tick.records.iter().for_each(|record| self.record(record));
         self.requests(&tick.records);
-        if self.header.rules.counting == Counting::Logged || self.queries_seen > 0 {
+        if self.header.rules.counting.by_records() || self.queries_seen > 0 {
             self.registry.set(RUNNING, &[], tick.running as f64);
         }
     }
 
     fn record(&mut self, record: &Record) {
         let (header, registry) = (&self.header, &mut self.registry);
-        let logged = header.rules.counting == Counting::Logged;
+        let by_records = header.rules.counting.by_records();
         match record {
             Record::Mark(mark) if mark.kind == MarkKind::Trigger => {
                 let labels = [("kind", "trigger"), ("mark", header.trigger.as_str())];
@@ -94,13 +96,13 @@ impl Metrics {
             }
             Record::QueryStart { instance, .. } => {
                 self.queries_seen += 1;
-                if logged {
+                if by_records {
                     let instance = instance.map(|instance| instance.to_string()).unwrap_or_default();
                     *registry.counter(QUERIES, &[("instance", &instance)]) += 1.0;
                 }
             }
             // Sampled queries are not the count, and a counter cannot be corrected downwards.
-            Record::OriginCount(count) if !logged => {
+            Record::OriginCount(count) if !by_records => {
                 if let Some(total) = count.queries.or(Some(self.queries_seen).filter(|seen| *seen > 0)) {
                     registry.total(QUERIES, &[], total);
                 }

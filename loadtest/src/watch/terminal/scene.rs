@@ -1,6 +1,6 @@
 //! What the terminal knows of a run so far. The pool is the worst instance's, as in the summary.
 
-use crate::history::{Counting, Header, MarkKind, Micros, Record, SECOND};
+use crate::history::{Header, MarkKind, Micros, Record, SECOND};
 use crate::watch::ticks::{Tick, Ticks};
 
 pub const STEP: Micros = SECOND / 4;
@@ -101,13 +101,13 @@ impl Scene {
     }
 
     pub fn sees_origin(&self) -> bool {
-        self.header.rules.counting == Counting::Logged || self.queries > 0
+        self.header.rules.counting.by_records() || self.queries > 0
     }
 
     pub fn origin_total(&self) -> String {
         match self.counted {
             Some(total) => format!("{} in all", count(total)),
-            None if self.header.rules.counting == Counting::Logged => {
+            None if self.header.rules.counting.by_records() => {
                 format!("{} in all", count(self.queries))
             }
             None => format!("{} seen", count(self.queries)),

@@ -129,10 +129,19 @@ fn axis(scene: &Scene, span: &Span, picture: &mut Buffer) {
     let trigger = scene.trigger.map(|at| (at, &scene.header.trigger));
     let mut marks: Vec<_> = scene.faults.iter().map(|(at, label)| (*at, label)).chain(trigger).collect();
     marks.sort();
-    for (at, label) in marks {
-        if let Some(column) = span.column(at) {
-            // The spaces wipe the tail of an earlier label.
-            write(column, labels, &format!("▲ {label:<width$}", width = span.columns.into()), Color::Yellow);
-        }
+    let mut next = span.columns + 1;
+    for (at, label) in marks.into_iter().rev() {
+        let Some(column) = span.column(at).filter(|column| *column < next) else { continue };
+        write(column, labels, &shortened(format!("▲ {label}"), next - column - 1), Color::Yellow);
+        next = column;
+    }
+}
+
+/// The mark itself always stays.
+fn shortened(label: String, room: u16) -> String {
+    match usize::from(room) {
+        room if label.chars().count() <= room => label,
+        ..5 => "▲".into(),
+        room => label.chars().take(room - 1).chain(['…']).collect(),
     }
 }
