@@ -102,8 +102,15 @@ fn print(text: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
 
-/// The command that these arguments make, quoted for a shell. The caller has removed secrets.
+/// The command that these arguments make, quoted for a shell. The caller has removed secrets,
+/// but for those of a database's URL.
 fn command_line(arguments: impl IntoIterator<Item = String>) -> String {
     let quoted = |word: String| shlex::try_quote(&word).map_or_else(|_| format!("{word:?}"), Into::into);
-    ["stampede".to_owned()].into_iter().chain(arguments).map(quoted).collect::<Vec<_>>().join(" ")
+    ["stampede".to_owned()]
+        .into_iter()
+        .chain(arguments)
+        .map(sql::without_login)
+        .map(quoted)
+        .collect::<Vec<_>>()
+        .join(" ")
 }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::ArgGroup;
 use stampede_service::seed::Query;
+use url::Url;
 
+use crate::attack::secrets;
 use crate::exit::bad_input;
 use crate::run::Plan;
 use crate::scenario::FaultKind;
@@ -38,6 +40,15 @@ pub struct SqlArgs {
     /// When Postgres cancels the query [default: 60s]
     #[arg(long, value_name = "D", requires = "sql", value_parser = timeout)]
     statement_timeout: Option<Duration>,
+}
+
+/// A word of a command line, as it may be saved.
+pub fn without_login(word: String) -> String {
+    let value = word.strip_prefix("--database-url=").unwrap_or(&word);
+    match Url::parse(value) {
+        Ok(url) if url.scheme().starts_with("postgres") => word.replace(value, &secrets::url(&url)),
+        _ => word,
+    }
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {

@@ -5,3 +5,4 @@ mod program;
 mod report;
 mod run;
 mod servers;
+mod sql;
