@@ -87,8 +87,9 @@ impl Trust {
     pub fn read(ca_cert: Option<&Path>) -> Result<Self> {
         let Some(path) = ca_cert else { return Ok(Self(Vec::new())) };
         let unusable = |why: String| bad_input(format!("--ca-cert {}: {why}", path.display()));
-        let certificates =
-            CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
+        let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
+        let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
         let certificates = certificates.map_err(|error| unusable(error.to_string()))?;
         match RootCertStore::empty().add_parsable_certificates(certificates.clone()) {
             (1.., 0) => Ok(Self(certificates)),

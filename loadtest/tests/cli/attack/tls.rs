@@ -58,7 +58,11 @@ fn a_private_authority_is_trusted_only_when_named_and_only_for_the_certified_nam
     let shop = Shop::start(&backend, LOCKED);
     let [web, redis] = [shop.web.port, backend.redis.port()].map(|port| terminate(folder.path(), port));
     let expire = format!("--redis-url rediss://:{PASSWORD}@localhost:{redis} --expire top");
-    let trust = format!("--ca-cert {}", folder.path().join("ca.pem").display());
+    // As an editor on Windows would save it.
+    let authority = folder.path().join("ca.pem");
+    let saved = format!("\u{feff}{}", std::fs::read_to_string(&authority).unwrap().replace('\n', "\r\n"));
+    std::fs::write(&authority, saved).unwrap();
+    let trust = format!("--ca-cert {}", authority.display());
 
     attack(&format!("https://localhost:{web}/top")).exits(3).says("--ca-cert");
     attack(&format!("{} {expire}", shop.top)).exits(3).says("--ca-cert");
