@@ -3,13 +3,12 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::program::{Ended, Running, spawn};
 use crate::servers::{PASSWORD, Postgres, wait_until};
 
 const SMALL: &str = "cold-start --users 100 --rate 0 --pool 4 --recovery-wait 3s --json --out out";
@@ -30,26 +29,25 @@ impl Folder {
         fs::write(self.0.path().join(name), text).unwrap();
     }
 
-    fn spawn(&self, line: &str) -> Child {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_stampede"));
-        command.args(shlex::split(line).unwrap()).args(["--sql", "q.sql"]).current_dir(&self.0);
-        command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    /// `./` in `line` is this folder.
+    fn spawn(&self, line: &str) -> Running {
+        spawn(&format!("{line} --sql ./q.sql").replace(" ./", &format!(" {}/", self.0.path().display())))
+    }
+
+    fn run(&self, line: &str) -> Ended {
+        let ended = self.spawn(line).end();
+        assert_no_password(ended.folder.path());
+        ended
     }
 
     #[track_caller]
     fn summary(&self, line: &str) -> Value {
-        let ended = self.spawn(line).wait_with_output().unwrap();
-        let said = String::from_utf8_lossy(&ended.stderr);
-        assert!(!said.contains(PASSWORD), "{said}");
-        assert_no_password(self.0.path());
-        serde_json::from_slice(&ended.stdout).unwrap_or_else(|_| panic!("{said}"))
+        self.run(line).says("Report: ").summary
     }
 
     #[track_caller]
     fn refuses(&self, line: &str, words: &str) {
-        let ended = self.spawn(line).wait_with_output().unwrap();
-        let said = String::from_utf8_lossy(&ended.stderr);
-        assert!(ended.status.code() == Some(2) && said.contains(words) && !said.contains(PASSWORD), "{said}");
+        self.run(line).exits(2).says(words);
     }
 }
 
@@ -74,7 +72,7 @@ fn a_dump_and_a_query_with_parameters_work_as_windows_saves_them() {
     folder.write("dump.sql", &as_windows_saves(include_str!("dump.sql")));
     let parameters = r#"--param "it's; -- café" --param {large,small} --param 2030-02-01"#;
     let summary =
-        folder.summary(&format!("run {SMALL} --strategy singleflight --schema dump.sql {parameters}"));
+        folder.summary(&format!("run {SMALL} --strategy singleflight --schema ./dump.sql {parameters}"));
 
     assert_eq!((&summary["origin"]["queries"], &summary["origin"]["exact"]), (&1.into(), &true.into()));
     assert_eq!(summary["herd"]["ok"], 100);
@@ -85,7 +83,8 @@ fn a_dump_and_a_query_with_parameters_work_as_windows_saves_them() {
 fn a_mistake_in_a_dump_names_its_line() {
     let folder = Folder::with("SELECT 1");
     folder.write("dump.sql", "CREATE TABLE t (n int);\n\nCOPY t FROM stdin;\n1\nx\n\\.\n");
-    folder.refuses("run --schema dump.sql", "dump.sql, line 3: invalid input syntax for type integer: \"x\"");
+    folder
+        .refuses("run --schema ./dump.sql", "dump.sql, line 3: invalid input syntax for type integer: \"x\"");
 }
 
 #[test]
@@ -190,10 +189,24 @@ fn an_interrupt_leaves_no_query_running_on_their_database() {
     let folder = Folder::with(
         "SELECT pg_sleep(CASE current_setting('application_name') WHEN 'harness' THEN 0.2 ELSE 900 END)",
     );
-    let child = folder.spawn(&format!("run {SMALL} {} --statement-timeout 1h --timeout 5m", on(&postgres)));
+    let run = folder.spawn(&format!("run {SMALL} {} --statement-timeout 1h --timeout 5m", on(&postgres)));
     wait_until("the pool is full", || postgres.number(RUNNING) == 4);
 
-    kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
-    assert_eq!(child.wait_with_output().unwrap().status.code(), Some(3));
+    run.signal(Signal::SIGINT);
+    run.end().exits(3);
     wait_until("its queries have ended", || postgres.number(RUNNING) == 0);
+}
+
+#[test]
+fn a_sweep_scales_all_its_runs_alike_and_saves_no_password() {
+    let postgres = Postgres::start();
+    let folder = Folder::with("SELECT pg_sleep(0.2)");
+    let flags =
+        format!("--vary instances=1,2 --strategies singleflight --database-url={} --yes", postgres.url);
+    let ended = folder.run(&format!("sweep {SMALL} {flags}"));
+
+    let factors: Vec<_> =
+        ended.stderr.lines().filter_map(|line| Some(line.split_once("multiplied by")?.1)).collect();
+    assert!(matches!(factors[..], [first, second] if first == second), "{}", ended.stderr);
+    assert!(ended.file("out/report.html").contains("--database-url"));
 }
