@@ -18,6 +18,7 @@ use stampede_service::own::OwnQuery;
 pub use foreign::{Foreign, end_queries};
 use script::Script;
 
+use crate::exit::bad_input;
 use crate::progress;
 
 #[derive(Debug)]
@@ -56,6 +57,11 @@ impl Sql {
     ) -> Result<Self> {
         let query = Script::read(query)?;
         query::only_statement(&query)?;
+        if let Data::Dump(path) = &data
+            && !path.is_file()
+        {
+            return Err(bad_input(format!("there is no file {} for --schema", path.display())));
+        }
         let comment = format!("/* origin:stampede {:08x} */", rand::random::<u32>());
         Ok(Self { query, comment, parameters: parameters.into(), timeout, data, given })
     }
