@@ -15,12 +15,14 @@ pub use rank::list;
 use crate::exit::Status;
 use crate::history::{Header, History};
 use crate::report::chart::{self, Chart};
-use crate::summary::{Outcome, Summary};
+use crate::summary::{Outcome, Summary, duration};
 
 /// The version of `comparison.json`. Fields may be added within a version.
 const FORMAT: u32 = 1;
 
 pub const MOST_RUNS: usize = 100;
+/// The slowest time at rest over the fastest, beyond which runs did not meet the same query.
+const UNEVEN: f64 = 1.25;
 
 /// What is kept of a run. Its history is let go, so that many long runs fit in memory.
 #[derive(Clone, Debug, Serialize)]
@@ -128,7 +130,28 @@ impl Comparison {
         if this.rule.is_some() && !this.is_of_one_herd() {
             this.notes.push("The herds were of different sizes, so this is no fair race.".into());
         }
+        this.notes.extend(this.uneven_query_times());
+        this.notes.extend(this.shared_notes());
         this
+    }
+
+    /// The default SLO follows the query's time, so runs that differ in it were also judged differently.
+    fn uneven_query_times(&self) -> Option<String> {
+        let meant = self.scenario.is_none() || self.varied.as_deref() == Some("query-time");
+        let Spread { min, max, .. } = Spread::of(self.runs().filter_map(|run| run.summary.query_ms))?;
+        (!meant && max > UNEVEN * min).then(|| {
+            let (min, max) = (duration(min), duration(max));
+            format!(
+                "The query took from {min} to {max} at rest, so small differences in time mean nothing. \
+                 If the settings were the same, the machine was busy."
+            )
+        })
+    }
+
+    /// The limits that every run has. Any other is in its own run's report.
+    fn shared_notes(&self) -> Vec<String> {
+        let first = self.runs().take(1).flat_map(|run| &run.summary.notes);
+        first.filter(|note| self.runs().all(|run| run.summary.notes.contains(note))).cloned().collect()
     }
 
     fn is_of_one_herd(&self) -> bool {

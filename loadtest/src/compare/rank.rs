@@ -76,17 +76,23 @@ fn cost(entry: &Entry) -> String {
 
 fn sweep(setting: &str, entries: &[Entry]) -> String {
     let clause = |row: &[Entry]| {
-        let protected = row.iter().filter(|entry| entry.outcome == Some(Outcome::Protected));
-        let values: Vec<&str> = protected.filter_map(|entry| entry.value.as_deref()).collect();
-        let unknown =
-            row.iter().filter(|entry| matches!(entry.outcome, None | Some(Outcome::Inconclusive))).count();
-        let at = match values.len() {
-            0 if unknown > 0 => "no value that had a verdict".into(),
-            0 => "no value".into(),
-            all if all == row.len() => "every value".into(),
-            _ => list(&values),
+        let values = |wanted: fn(Option<Outcome>) -> bool| -> Vec<&str> {
+            row.iter()
+                .filter(|entry| wanted(entry.outcome))
+                .filter_map(|entry| entry.value.as_deref())
+                .collect()
         };
-        format!("{} was protected at {at}", row[0].label)
+        let protected = values(|outcome| outcome == Some(Outcome::Protected));
+        let unknown = values(|outcome| matches!(outcome, None | Some(Outcome::Inconclusive)));
+        let at = match protected.len() {
+            0 if unknown.len() == row.len() => return format!("{} has no verdict", row[0].label),
+            0 => "no value".into(),
+            all if all == row.len() && all > 1 => "every value".into(),
+            _ => list(&protected),
+        };
+        let caveat =
+            if unknown.is_empty() { String::new() } else { format!(" (no verdict at {})", list(&unknown)) };
+        format!("{} was protected at {at}{caveat}", row[0].label)
     };
     let clauses: Vec<String> = entries.chunk_by(|a, b| a.label == b.label).map(clause).collect();
     format!("As {setting} varied, {}.", clauses.join("; "))

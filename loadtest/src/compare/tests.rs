@@ -88,6 +88,17 @@ fn all_who_share_the_last_place_are_named_and_unequal_herds_are_pointed_out() {
 }
 
 #[test]
+fn runs_that_met_a_query_of_different_speeds_say_so() {
+    let notes = |query_ms| {
+        let mut other = history("x", 1, 0);
+        other.header.query_ms = Some(query_ms);
+        compare(vec![entry("a", &[history("x", 1, 0)]), entry("b", &[other])]).notes.concat()
+    };
+    assert_eq!(notes(900.0), "");
+    assert!(notes(2100.0).starts_with("The query took from 800 ms to 2.1 s at rest"));
+}
+
+#[test]
 fn a_sweep_keeps_its_order_and_says_where_the_strategy_held() {
     let at = |(value, queries): (&str, u32)| Entry {
         value: Some(value.into()),
@@ -97,6 +108,10 @@ fn a_sweep_keeps_its_order_and_says_where_the_strategy_held() {
     let sweep = Comparison::new(String::new(), String::new(), Some("beta".into()), entries);
     assert_eq!(sweep.verdict, "As beta varied, xfetch was protected at 1 and 2.");
     assert!(html::comparison(&sweep).unwrap().contains(r#""values": [3.0, 1.0, 1.0]"#));
+
+    let late = Entry { value: Some("4".into()), ..entry("xfetch", &[doubted(history("x", 1, 0))]) };
+    let sweep = Comparison::new(String::new(), String::new(), Some("beta".into()), vec![at(("2", 1)), late]);
+    assert_eq!(sweep.verdict, "As beta varied, xfetch was protected at 2 (no verdict at 4).");
 }
 
 #[test]

@@ -150,9 +150,10 @@ impl Matrix {
             (Some(name), _) => {
                 let all = match self.number(name, State::Survived) {
                     1 => "the scenario".into(),
+                    2 => "both scenarios".into(),
                     all => format!("all {all} scenarios"),
                 };
-                format!("{name} is the simplest strategy that survived {all}.{caveat}")
+                format!("Of those tried, {name} is the simplest strategy that survived {all}.{caveat}")
             }
             (None, Some(name)) => format!(
                 "No strategy is known to survive every scenario; {name} came nearest, with {} of {}.{caveat}",
@@ -184,8 +185,11 @@ impl Matrix {
             troubles.extend(failed.map(|check| format!("{who} failed the requirement {}.", broken(check))));
         }
         let open = self.cells.iter().filter(|cell| !cell.state.is_settled()).count() as u64;
-        troubles
-            .extend((open > 0).then(|| format!("The same command again retries {}.", count(open, "cell"))));
+        troubles.extend(
+            (open > 0).then(|| {
+                format!("The same command again runs the {} without a verdict.", count(open, "cell"))
+            }),
+        );
         troubles
     }
 

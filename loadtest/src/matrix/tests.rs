@@ -26,7 +26,7 @@ fn matrix(rows: &[(&str, &str)]) -> Matrix {
 #[test]
 fn the_simplest_strategy_that_survived_everything_is_advised() {
     let matrix = matrix(&[("expiry", "-++"), ("fleet", "-++")]);
-    assert_eq!(matrix.advice, "mutex is the simplest strategy that survived all 2 scenarios.");
+    assert_eq!(matrix.advice, "Of those tried, mutex is the simplest strategy that survived both scenarios.");
     assert_eq!((matrix.record("naive"), matrix.status()), ("lost expiry and fleet".into(), Status::Held));
     assert_eq!(matrix.cells[0].reason.as_deref(), Some("requests.failed==0 (was 80)"));
     assert!(text::markdown(&matrix).contains("| fleet | ✗\u{a0}20 | ✓\u{a0}1 | ✓\u{a0}1 |\n"));

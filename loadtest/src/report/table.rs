@@ -15,8 +15,9 @@ pub fn render(summary: &Summary) -> String {
             violation.evidence.iter().map(|e| format!("\n  {:>9.3} s  {}", e.at_ms / 1000.0, e.event));
         parts.push(format!("Found: {}{}", violation.claim, events.collect::<String>()));
     }
-    parts.push(terms("To survive", &summary.survival));
-    parts.push(terms("Required", &summary.requirements));
+    let doubted = !summary.doubts.is_empty();
+    parts.push(terms("To survive", &summary.survival, doubted));
+    parts.push(terms("Required", &summary.requirements, doubted));
     parts.extend(summary.notes.iter().map(|note| format!("Note: {note}")));
     parts.extend(
         summary.doubts.iter().map(|doubt| format!("Doubt: {}.\n  Remedy: {}.", doubt.problem, doubt.remedy)),
@@ -118,7 +119,7 @@ fn figures(summary: &Summary) -> String {
             "recovery",
             vec![match (summary.recovered, summary.recovery_ms) {
                 (Some(false), _) => Some("none by the end of the run".into()),
-                (_, Some(0.0)) => Some("none needed".into()),
+                (_, Some(0.0)) => Some("the first 2 s were calm".into()),
                 (_, ms) => time("after", ms),
             }],
         ),
@@ -143,10 +144,15 @@ fn figures(summary: &Summary) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
-fn terms(title: &str, terms: &[Checked]) -> String {
+fn terms(title: &str, terms: &[Checked], doubted: bool) -> String {
     let line = |term: &Checked| {
         let actual = if term.actual.is_null() { "not measured".into() } else { term.actual.to_string() };
-        format!("\n  {}  {} ({actual})", if term.held { "held  " } else { "FAILED" }, term.requirement)
+        let result = match (doubted, term.held) {
+            (true, _) => "unproven",
+            (false, true) => "held  ",
+            (false, false) => "FAILED",
+        };
+        format!("\n  {result}  {} ({actual})", term.requirement)
     };
     if terms.is_empty() {
         String::new()

@@ -61,8 +61,9 @@ fn overlap(queries: &[Query], most: u64, last: &Query) -> Violation {
         .filter(|query| query.key == last.key && query.start <= last.start && end(query) > last.start);
     let evidence = together.take(4).map(|query| {
         let who = query.instance.map_or("a client".into(), |instance| format!("instance {instance}"));
-        let until =
-            query.end.map_or("past the end of the run".into(), |end| format!("until {:.0} ms", millis(end)));
+        let until = query
+            .end
+            .map_or("past the end of the run".into(), |end| format!("until {:.3} s", millis(end) / 1000.0));
         Evidence { at_ms: millis(query.start), event: format!("{who} starts a query that runs {until}") }
     });
     Violation {

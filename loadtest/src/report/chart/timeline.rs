@@ -34,6 +34,11 @@ pub fn timelines(history: &History, summary: &Summary) -> Vec<Chart> {
 fn marks(history: &History) -> Vec<Line> {
     let name = Some(history.header.trigger.as_str()).filter(|name| !name.is_empty()).unwrap_or("trigger");
     let trigger = history.mark(MarkKind::Trigger).map(|at| (at, name, false));
+    // Where the trigger is itself a fault, one mark is enough.
+    let is_fault = |at: Micros| {
+        history.faults.iter().any(|fault| fault.label == name && fault.at.abs_diff(at) < 500_000)
+    };
+    let trigger = trigger.filter(|(at, ..)| !is_fault(*at));
     let faults = history.faults.iter().take(MOST_FAULTS).map(|fault| (fault.at, fault.label.as_str(), true));
     let line = |(at, label, fault)| Line { at: seconds(at), label: clip(label, 40), fault };
     trigger.into_iter().chain(faults).map(line).collect()

@@ -122,10 +122,11 @@ function drawLines(plot, chart) {
     if (x < bbox.left || x > right) continue;
     const colour = style(mark.fault ? "--bad" : "--text");
     rule(ctx, [x, bbox.top - gap], [x, bbox.top + bbox.height], colour, mark.fault ? [] : [4, 3]);
-    // A label goes after its mark, or else before it. One with no room is left to the tooltip.
+    // A label goes after its mark, before it, or after a label in its way. With no room it is left to the tooltip.
     const width = ctx.measureText(mark.label).width;
     const free = (at) => at >= 0 && at + width <= right && taken.every(([a, b]) => at > b || at + width < a);
-    const at = [x, x - width - 2 * gap].find(free);
+    const inTheWay = taken.filter(([a, b]) => a <= x && x <= b).map(([, b]) => b + gap);
+    const at = [x, x - width - 2 * gap, ...inTheWay].find(free);
     if (at === undefined) continue;
     taken.push([at - gap, at + width + gap]);
     ctx.fillText(mark.label, at, bbox.top - gap);

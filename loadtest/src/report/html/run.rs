@@ -64,14 +64,26 @@ fn failed(summary: &Summary) -> Option<Headline> {
     (all.scheduled > 0).then(|| Headline {
         label: "Failed requests",
         value: count(all.failed, ""),
-        detail: format!("of {}", count(all.scheduled, "")),
+        detail: match all.caught {
+            0 => format!("of {}", count(all.scheduled, "")),
+            caught => {
+                format!("of {}; {} more were caught in a fault", count(all.scheduled, ""), count(caught, ""))
+            }
+        },
         bad: all.failed > 0,
     })
 }
 
 fn latency(summary: &Summary) -> Option<Headline> {
-    let herd = summary.herd.p99_ms.map(|p99_ms| ("Herd p99", p99_ms));
-    let (label, p99_ms) = herd.or(summary.steady.p99_ms.map(|p99_ms| ("Readers' p99", p99_ms)))?;
+    let labels = ["Herd p99", "Readers' p99", "Bystanders' p99", "Writers' p99"];
+    let p99s = || {
+        labels
+            .into_iter()
+            .zip(Stream::ALL)
+            .filter_map(|(label, of)| Some((label, summary.stream(of).p99_ms?)))
+    };
+    // A herd that was spared must not hide a stream that was not.
+    let (label, p99_ms) = p99s().find(|(_, p99_ms)| *p99_ms > summary.slo_ms).or_else(|| p99s().next())?;
     let detail = format!("the SLO is {}", duration(summary.slo_ms));
     Some(Headline { label, value: duration(p99_ms), detail, bad: p99_ms > summary.slo_ms })
 }
@@ -80,7 +92,10 @@ fn pool(summary: &Summary) -> Option<Headline> {
     Some(Headline {
         label: "Pool at its fullest",
         value: format!("{} of {}", summary.pool.peak_in_use?, summary.pool.size?),
-        detail: format!("up to {} waiting", count(summary.pool.peak_waiting?.into(), "")),
+        detail: match summary.pool.peak_waiting? {
+            0 => "none waiting".into(),
+            most => format!("up to {} waiting", count(most.into(), "")),
+        },
         bad: summary.pool.timeouts > Some(0),
     })
 }
@@ -88,7 +103,7 @@ fn pool(summary: &Summary) -> Option<Headline> {
 fn recovery(summary: &Summary) -> Option<Headline> {
     let (value, detail) = match (summary.recovered?, summary.recovery_ms) {
         (true, Some(ms)) if ms > 0.0 => (duration(ms), "until 2 s of calm began"),
-        (true, _) => ("0 s".into(), "none was needed"),
+        (true, _) => ("0 s".into(), "the first 2 s were calm"),
         (false, _) => ("not seen".into(), "no 2 s of calm before the end"),
     };
     Some(Headline { label: "Recovery", value, detail: detail.into(), bad: summary.recovery_ms != Some(0.0) })
