@@ -1,5 +1,4 @@
 //! The `stampede` command.
-#![allow(dead_code, unused_imports)]
 
 mod attack;
 mod cli;

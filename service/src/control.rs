@@ -60,7 +60,7 @@ pub(crate) fn routes() -> Router<Arc<Catalog>> {
         .route("/control/prime", post(prime))
         .route("/control/trending", put(change_trending))
         .route("/control/invalidate-all", post(invalidate_all))
-        .route("/control/start-warmer", post(async |State(catalog): Shared| Json(catalog.start_warmer())))
+        .route("/control/start-warmer", post(start_warmer))
         .route("/control/stop-warmer", post(async |State(catalog): Shared| Json(catalog.stop_warmer())))
         .route("/control/queued", post(queued))
         .route("/control/queries", post(async |State(catalog): Shared| Json(catalog.metrics.queries.get())))
@@ -109,6 +109,11 @@ async fn change_trending(State(catalog): Shared, Json(version): Json<i64>) -> Re
 
 async fn invalidate_all(State(catalog): Shared) -> Result<Json<()>, Problem> {
     Ok(Json(catalog.cache.invalidate_all().await?))
+}
+
+async fn start_warmer(State(catalog): Shared) -> Json<()> {
+    catalog.start_warmer();
+    Json(())
 }
 
 async fn queued(State(catalog): Shared) -> Result<Json<u64>, Problem> {
