@@ -25,7 +25,7 @@ trap 'exit 130' INT TERM HUP
 
 # The picture is the report itself, cut to its verdict, its table and three rows of charts.
 page=$scratch/picture.html
-style='<style>h2, footer, section:last-of-type, .footnote, figure:not(#pool, #origin, #latency) { display: none } main { padding: 24px } section { margin-top: 12px }</style>'
+style='<style>h2, footer, section:last-of-type, .scroll + .footnote, figure:not(#pool, #origin, #latency) { display: none } main { padding: 24px } section { margin-top: 12px }</style>'
 measure='<script>document.body.dataset.height = Math.ceil(document.body.getBoundingClientRect().height)</script>'
 sed -e "s|</head>|$style&|" -e "s|</body>|$measure&|" "$scratch/runs/report.html" >"$page"
 

@@ -76,7 +76,11 @@ pub fn main(args: Args) -> Result<Status> {
         let reason = cell.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
         progress::step(format_args!("{who}: {}{reason}", cell.state.name()));
         matrix = save(&cells)?;
-        if interrupt::requested() || errors == MOST_ERRORS {
+        if interrupt::requested() {
+            break;
+        }
+        if errors == MOST_ERRORS {
+            progress::step(format_args!("stopping after {errors} errors in a row: see `stampede doctor`"));
             break;
         }
     }

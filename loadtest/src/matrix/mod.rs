@@ -138,12 +138,15 @@ impl Matrix {
     }
 
     fn advise(&self) -> String {
+        if !self.cells.iter().any(|cell| cell.state.is_settled()) {
+            return "No run has a verdict yet.".into();
+        }
         let undecided = |name: &&String| self.number(name, State::Lost) == 0 && !self.open(name).is_empty();
         let simpler = self.strategies.iter().take_while(|name| Some(*name) != self.recommended.as_ref());
         let undecided: Vec<&String> = simpler.filter(undecided).collect();
         let caveat = match undecided[..] {
             [] => String::new(),
-            _ => format!(" {} lost none so far, but some runs have no verdict.", list(&undecided)),
+            _ => format!(" {} lost nothing so far, but some runs have no verdict.", list(&undecided)),
         };
         let most = self.strategies.iter().rev().max_by_key(|name| self.number(name, State::Survived));
         match (&self.recommended, most.filter(|name| self.number(name, State::Survived) > 0)) {
@@ -167,7 +170,7 @@ impl Matrix {
     /// What a strategy lost, and where it has no verdict.
     pub fn record(&self, strategy: &str) -> String {
         let lost = self.scenarios_of(strategy, |state| state == State::Lost);
-        let lost = if lost.is_empty() { "lost none".into() } else { format!("lost {}", list(&lost)) };
+        let lost = if lost.is_empty() { "lost nothing".into() } else { format!("lost {}", list(&lost)) };
         match &self.open(strategy)[..] {
             [] => lost,
             open => format!("{lost}; no verdict on {}", list(open)),

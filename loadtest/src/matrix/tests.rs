@@ -41,8 +41,8 @@ fn the_simplest_strategy_that_survived_everything_is_advised() {
 fn an_inconclusive_run_is_neither_survived_nor_lost() {
     let matrix = matrix(&[("expiry", "-++"), ("fleet", "-?+")]);
     assert_eq!((matrix.recommended.as_deref(), matrix.status()), (Some("shield"), Status::Unproven));
-    assert!(matrix.advice.ends_with("mutex lost none so far, but some runs have no verdict."));
-    assert_eq!(matrix.record("mutex"), "lost none; no verdict on fleet");
+    assert!(matrix.advice.ends_with("mutex lost nothing so far, but some runs have no verdict."));
+    assert_eq!(matrix.record("mutex"), "lost nothing; no verdict on fleet");
 }
 
 #[test]
