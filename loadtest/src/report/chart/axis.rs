@@ -40,8 +40,8 @@ impl Axis {
     }
 
     fn raise(self, values: &mut Values, from: Micros, to: Micros, value: f64) {
-        for bucket in self.bucket(from)..=self.bucket(to) {
-            values[bucket] = Some(values[bucket].map_or(value, |most| most.max(value)));
+        for peak in values.get_mut(self.bucket(from)..=self.bucket(to)).unwrap_or_default() {
+            *peak = Some(peak.map_or(value, |most| most.max(value)));
         }
     }
 
