@@ -77,6 +77,8 @@ pub fn command() -> String {
         match word.split_once('=') {
             Some((flag, _)) if is_destination(flag) => {}
             None if is_destination(&word) => drop(words.next()),
+            // Whoever repeats the command is to be asked too.
+            None if word == "--yes" => {}
             _ => kept.push(word),
         }
     }
