@@ -30,7 +30,8 @@ lab: build ## Compare the read and write patterns on 1,000 products
 	@$(SERVERS) $(STAMPEDE) lab $(ARGS)
 
 test: build ## Run the unit tests, and the integration tests on real servers
-	@$(SERVERS) sh -c 'echo "Testing on the $$STAMPEDE_BACKEND backend"; cargo test --locked --release --workspace $(ARGS)'
+	@$(SERVERS) sh -c 'export STAMPEDE_BACKEND=$(or $(filter-out auto,$(STAMPEDE_BACKEND)),$$FOUND_BACKEND); \
+		echo "Testing on the $$STAMPEDE_BACKEND backend"; cargo test --locked --release --workspace $(ARGS)'
 
 scenarios: build ## Check that each scenario breaks one strategy and spares another
 	@$(SERVERS) scripts/check-scenarios.sh $(STAMPEDE) $(ARGS)

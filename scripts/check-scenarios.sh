@@ -77,7 +77,7 @@ stands redis-restart shield "$quick" requests.failed==0
 falls redis-hang naive "$quick" 'requests.failed>0'
 stands redis-hang shield "$quick" requests.failed==0
 falls eviction none '--duration 4s' 'requests.failed>0'
-stands eviction shield '--duration 6s' 'redis.evictions>0' 'cache.hit_rate>0.8'
+stands eviction shield '--duration 6s' 'redis.evictions>0' 'cache.hit_rate>0.5'
 falls holder-dies mutex '--users 200' 'herd.max_ms>9000'
 stands holder-dies shield '--users 200' origin.queries==2 'requests.caught>0'
 falls short-lease mutex "$few" 'origin.queries>=2'

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a command where PostgreSQL and Redis can be had, and sets STAMPEDE_BACKEND to say how.
+# Runs a command where PostgreSQL and Redis can be had, and sets FOUND_BACKEND to say how.
 # Docker comes first, then local programs. Only if both are missing does it install anything.
 #
 #   with-servers.sh STAMPEDE_BINARY COMMAND [ARGUMENT...]
@@ -49,12 +49,11 @@ install_servers() {
   fi
 }
 
-backend() { "$stampede" doctor --print-backend; }
-
-if [ "$(backend)" = none ]; then
+FOUND_BACKEND=$("$stampede" doctor --print-backend)
+if [ "$FOUND_BACKEND" = none ]; then
   install_servers >&2
-  [ "$(backend)" != none ] || give_up "$("$stampede" doctor)"
+  FOUND_BACKEND=$("$stampede" doctor --print-backend)
+  [ "$FOUND_BACKEND" != none ] || give_up "$("$stampede" doctor)"
 fi
-[ "${STAMPEDE_BACKEND:-auto}" != auto ] || STAMPEDE_BACKEND=$(backend)
-export STAMPEDE_BACKEND
+export FOUND_BACKEND
 exec "$@"

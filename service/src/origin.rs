@@ -131,9 +131,6 @@ impl Origin {
     }
 
     async fn acquire(&self) -> sqlx::Result<PoolConnection<Postgres>> {
-        if !self.injected_latency.is_zero() {
-            tokio::time::sleep(self.injected_latency).await;
-        }
         let acquired = match self.idle_connection().await {
             Some(connection) => Ok(connection),
             None => {
@@ -144,6 +141,10 @@ impl Origin {
         self.note_pool();
         if matches!(acquired, Err(sqlx::Error::PoolTimedOut)) {
             self.metrics.pool_timeouts.inc();
+        }
+        // With the connection held, as it would be while a distant database answered.
+        if acquired.is_ok() && !self.injected_latency.is_zero() {
+            tokio::time::sleep(self.injected_latency).await;
         }
         acquired
     }

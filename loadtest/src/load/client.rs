@@ -122,7 +122,9 @@ impl Client {
             loop {
                 self.attempt(&call, arrival.index + u64::from(request.retries), held.take(), &mut request)
                     .await;
-                if request.failure.is_none() || request.caught || request.retries == self.patience.retries {
+                // A retry would hide that the generator ran out of sockets.
+                let is_final = matches!(request.failure, None | Some(Failure::Generator));
+                if is_final || request.caught || request.retries == self.patience.retries {
                     break;
                 }
                 tokio::time::sleep(self.backoff(&request)).await;

@@ -95,11 +95,14 @@ impl Faults<'_> {
                 instances[target].signal(if kills { Signal::SIGKILL } else { Signal::SIGSTOP })?;
                 format!("instance {target} {}", if kills { "killed" } else { "frozen" })
             }
-            FaultKind::Write => {
-                let arrival = Arrival { index: 0, offset: 0, key: Key::HOT };
-                let write = self.client.clone().send(Stream::Write, *at, arrival, None).await;
-                ensure!(write.failure.is_none(), "the write was not acknowledged");
-                "data changed".into()
+            FaultKind::Write => self.write(*at).await?,
+            FaultKind::RacingWrite => {
+                let holder = self.holder().await?;
+                *at = self.client.recorder.clock.now();
+                let label = self.write(*at).await?;
+                let raced = self.statements.holder().map(usize::from) == Some(holder);
+                ensure!(raced, "the query ended before the write was acknowledged");
+                label
             }
             FaultKind::InvalidateAll => self
                 .rig
@@ -126,13 +129,15 @@ impl Faults<'_> {
         let stack = &self.rig.stack;
         Ok(match kind {
             FaultKind::KillRedis => {
-                stack.redis[0].start_again().await.map(|()| "Redis back, empty".into())?
+                stack.redis[0].start_again().await?;
+                stack.redis_ready(0).await.map(|()| "Redis back, empty".into())?
             }
             FaultKind::FreezeRedis => {
                 stack.redis[0].set_frozen(false).await.map(|()| "Redis thawed".into())?
             }
             FaultKind::KillLockNode => {
-                stack.redis[target].start_again().await.map(|()| format!("lock node {target} back"))?
+                stack.redis[target].start_again().await?;
+                stack.redis_ready(target).await.map(|()| format!("lock node {target} back"))?
             }
             FaultKind::StopPostgres => {
                 stack.postgres.start_again().await?;
@@ -145,6 +150,13 @@ impl Faults<'_> {
             }
             _ => anyhow::bail!("it has none"),
         })
+    }
+
+    async fn write(&self, at: Micros) -> Result<String> {
+        let arrival = Arrival { index: 0, offset: 0, key: Key::HOT };
+        let write = self.client.clone().send(Stream::Write, at, arrival, None).await;
+        ensure!(write.failure.is_none(), "the write was not acknowledged");
+        Ok("data changed".into())
     }
 
     async fn holder(&self) -> Result<usize> {

@@ -20,7 +20,7 @@ use crate::summary::count;
 
 pub const SCENARIO: &str = include_str!("lab.toml");
 pub const READS: usize = 5000;
-pub const READERS: usize = 32;
+pub const READERS: usize = 20;
 pub const WRITES: usize = 100;
 
 impl Runner {

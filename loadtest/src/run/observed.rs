@@ -12,7 +12,6 @@ use super::rig::{Probes, Rig};
 use crate::history::{OriginCount, Record, Recorder};
 use crate::load::Client;
 use crate::observe::{Database, Instances, Statements};
-use crate::scenario::FaultKind;
 
 const QUIET_WITHIN: Duration = Duration::from_secs(120);
 const FLUSHED_WITHIN: Duration = Duration::from_secs(15);
@@ -72,10 +71,21 @@ pub async fn observed(
         never = client.sample_offered_load() => match never {},
     }
     client.record_offered_load();
+    doubt_the_dead(rig, recorder).await
+}
+
+/// What ended without a fault has tested the strategy in a way that the scenario does not say.
+async fn doubt_the_dead(rig: &Rig, recorder: &Recorder) -> Result<()> {
+    let remedy = "check this machine's memory, and what else may have ended it";
     for (number, instance) in rig.in_service() {
         if let Some(words) = instance.last_words() {
-            recorder
-                .doubt(format!("instance {number} ended by itself ({words})"), "check this machine's memory");
+            recorder.doubt(format!("instance {number} ended by itself ({words})"), remedy);
+        }
+    }
+    let nodes = rig.stack.redis.iter().map(|node| ("Redis", node));
+    for (name, server) in nodes.chain([("Postgres", &rig.stack.postgres)]) {
+        if server.has_died().await? {
+            recorder.doubt(format!("{name} ended by itself"), remedy);
         }
     }
     Ok(())
@@ -98,7 +108,7 @@ async fn until(mut holds: impl AsyncFnMut() -> bool) {
 
 async fn record_stored(plan: &Plan, rig: &Rig, database: &mut Database, recorder: &Recorder) {
     let scenario = &plan.scenario;
-    if scenario.write.rate == 0.0 && scenario.faults.iter().all(|fault| fault.kind != FaultKind::Write) {
+    if scenario.write.rate == 0.0 && scenario.faults.iter().all(|fault| !fault.kind.writes()) {
         return;
     }
     if plan.strategy.writes == Writes::Behind {

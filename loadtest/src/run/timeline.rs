@@ -54,18 +54,16 @@ async fn assemble(plan: &Plan, rig: &Rig) -> Result<(Herd, Duration)> {
 
 /// Fills the cache as the scenario says, and returns when the load must start for that to hold.
 async fn prime(scenario: &Scenario, rig: &Rig) -> Result<SystemTime> {
-    // Time to mark the log, reset the observers and wake the herd.
-    let countdown = Duration::from_millis(400) + Duration::from_micros(30) * scenario.herd.users;
+    let countdown = scenario.countdown();
     if scenario.prime == Prime::Cold {
         return Ok(SystemTime::now() + countdown);
     }
     progress::step("priming the cache");
-    let products = if scenario.reads(Query::Product) { scenario.origin.products } else { 0 };
     let priming = Priming {
         prime: scenario.prime,
-        lead: countdown + Duration::from_micros(400) * products + scenario.trigger_at,
+        lead: scenario.priming_lead(),
         trending: rig.times.get(&Query::Trending).copied(),
-        products,
+        products: scenario.primed_products(),
         product_time: rig.time_of(Query::Product),
     };
     let trigger: SystemTime = rig.control()?.call("prime", &priming).await?;
@@ -89,7 +87,7 @@ async fn drive(
     let flows = [
         (Stream::Steady, scenario.steady.rate, micros(scenario.steady_start())),
         (Stream::Bystander, scenario.bystander.rate, 0),
-        (Stream::Write, scenario.write.rate, 0),
+        (Stream::Write, scenario.write.rate, scenario.write.from.map_or(0, micros)),
     ];
     let mut streams = tokio::task::JoinSet::new();
     for (stream, rate, start) in flows.into_iter().filter(|(_, rate, _)| *rate > 0.0) {

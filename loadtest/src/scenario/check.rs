@@ -51,9 +51,9 @@ impl Scenario {
             "nothing would be read: give the scenario a [herd] with users, or [steady] readers with a rate",
         )?;
         ensure(
-            self.prime != Prime::Together || self.cache.ttl.unwrap_or(MINUTE) >= self.trigger_at,
+            self.prime != Prime::Together || self.cache.ttl.unwrap_or(MINUTE) >= self.priming_lead(),
             "trigger_at",
-            "entries that expire together are filled one TTL before it, so it must not exceed the TTL",
+            "entries that expire together are filled one TTL before it, so the TTL must be longer than it and the priming",
         )?;
         let rate = self.steady.rate + self.bystander.rate + self.write.rate;
         ensure(
@@ -84,6 +84,8 @@ impl Scenario {
         within("herd.users", self.herd.users, 0..=1_000_000)?;
         within("herd.window", self.herd.window, ZERO..=10 * MINUTE)?;
         within("steady.rate", self.steady.rate, 0.0..=100_000.0)?;
+        within("steady.from", self.steady.from.unwrap_or_default(), ZERO..=HOUR)?;
+        within("write.from", self.write.from.unwrap_or_default(), ZERO..=HOUR)?;
         within("bystander.rate", self.bystander.rate, 0.0..=100_000.0)?;
         within("write.rate", self.write.rate, 0.0..=100_000.0)?;
         within("judge.origin_budget", self.judge.origin_budget, 0..=1_000_000)?;
@@ -98,6 +100,8 @@ impl Scenario {
             within(&field("for"), fault.lasts.unwrap_or(MS), MS..=HOUR)?;
             let repairable = fault.lasts.is_none() || fault.kind.can_be_repaired();
             ensure(repairable, &field("for"), format!("{name} is not repaired, so leave this out"))?;
+            let forgets_room = fault.kind == FaultKind::KillRedis && self.redis.room_kb.is_some();
+            ensure(!forgets_room, &field("kind"), "Redis would come back without its room_kb")?;
             let holder = matches!(fault.kind, FaultKind::KillHolder | FaultKind::FreezeHolder);
             ensure(
                 !holder || self.instances > 1,

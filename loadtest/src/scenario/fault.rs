@@ -27,6 +27,8 @@ pub enum FaultKind {
     FreezeHolder,
     /// The hot key's data changes, and the key is invalidated.
     Write,
+    /// The same, in the middle of an origin query.
+    RacingWrite,
     InvalidateAll,
     StopWarmer,
 }
@@ -43,6 +45,10 @@ impl FaultKind {
     }
 
     pub fn can_be_repaired(self) -> bool {
-        !matches!(self, Self::KillHolder | Self::Write | Self::InvalidateAll | Self::StopWarmer)
+        !self.writes() && !matches!(self, Self::KillHolder | Self::InvalidateAll | Self::StopWarmer)
+    }
+
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Write | Self::RacingWrite)
     }
 }

@@ -113,6 +113,8 @@ pub struct Herd {
 pub struct Flow {
     pub rate: f64,
     pub keys: Spread,
+    #[serde(with = "humantime_serde")]
+    pub from: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -163,13 +165,32 @@ impl Scenario {
 
     /// Readers would fill a cold cache, so there they start with the herd.
     pub fn steady_start(&self) -> Duration {
-        if self.prime == Prime::Cold { self.trigger_at } else { Duration::ZERO }
+        self.steady.from.unwrap_or(if self.prime == Prime::Cold { self.trigger_at } else { Duration::ZERO })
+    }
+
+    /// Time to mark the log, reset the observers and wake the herd.
+    pub fn countdown(&self) -> Duration {
+        Duration::from_millis(400) + Duration::from_micros(30) * self.herd.users
+    }
+
+    pub fn primed_products(&self) -> u32 {
+        if self.reads(Query::Product) { self.origin.products } else { 0 }
+    }
+
+    /// From the first entry being primed to the trigger.
+    pub fn priming_lead(&self) -> Duration {
+        Duration::from_micros(400) * self.primed_products() + self.countdown() + self.trigger_at
     }
 
     /// When the last thing that is planned has happened.
     pub fn last_event(&self) -> Duration {
         let window = if self.herd.users > 0 { self.herd.window } else { Duration::ZERO };
-        self.faults.iter().map(Fault::end).fold(self.trigger_at.saturating_add(window), Duration::max)
+        let starts = [self.steady.from, self.write.from].into_iter().flatten();
+        self.faults
+            .iter()
+            .map(Fault::end)
+            .chain(starts)
+            .fold(self.trigger_at.saturating_add(window), Duration::max)
     }
 
     /// When the load ends at the latest.

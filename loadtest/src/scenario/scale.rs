@@ -32,8 +32,9 @@ impl Scenario {
             ("backoff", &mut self.client.backoff),
         ];
         let faults = self.faults.iter_mut().flat_map(|fault| [Some(&mut fault.at), fault.lasts.as_mut()]);
-        let faults = faults.flatten().map(|time| ("", time));
-        for (flag, time) in times.into_iter().chain(faults).chain(self.cache.times_around_a_load()) {
+        let starts = [self.steady.from.as_mut(), self.write.from.as_mut()];
+        let events = faults.chain(starts).flatten().map(|time| ("", time));
+        for (flag, time) in times.into_iter().chain(events).chain(self.cache.times_around_a_load()) {
             scale(flag, time, Duration::from_millis(1));
         }
         self.origin.query_time = query_time;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use nix::sys::signal::Signal;
 use testcontainers::bollard::Docker;
 use testcontainers::bollard::models::PortBinding;
-use testcontainers::bollard::query_parameters::KillContainerOptions;
+use testcontainers::bollard::query_parameters::{KillContainerOptions, RemoveContainerOptions};
 use testcontainers::core::client::docker_client_instance;
 use testcontainers::core::{ContainerPort, ContainerRequest};
 use testcontainers::runners::AsyncRunner;
@@ -91,17 +91,17 @@ pub async fn postgres(
         .with_cmd(settings)
         .with_env_var("POSTGRES_PASSWORD", password)
         .with_shm_size(256 << 20);
-    let inner = request.start().await.with_context(|| format!("cannot start a container of {name}"))?;
+    let inner = start(request).await.with_context(|| format!("cannot start a container of {name}"))?;
     let container = Container { inner, log: Some((log, Arc::default())) };
     container.follow_log();
-    Ok((Server { port, host: Host::Docker(Box::new(container)) }, database.is_some()))
+    Ok((Server::new(port, Host::Docker(Box::new(container))), database.is_some()))
 }
 
 pub async fn redis(port: u16, settings: Vec<String>, cpus: &Cpus) -> Result<Server> {
     let [_, name] = images();
     let request = request(&name, (port, 6379), cpu_sets(cpus).await?.1).with_cmd(settings);
-    let inner = request.start().await.with_context(|| format!("cannot start a container of {name}"))?;
-    Ok(Server { port, host: Host::Docker(Box::new(Container { inner, log: None })) })
+    let inner = start(request).await.with_context(|| format!("cannot start a container of {name}"))?;
+    Ok(Server::new(port, Host::Docker(Box::new(Container { inner, log: None }))))
 }
 
 /// For Postgres and for Redis. An engine in a virtual machine has CPUs of its own to divide.
@@ -132,6 +132,17 @@ fn request(name: &str, (outer, inner): (u16, u16), cpus: Option<String>) -> Cont
             host.publish_all_ports = Some(false);
             host.cpuset_cpus = cpus.clone();
         })
+}
+
+/// testcontainers leaves a container behind if it was made but would not start.
+async fn start(request: ContainerRequest<GenericImage>) -> Result<ContainerAsync<GenericImage>> {
+    let name = format!("stampede-{:016x}", rand::random::<u64>());
+    let started = request.with_container_name(&name).start().await;
+    if started.is_err() {
+        let wholly = RemoveContainerOptions { force: true, v: true, link: false };
+        let _ = engine().await?.remove_container(&name, Some(wholly)).await;
+    }
+    Ok(started?)
 }
 
 impl Container {

@@ -37,10 +37,7 @@ pub struct Program {
 
 impl Program {
     fn start(port: u16, launch: impl Fn() -> Result<Process> + Send + Sync + 'static) -> Result<Server> {
-        Ok(Server {
-            port,
-            host: Host::Local(Self { process: Mutex::new(launch()?), launch: Box::new(launch) }),
-        })
+        Ok(Server::new(port, Host::Local(Self { process: Mutex::new(launch()?), launch: Box::new(launch) })))
     }
 
     pub(super) fn process(&self) -> MutexGuard<'_, Process> {

@@ -9,7 +9,9 @@ mod process;
 mod server;
 mod service;
 
+use std::fs::Permissions;
 use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::fs::PermissionsExt;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -91,7 +93,8 @@ impl Stack {
         let in_docker = interrupt::unless(needs.backend.uses_docker()).await?;
         let servers = if needs.foreign.is_some() { "Redis" } else { "Postgres and Redis" };
         progress::step(format_args!("starting {servers} ({})", backend_name(in_docker)));
-        let folder = tempfile::Builder::new().prefix("stampede-").tempdir();
+        let folder =
+            tempfile::Builder::new().prefix("stampede-").permissions(Permissions::from_mode(0o700)).tempdir();
         let folder =
             folder.context("cannot make a temporary folder: point TMPDIR at one that is writable")?;
         let password = Alphanumeric.sample_string(&mut rand::rng(), 24);
@@ -99,7 +102,7 @@ impl Stack {
 
         let settings = postgres_settings(needs.max_connections);
         let (postgres, pinned) = if needs.foreign.is_some() {
-            (Server { port: 0, host: server::Host::Foreign }, false)
+            (Server::new(0, server::Host::Foreign), false)
         } else if in_docker {
             docker::postgres(free_port()?, &password, settings, needs.cpus, lines).await?
         } else {
@@ -165,7 +168,7 @@ impl Stack {
             .await
     }
 
-    async fn redis_ready(&self, node: usize) -> Result<()> {
+    pub async fn redis_ready(&self, node: usize) -> Result<()> {
         let client = redis::Client::open(self.redis_url(node))?;
         ready(&self.redis[node], "Redis", async || {
             Ok(client.get_multiplexed_async_connection().await.map(drop)?)

@@ -1,5 +1,6 @@
 //! One server, and what a fault can do to it, whichever way it runs.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -13,7 +14,8 @@ const STOPS_WITHIN: Duration = Duration::from_secs(10);
 
 pub struct Server {
     pub port: u16,
-    pub(super) host: Host,
+    host: Host,
+    stopped_on_purpose: AtomicBool,
 }
 
 pub(super) enum Host {
@@ -24,6 +26,15 @@ pub(super) enum Host {
 }
 
 impl Server {
+    pub(super) fn new(port: u16, host: Host) -> Self {
+        Self { port, host, stopped_on_purpose: false.into() }
+    }
+
+    /// Whether it has ended though no fault stopped it.
+    pub async fn has_died(&self) -> Result<bool> {
+        Ok(!self.stopped_on_purpose.load(Ordering::SeqCst) && !self.is_running().await?)
+    }
+
     /// Returns once the server has gone.
     pub async fn stop(&self, signal: Signal) -> Result<()> {
         match &self.host {
@@ -31,6 +42,7 @@ impl Server {
             Host::Docker(container) => container.signal(signal).await?,
             Host::Foreign => bail!(NOT_OURS),
         }
+        self.stopped_on_purpose.store(true, Ordering::SeqCst);
         let gone = async {
             while self.is_running().await? {
                 tokio::time::sleep(Duration::from_millis(10)).await;
@@ -42,6 +54,7 @@ impl Server {
 
     /// On the same port.
     pub async fn start_again(&self) -> Result<()> {
+        self.stopped_on_purpose.store(false, Ordering::SeqCst);
         match &self.host {
             Host::Local(program) => program.start_again(),
             Host::Docker(container) => container.start_again().await,

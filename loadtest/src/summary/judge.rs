@@ -31,10 +31,27 @@ pub fn doubts(history: &History, summary: &Summary) -> Vec<Doubt> {
     if summary.herd.scheduled + summary.steady.scheduled == 0 && doubts.is_empty() {
         doubts.push(Doubt::new("no read was put to the test", "give the run a herd or steady readers"));
     }
+    if doubts.is_empty() && met_no_crowd(history) {
+        doubts.push(Doubt::new(
+            "no second read arrived while the origin query ran, so nothing was put to the test",
+            "raise --users, --rate or --query-time, or shorten --window",
+        ));
+    }
     if doubts.is_empty() && foreign::applies(history) {
         doubts.extend(foreign::doubt(history, summary));
     }
     doubts
+}
+
+/// Any code gets away with a miss that only one reader meets. Faults and writes test something else.
+fn met_no_crowd(history: &History) -> bool {
+    let [query] = &history.queries[..] else { return false };
+    let only_reads =
+        history.faults.is_empty() && history.requests.iter().all(|it| it.stream != Stream::Write);
+    let met = history.requests.iter().filter(|read| {
+        read.stream.reads_cache() && read.done >= query.start && query.end.is_none_or(|end| read.sent <= end)
+    });
+    history.header.rules.counting == Counting::Logged && only_reads && met.count() < 2
 }
 
 pub fn outcome(history: &History, summary: &Summary) -> Option<Outcome> {

@@ -11,8 +11,10 @@ pub fn find(history: &History, slo_ms: f64) -> Option<Option<Micros>> {
     let trigger = history.mark(MarkKind::Trigger)?;
     let load_end = history.mark(MarkKind::LoadEnd)?;
     let mut calm_from = trigger;
+    // A calm that comes before a later fault is no recovery from it.
+    let last_fault = history.faults.iter().map(|fault| fault.at).max().unwrap_or(trigger);
     for request in history.requests.iter().filter(|request| !request.caught) {
-        if request.planned >= calm_from + CALM {
+        if request.planned >= calm_from.max(last_fault) + CALM {
             break;
         }
         if request.failure.is_some() || millis(request.latency()) > slo_ms {

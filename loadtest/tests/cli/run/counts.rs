@@ -109,6 +109,11 @@ fault = [
 }
 
 #[test]
+fn a_miss_that_one_reader_meets_alone_proves_nothing() {
+    run(COLD, "--strategy naive --users 1 --query-time 20ms").exits(3).says("no second read arrived");
+}
+
+#[test]
 fn a_fault_that_misses_makes_the_run_inconclusive() {
     let idle = "
 prime = 'warm'
