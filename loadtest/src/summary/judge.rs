@@ -31,7 +31,7 @@ pub fn doubts(history: &History, summary: &Summary) -> Vec<Doubt> {
     if summary.herd.scheduled + summary.steady.scheduled == 0 && doubts.is_empty() {
         doubts.push(Doubt::new("no read was put to the test", "give the run a herd or steady readers"));
     }
-    if doubts.is_empty() && met_no_crowd(history) {
+    if doubts.is_empty() && !hurt(summary) && met_no_crowd(history) {
         doubts.push(Doubt::new(
             "no second read arrived while the origin query ran, so nothing was put to the test",
             "raise --users, --rate or --query-time, or shorten --window",

@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::history::{
-    Counting, Failure, Header, InstanceSample, Key, Mark, MarkKind, OriginCount, Record, Request, Rules,
-    Source, Stored,
+    Counting, Failure, Fault, Header, InstanceSample, Key, Mark, MarkKind, OriginCount, Record, Request,
+    Rules, Source, Stored,
 };
 
 fn request(stream: Stream, from: i64, to: i64) -> Request {
@@ -108,6 +108,8 @@ fn recovery_is_the_start_of_the_first_calm_two_seconds() {
     assert_eq!(recovery(&[failed(1000, 4000), ok(5000, 7000)]), (Some(true), Some(6000.0)));
     assert_eq!(recovery(&[failed(1000, 4000), failed(6000, 6001)]), (Some(true), Some(3000.0)));
     assert_eq!(recovery(&[failed(1000, 8001)]), (Some(false), None));
+    let late_fault = Fault { at: 6_000_000, kind: String::new(), label: String::new(), repair: false };
+    assert_eq!(recovery(&[Record::Fault(late_fault), failed(6000, 9000)]), (Some(false), None));
 }
 
 #[test]
