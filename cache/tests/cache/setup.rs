@@ -158,6 +158,12 @@ async fn a_value_that_json_cannot_hold_is_served_and_leaves_no_lock() {
 }
 
 #[tokio::test]
+async fn a_float_comes_back_from_redis_exactly() {
+    let floats = Vec::from_iter((1..1000).map(|whole| 1.0 / f64::from(whole)));
+    is_a_hit_on_another_instance(&Server::start().await, "floats", floats).await;
+}
+
+#[tokio::test]
 async fn tasks_and_connections_end_with_the_last_handle() {
     let (redis, origin) = (Server::start().await, Origin::holding());
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
