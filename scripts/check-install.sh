@@ -17,9 +17,12 @@ case ${1:-} in
     rm -r "$scratch"/stampede-*
     ;;
   git)
-    # The project's target folder saves building every dependency again.
+    # The project's target folder saves building every dependency again. Optimising our own
+    # code would take minutes, and show nothing about installing it.
     cargo install --locked --git "file://$PWD" --rev "$(git rev-parse HEAD)" --root "$scratch" \
-      --target-dir "${CARGO_TARGET_DIR:-target}" stampede
+      --target-dir "${CARGO_TARGET_DIR:-target}" --config profile.release.package.stampede.opt-level=0 stampede
+    # That moved the binary out of the target folder.
+    cargo build --release --locked --package stampede
     ;;
   *)
     echo "usage: $0 archive|git" >&2
