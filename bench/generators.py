@@ -15,7 +15,7 @@ K6_LEAD_MS = 8000
 LATE_MS = 10
 SECONDS = 2
 SETTLING = 0.25  # The share of a trial that is left out, while connections open.
-CONNECTIONS = 500
+CONNECTIONS = 50  # Both peers hold a higher rate with this many than with 500.
 SLOWEST, FASTEST, HALVINGS = 1000, 128_000, 6
 
 
