@@ -12,6 +12,7 @@ pub fn micros(duration: Duration) -> Micros {
 }
 
 /// Zero for a negative length.
+#[inline]
 pub fn duration(micros: Micros) -> Duration {
     Duration::from_micros(micros.max(0).unsigned_abs())
 }
@@ -21,10 +22,12 @@ pub fn duration(micros: Micros) -> Duration {
 pub struct Tick(pub u64);
 
 impl Tick {
+    #[inline]
     pub fn after(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)))
     }
 
+    #[inline]
     fn micros(self) -> Micros {
         (self.0 / 1000) as Micros
     }
@@ -40,10 +43,12 @@ impl Clock {
         Self { start: Instant::now(), offset: AtomicI64::new(0) }
     }
 
+    #[inline]
     pub fn tick(&self) -> Tick {
         Tick(0).after(self.start.elapsed())
     }
 
+    #[inline]
     pub fn at(&self, tick: Tick) -> Micros {
         tick.micros() + self.offset.load(Ordering::Relaxed)
     }

@@ -104,6 +104,7 @@ impl<V: Value> Core<V> {
         self.clock.at(now) < entry.life.usable_until && entry.life.namespace >= self.namespace()
     }
 
+    #[inline]
     pub fn recall(&self, key: &str, now: Tick) -> Option<Found<V>> {
         let entry = self.memory.as_ref()?.trusted(key, now).filter(|entry| self.is_usable(entry, now))?;
         Some(Found { entry, source: Source::Memory, as_of: now })

@@ -51,6 +51,7 @@ impl Source {
     }
 
     /// Whether the reader was spared the wait for a load.
+    #[inline]
     pub fn is_hit(self) -> bool {
         !matches!(self, Self::Loaded | Self::Shared)
     }
@@ -121,6 +122,7 @@ type Handler = dyn Fn(Event, &str) + Send + Sync;
 pub(crate) struct Events(pub Option<Arc<Handler>>);
 
 impl Events {
+    #[inline]
     pub fn emit(&self, event: Event, key: &str) {
         if let Some(handler) = &self.0 {
             handler(event, key);

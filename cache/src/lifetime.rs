@@ -32,6 +32,7 @@ pub enum Verdict {
     Stale,
 }
 
+#[inline]
 pub fn judge(strategy: &Strategy, life: &Life, now: Micros, chance: impl FnOnce() -> f64) -> Verdict {
     let left = life.fresh_until.saturating_sub(now);
     let picked = || {

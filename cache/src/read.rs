@@ -16,6 +16,7 @@ use crate::load::Loader;
 use crate::{Early, Error, Event, Source};
 
 impl<V: Value> Core<V> {
+    #[inline]
     pub fn judge(&self, found: Found<V>, now: Tick) -> (Found<V>, Verdict) {
         let verdict = match found.source.is_hit() {
             true => lifetime::judge(&self.strategy, &found.entry.life, self.clock.at(now), lifetime::chance),

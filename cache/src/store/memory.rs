@@ -5,7 +5,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::clock::{Micros, Tick};
 use crate::entry::{Entry, Value};
@@ -14,7 +14,7 @@ use crate::entry::{Entry, Value};
 const STRIPES: usize = 4096;
 
 pub struct Memory<V> {
-    entries: moka::sync::Cache<Box<str>, Arc<Held<V>>>,
+    entries: moka::sync::Cache<Box<str>, Held<V>>,
     invalidations: Box<[Mutex<u64>]>,
     hasher: RandomState,
     /// Counts subscriptions. Messages may have been lost between two.
@@ -27,6 +27,12 @@ struct Held<V> {
     entry: Entry<V>,
     standing: Standing,
     subscription: u64,
+}
+
+impl<V> Clone for Held<V> {
+    fn clone(&self) -> Self {
+        Self { entry: self.entry.clone(), ..*self }
+    }
 }
 
 /// What vouches for an entry.
@@ -63,6 +69,7 @@ impl<V: Value> Memory<V> {
             .unwrap_or_else(PoisonError::into_inner)
     }
 
+    #[inline]
     pub fn trusted(&self, key: &str, now: Tick) -> Option<Entry<V>> {
         let held = self.entries.get(key)?;
         let trusted = match held.standing {
@@ -74,11 +81,11 @@ impl<V: Value> Memory<V> {
                     && held.subscription == self.subscription.load(Ordering::SeqCst)
             }
         };
-        trusted.then(|| held.entry.clone())
+        trusted.then_some(held.entry)
     }
 
     pub fn any(&self, key: &str) -> Option<Entry<V>> {
-        self.entries.get(key).map(|held| held.entry.clone())
+        self.entries.get(key).map(|held| held.entry)
     }
 
     pub fn ticket(&self, key: &str) -> Ticket {
@@ -93,8 +100,7 @@ impl<V: Value> Memory<V> {
         let invalidations = self.invalidations(key);
         let good = *invalidations == ticket.invalidations;
         if good {
-            self.entries
-                .insert(key.into(), Arc::new(Held { entry, standing, subscription: ticket.subscription }));
+            self.entries.insert(key.into(), Held { entry, standing, subscription: ticket.subscription });
         }
         good
     }
@@ -104,7 +110,7 @@ impl<V: Value> Memory<V> {
         let mut invalidations = self.invalidations(key);
         match written.filter(|(.., ticket)| ticket.invalidations == *invalidations) {
             Some((entry, standing, Ticket { subscription, .. })) => {
-                self.entries.insert(key.into(), Arc::new(Held { entry, standing, subscription }));
+                self.entries.insert(key.into(), Held { entry, standing, subscription });
             }
             None => self.entries.invalidate(key),
         }
@@ -118,8 +124,8 @@ impl<V: Value> Memory<V> {
     pub fn slide(&self, key: &str, fresh_until: Micros) {
         let _no_invalidation_between = self.invalidations(key);
         if let Some(held) = self.entries.get(key) {
-            let entry = Entry { value: held.entry.value.clone(), life: held.entry.life.slid_to(fresh_until) };
-            self.entries.insert(key.into(), Arc::new(Held { entry, ..*held }));
+            let entry = Entry { value: held.entry.value, life: held.entry.life.slid_to(fresh_until) };
+            self.entries.insert(key.into(), Held { entry, ..held });
         }
     }
 

@@ -188,7 +188,7 @@ impl Client {
             };
             match connection.exchange(self.target.request(call, instance)).await {
                 Ok(head) => {
-                    endpoint.keep_idle(connection);
+                    endpoint.keep_idle(connection, self.recorder.clock.now());
                     return Ok(head);
                 }
                 Err(Broken::Unanswered(_))

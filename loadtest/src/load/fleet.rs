@@ -1,16 +1,22 @@
 //! The instances of a service, as a load balancer sees them.
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use super::{Connection, Tls};
+use crate::history::{Micros, SECOND};
+
+/// As a real client's pool would, or the connections of one bad moment would burden the service to the end.
+const KEPT_IDLE: Micros = 10 * SECOND;
 
 pub struct Endpoint {
     address: SocketAddr,
     tls: Option<Tls>,
-    idle: Mutex<Vec<Connection>>,
+    /// Each with the time of its last use, the oldest first.
+    idle: Mutex<VecDeque<(Micros, Connection)>>,
     /// Goes up by one when the instance is taken out, and again when it returns: odd means out.
     changes: AtomicU32,
 }
@@ -39,13 +45,17 @@ impl Endpoint {
     }
 
     pub(super) fn take_idle(&self) -> Option<Connection> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop()
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop_back().map(|(_, kept)| kept)
     }
 
-    pub(super) fn keep_idle(&self, connection: Connection) {
+    pub(super) fn keep_idle(&self, connection: Connection, now: Micros) {
+        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        // One at a time, so that closing a whole herd's connections does not hold up a send.
+        let expired = idle.pop_front_if(|(used, _)| now - *used > KEPT_IDLE);
         if connection.is_open() {
-            self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(connection);
+            idle.push_back((now, connection));
         }
+        drop((idle, expired));
     }
 }
 
