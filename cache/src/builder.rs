@@ -166,7 +166,7 @@ impl<V: Value> Builder<V> {
         let link = |pool| Arc::new(Link::new(pool, strategy.redis_timeout, events.clone()));
         let pool = self.pool.map(Ok).or_else(|| client.map(link::pool)).transpose()?;
         let pool = pool.filter(|_| strategy.store != Store::Nothing);
-        let redis = pool.map(|pool| Redis { link: link(pool), names: Names { prefix: self.prefix } });
+        let redis = pool.map(|pool| Redis::new(link(pool), Names { prefix: self.prefix }));
         let nodes = match (strategy.lock, &redis) {
             (Lock::None, _) | (_, None) => None,
             (Lock::Redlock, _) => {

@@ -102,7 +102,7 @@ events! {
     Invalidated "invalidated",
     /// An entry could not be decoded, or a value encoded.
     Unreadable "unreadable",
-    /// A Redis command failed or timed out.
+    /// A Redis command, or a batch of look-ups sent together, failed or timed out.
     RedisFailed "redis_failed",
     /// The subscription broke, or missed its heartbeat.
     SubscriptionLost "subscription_lost",

@@ -34,6 +34,7 @@
 #[doc = include_str!("../README.md")]
 struct Readme;
 
+mod batch;
 mod builder;
 mod cache;
 mod clock;

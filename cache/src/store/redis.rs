@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use redis::{RedisResult, cmd};
 
+use crate::batch::Batches;
 use crate::clock::Micros;
 use crate::link::{Link, is_wrong_type};
 use crate::names::{Names, scripts};
@@ -13,6 +14,7 @@ use crate::names::{Names, scripts};
 pub struct Redis {
     pub link: Arc<Link>,
     pub names: Names,
+    looks: Batches,
 }
 
 /// What one look at a key found.
@@ -52,12 +54,16 @@ fn or_blank(generation: Option<i64>) -> String {
 }
 
 impl Redis {
+    pub fn new(link: Arc<Link>, names: Names) -> Self {
+        Self { looks: Batches::new(link.clone()), link, names }
+    }
+
     pub async fn look(&self, key: &str) -> RedisResult<Sight> {
         let mut look = cmd("HMGET");
         look.arg(self.names.entry(key)).arg(&["generation", "stamp", "entry", "slid"]);
-        match self.link.query::<Fields>(&look).await {
+        match self.looks.query(look).await {
             Err(error) if is_wrong_type(&error) => Ok(Sight::default()),
-            fields => fields.map(Sight::from),
+            reply => Ok(redis::from_redis_value::<Fields>(reply?)?.into()),
         }
     }
 

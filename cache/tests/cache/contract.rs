@@ -47,6 +47,7 @@ macro_rules! contract {
                 an_error_is_returned_and_not_cached()
                 an_entry_that_cannot_be_decoded_is_a_miss_and_is_repaired()
                 any_text_is_a_key()
+                keys_read_together_each_get_their_own_value()
                 a_cold_herd_makes_this_many_loads($cold_loads)
                 a_slow_fill_undoes_a_write_or_is_fenced($undoes_writes)
             );
@@ -195,6 +196,19 @@ async fn any_text_is_a_key(name: &'static str) {
         fleet.a.put(key, version).await.unwrap();
         fleet.both_come_to(key, Some(version)).await;
     }
+}
+
+async fn keys_read_together_each_get_their_own_value(name: &'static str) {
+    let Fleet { redis, origin, a, b, .. } = &fleet(name, |_| ()).await;
+    let rows = Vec::from_iter(100..250);
+    for row in &rows {
+        origin.set(&row.to_string(), *row);
+        a.get(&row.to_string()).await;
+    }
+    redis.ask::<()>("SET stampede:{k:120} text");
+    let reads = Vec::from_iter(rows.iter().map(|row| b.read(&row.to_string())));
+    assert_eq!(values(reads).await, rows);
+    assert_eq!((origin.loads(), b.count(Event::RedisFailed)), (rows.len() + 1, 0), "only 120 loads again");
 }
 
 async fn a_cold_herd_makes_this_many_loads(name: &'static str, loads: usize) {

@@ -9,7 +9,7 @@ use testcontainers::bollard::Docker;
 use testcontainers::bollard::models::PortBinding;
 use testcontainers::bollard::query_parameters::{KillContainerOptions, RemoveContainerOptions};
 use testcontainers::core::client::docker_client_instance;
-use testcontainers::core::{ContainerPort, ContainerRequest};
+use testcontainers::core::{ContainerPort, ContainerRequest, Mount};
 use testcontainers::runners::AsyncRunner;
 use testcontainers::{ContainerAsync, GenericImage, ImageExt};
 use tokio::io::AsyncBufReadExt;
@@ -90,6 +90,8 @@ pub async fn postgres(
     let request = request(&name, (port, 5432), database.clone())
         .with_cmd(settings)
         .with_env_var("POSTGRES_PASSWORD", password)
+        // Unnamed, so it goes with the container. An image may declare none, and its own layer is slow.
+        .with_mount(Mount::volume_mount("", "/var/lib/postgresql"))
         .with_shm_size(256 << 20);
     let inner = start(request).await.with_context(|| format!("cannot start a container of {name}"))?;
     let container = Container { inner, log: Some((log, Arc::default())) };

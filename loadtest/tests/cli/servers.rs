@@ -18,6 +18,7 @@ use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 use tempfile::TempDir;
 use testcontainers::bollard::models::PortBinding;
+use testcontainers::core::Mount;
 use testcontainers::runners::AsyncRunner;
 use testcontainers::{ContainerAsync, GenericImage, ImageExt};
 use tokio::runtime::Runtime;
@@ -170,6 +171,7 @@ impl Server {
             image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((&image, "latest"));
         let request = GenericImage::new(name, tag)
             .with_env_var("POSTGRES_PASSWORD", PASSWORD)
+            .with_mount(Mount::volume_mount("", "/var/lib/postgresql"))
             .with_cmd(arguments.iter().copied())
             .with_host_config_modifier(move |host| {
                 let loopback = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: None };
