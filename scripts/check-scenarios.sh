@@ -60,7 +60,7 @@ falls cold-start swr "$quick" outcome==stampede
 stands cold-start shield "$quick" origin.queries==1
 falls fleet singleflight "$few --query-time 250ms" origin.queries==20
 stands fleet mutex "$quick" origin.queries==1
-falls max-connections naive '--users 500 --recovery-wait 4s --query-time 60ms' 'origin.refused>0'
+falls max-connections naive '--users 500 --recovery-wait 4s' 'origin.refused>0'
 stands max-connections shield "$few" origin.queries==1
 falls collapse naive '--users 200 --query-time 300ms --timeout 1500ms --recovery-wait 10s' recovered==false
 stands collapse singleflight "$quick --timeout 1500ms"
@@ -80,7 +80,8 @@ falls eviction none '--duration 4s' 'requests.failed>0'
 stands eviction shield '--duration 6s' 'redis.evictions>0' 'cache.hit_rate>0.5'
 falls holder-dies mutex '--users 200' 'herd.max_ms>9000'
 stands holder-dies shield '--users 200' origin.queries==2 'requests.caught>0'
-falls short-lease mutex "$few" 'origin.queries>=2'
+# On a shared host the query's time can halve from one second to the next.
+falls short-lease mutex "$few --query-time 200ms --lease 70ms" 'origin.queries>=2'
 stands short-lease shield "$few"
 falls holder-pauses redlock "$few" 'freshness.stale_reads>0'
 stands holder-pauses shield "$few"
