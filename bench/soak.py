@@ -14,7 +14,8 @@ from statistics import median
 from programs import BENCH, STAMPEDE, records
 
 PARTS = 5
-GROWTH = 1.1
+SETTLING_PARTS = 3
+GROWTH = 1.05
 # For each kind of record: its fields, their names, and how far each may wander whatever its size.
 WATCHED = {
     "instance": [("rss_mb", "Instance {instance}, memory in MB", 2), ("tasks", "Instance {instance}, tasks", 10)],
@@ -29,9 +30,11 @@ def medians(samples: list[tuple[int, float]], end: int) -> list[float | None]:
 
 
 def is_flat(levels: list[float | None], slack: float) -> bool:
-    """The first part is left out, because caches fill in it."""
-    _, settled, *later = levels
-    return settled is not None and all(level is not None and level <= GROWTH * settled + slack for level in later)
+    """Pools and the allocator keep the level of their worst stall, so they settle in steps. A leak goes on rising."""
+    known = [level for level in levels if level is not None]
+    if len(known) < PARTS:
+        return False
+    return max(known[SETTLING_PARTS:]) <= GROWTH * max(known[:SETTLING_PARTS]) + slack
 
 
 def check(folder: Path) -> bool:
