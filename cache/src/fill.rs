@@ -79,8 +79,11 @@ impl<V: Value> Core<V> {
                 Attempt::Held if Instant::now() >= deadline => {
                     let error = self.gave_up(key);
                     return match self.strategy.on_lock_timeout {
-                        OnLockTimeout::Fail => Err(error),
-                        OnLockTimeout::Load => Box::pin(self.load(key, loader, want, turn, None)).await,
+                        // A refresh has a value to serve meanwhile, so nobody gains by its impatience.
+                        OnLockTimeout::Load if want.replaces.is_none() => {
+                            Box::pin(self.load(key, loader, want, turn, None)).await
+                        }
+                        _ => Err(error),
                     };
                 }
                 Attempt::Held => {

@@ -127,7 +127,7 @@ pub enum Lock {
 pub enum OnLockTimeout {
     /// It fails with [`Error::LockTimeout`](crate::Error::LockTimeout).
     Fail,
-    /// It loads without the lock.
+    /// It loads without the lock. A background refresh never does.
     Load,
 }
 

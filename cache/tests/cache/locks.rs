@@ -138,6 +138,20 @@ async fn impatient_waiters_stampede_anyway() {
 }
 
 #[tokio::test]
+async fn a_refresh_is_never_impatient() {
+    let impatient = tuned("swr", |s| (s.lock_wait, s.on_lock_timeout) = (ms(100), OnLockTimeout::Load));
+    let (_redis, origin, a, b) = pair(&impatient).await;
+    a.seed_expired("k", 7).await;
+    assert_eq!(a.served("k").await, (7, Source::Stale));
+    origin.has_begun(1).await;
+    assert_eq!(b.served("k").await, (7, Source::Stale));
+    b.has_seen(Event::LockTimedOut, 1).await;
+    origin.release();
+    b.comes_to_serve("k", (1, Source::Redis)).await;
+    assert_eq!(origin.loads(), 1);
+}
+
+#[tokio::test]
 async fn waiters_are_woken_by_a_message_and_cost_redis_little() {
     let (redis, origin, a, b) = pair(&tuned("shield", |s| s.lock_poll = NEVER)).await;
     let before = redis.commands();
