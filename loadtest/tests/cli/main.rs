@@ -2,6 +2,7 @@
 
 mod attack;
 mod program;
+mod released;
 mod report;
 mod run;
 mod servers;

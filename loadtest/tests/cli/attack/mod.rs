@@ -7,7 +7,7 @@ mod refusals;
 mod requests;
 mod results;
 mod shards;
-mod shop;
+pub mod shop;
 mod stall;
 mod tls;
 

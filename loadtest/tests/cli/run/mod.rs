@@ -3,7 +3,7 @@
 mod cleanup;
 mod counts;
 mod refusals;
-mod serve;
+pub mod serve;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -16,7 +16,7 @@ fn turn() -> MutexGuard<'static, ()> {
 }
 
 /// Runs a scenario given as text. Its SLO is so wide that only counts decide the outcome.
-fn run(scenario: &str, flags: &str) -> Ended {
+pub fn run(scenario: &str, flags: &str) -> Ended {
     let _turn = turn();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, scenario).unwrap();

@@ -5,23 +5,23 @@ use serde_json::{Value, json};
 use crate::program::{Running, spawn, stampede};
 use crate::servers::{PASSWORD, Postgres, Redis, block_on, free_port, wait_until};
 
-struct Service {
-    running: Running,
+pub struct Service {
+    pub running: Running,
     url: String,
 }
 
-fn seeded() -> Postgres {
+pub fn seeded() -> Postgres {
     let postgres = Postgres::start();
     stampede(&format!("seed --database-url {} --query-time 10ms", postgres.url)).exits(0);
     postgres
 }
 
-fn command(postgres: &Postgres, redis_url: &str, flags: &str) -> String {
+pub fn command(postgres: &Postgres, redis_url: &str, flags: &str) -> String {
     format!("serve --listen 127.0.0.1:0 --database-url {} --redis-url {redis_url} {flags}", postgres.url)
 }
 
 impl Service {
-    fn start(command: &str) -> Self {
+    pub fn start(command: &str) -> Self {
         let running = spawn(command);
         wait_until("it listens", || running.file("stdout").ends_with('\n'));
         Self { url: running.file("stdout").trim().rsplit(' ').next().unwrap().into(), running }
@@ -34,7 +34,7 @@ impl Service {
     }
 
     /// The status, `Cache-Status` and body.
-    fn get(&self, path: &str) -> (u16, String, String) {
+    pub fn get(&self, path: &str) -> (u16, String, String) {
         let answer = self.ask(Method::GET, path, &Value::Null);
         let how = answer.headers().get("cache-status").map_or("", |how| how.to_str().unwrap()).to_owned();
         assert_eq!(answer.headers().contains_key("age"), !how.is_empty());
