@@ -8,12 +8,14 @@ use stampede_cache::Strategy;
 
 use super::output::OutputArgs;
 use super::plan::PlanArgs;
-use crate::compare::{Comparison, Entry, MOST_RUNS, Run};
-use crate::exit::{Status, bad_input};
-use crate::history::History;
-use crate::run::{Plan, Runner};
-use crate::summary::count;
-use crate::{folder, interrupt, progress, report};
+use crate::batch::compare::{Comparison, Entry, MOST_RUNS, Run};
+use crate::engine::Runner;
+use crate::host::{folder, interrupt, progress};
+use crate::judge::Status;
+use crate::model::error::bad_input;
+use crate::model::units::count;
+use crate::report;
+use crate::subject::demo::RunPlan;
 
 pub const USUAL: [&str; 6] = ["naive", "singleflight", "mutex", "xfetch", "swr", "shield"];
 
@@ -45,7 +47,7 @@ pub struct Row {
     strategy: &'static str,
     /// The value of the setting that a sweep varies.
     value: Option<String>,
-    pub plan: Plan,
+    pub plan: RunPlan,
     runs: Vec<Run>,
 }
 
@@ -137,13 +139,12 @@ impl SeriesArgs {
             let name = report::comparison::subfolder(folder, number, &title.replace(", ", " "))?;
             let path = folder.join(&name);
             let own_name = row.value.is_some().then(|| title.clone());
-            let plan = Plan { name: own_name, require: self.output.requirements(), ..row.plan.clone() };
-            // Removing a folder succeeds only if nothing was recorded in it.
-            let summary =
-                runner.run(&plan, &path).inspect_err(|_| drop(fs::remove_dir(&path))).context(title)?;
+            let plan = RunPlan { name: own_name, require: self.output.requirements(), ..row.plan.clone() };
+            let (history, summary) =
+                self.plan.settings.watch.run(&mut runner, &plan, &path).context(title)?;
             anyhow::ensure!(!interrupt::requested(), "interrupted");
             progress::step(&summary.verdict);
-            row.runs.push(Run::new(name, &History::read(&path)?));
+            row.runs.push(Run::new(name, &history));
         }
         Ok(())
     }

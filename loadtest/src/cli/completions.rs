@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::exit::Status;
+use crate::judge::Status;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:

@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 
-use crate::exit::Status;
-use crate::limits::{self, Limit, RESERVE};
-use crate::stack::{cpus, docker, local};
-use crate::summary::count;
+use crate::host::cpus;
+use crate::host::limits::{self, Limit, RESERVE};
+use crate::judge::Status;
+use crate::model::units::count;
+use crate::servers::{docker, local};
 
 const ROOMY_BACKLOG: u64 = 1024;
 

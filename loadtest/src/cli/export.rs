@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::exit::bad_input;
-use crate::folder;
+use crate::host::folder;
+use crate::model::error::bad_input;
+use crate::model::summary::Summary;
 use crate::report::{junit, markdown};
-use crate::summary::Summary;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct ExportArgs {

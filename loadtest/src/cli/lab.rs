@@ -4,13 +4,14 @@ use anyhow::Result;
 
 use super::output::OutputArgs;
 use super::plan::Settings;
-use crate::exit::Status;
-use crate::history::{micros, millis};
+use crate::engine::{Runner, Turns};
+use crate::host::{folder, interrupt, progress};
+use crate::judge::Status;
+use crate::model::history::{micros, millis};
+use crate::model::scenario::ScenarioFile;
 use crate::report::lab::{Lab, Pattern};
-use crate::run::{Plan, Runner, lab};
-use crate::scenario::Source;
-use crate::stack::Backend;
-use crate::{folder, interrupt, progress};
+use crate::servers::Backend;
+use crate::subject::demo::RunPlan;
 
 const PATTERNS: [&str; 4] = ["none", "naive", "write-through", "write-behind"];
 
@@ -26,7 +27,7 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<Status> {
-    let source = Source { label: "lab".into(), text: lab::SCENARIO.into() };
+    let source = ScenarioFile { label: "lab".into(), text: include_str!("../../scenarios/lab.toml").into() };
     let mut results = Lab::new(millis(micros(source.parse()?.origin.injected_latency)));
     let settings = Settings { backend: args.backend, ..Settings::default() };
     let mut require = args.output.requirements();
@@ -34,13 +35,14 @@ pub fn main(args: &Args) -> Result<Status> {
     let out = folder::create(args.output.out.as_deref(), "lab")?;
 
     let mut runner = Runner::default();
+    runner.turns = Some(Turns { reads: 5000, readers: 20, writes: 100 });
     for strategy in PATTERNS.into_iter().take_while(|_| !interrupt::requested()) {
         let name = args.output.name.as_ref().map(|name| format!("{name}: {strategy}"));
         let plan = settings.plan(source.clone(), strategy)?;
-        let plan = Plan { name, require: require.clone(), command: "stampede lab".into(), ..plan };
+        let plan = RunPlan { name, require: require.clone(), command: "stampede lab".into(), ..plan };
         let folder = folder::create(Some(&out.join(strategy)), strategy)?;
-        let history = runner.lab(&plan, &folder)?;
-        results.patterns.push(Pattern::new(&history, folder::conclude(&folder, &history)?));
+        let (history, summary) = settings.watch.run(&mut runner, &plan, &folder)?;
+        results.patterns.push(Pattern::new(&history, summary));
     }
 
     let json = serde_json::to_string_pretty(&results)?;

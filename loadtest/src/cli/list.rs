@@ -4,8 +4,9 @@ use anyhow::Result;
 use comfy_table::{ContentArrangement, Table, presets};
 use stampede_cache::Strategy;
 
-use crate::exit::{Status, bad_input};
-use crate::scenario;
+use crate::judge::Status;
+use crate::model::error::bad_input;
+use crate::model::scenario;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,12 +8,14 @@ use stampede_cache::Strategy;
 use super::compare::{command, distinct, strategy};
 use super::output::OutputArgs;
 use super::plan::Settings;
-use crate::exit::Status;
-use crate::matrix::{Cell, Folder, Matrix};
-use crate::run::{Plan, Runner};
-use crate::scenario::Source;
-use crate::summary::count;
-use crate::{folder, interrupt, progress, report, scenario};
+use crate::batch::matrix::{Cell, Folder, Matrix};
+use crate::engine::Runner;
+use crate::host::{folder, interrupt, progress};
+use crate::judge::Status;
+use crate::model::scenario::{self, ScenarioFile};
+use crate::model::units::count;
+use crate::report;
+use crate::subject::demo::RunPlan;
 
 const DEFAULT_FOLDER: &str = "runs/matrix";
 /// So many errors in a row are the machine's, and every further cell would meet them too.
@@ -45,7 +47,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<Status> {
-    let (mut cells, plans): (Vec<Cell>, Vec<Plan>) = args.cells()?.into_iter().unzip();
+    let (mut cells, plans): (Vec<Cell>, Vec<RunPlan>) = args.cells()?.into_iter().unzip();
     let folder = Folder::open(args.output.out.as_deref().unwrap_or(Path::new(DEFAULT_FOLDER)))?;
     if !args.again {
         let requirements = args.output.requirements();
@@ -68,7 +70,8 @@ pub fn main(args: Args) -> Result<Status> {
         let (cell, plan) = (&mut cells[*index], &plans[*index]);
         let who = report::sheet::plain(&format!("{} on {}", cell.strategy, cell.scenario));
         progress::step(format_args!("run {number} of {}: {who}", open.len()));
-        let made = folder.run(cell, &recipe(plan), |path| runner.run(plan, path));
+        let made =
+            folder.run(cell, &recipe(plan), |path| Ok(args.settings.watch.run(&mut runner, plan, path)?.1));
         errors = if made.is_ok() { 0 } else { errors + 1 };
         if let (Err(error), false) = (made, interrupt::requested()) {
             cell.fail(&error);
@@ -84,13 +87,13 @@ pub fn main(args: Args) -> Result<Status> {
             break;
         }
     }
-    super::report::show(&args.output, &folder.path, &report::matrix::terminal(&matrix), &matrix)?;
+    args.output.show(&folder.path, &report::matrix::terminal(&matrix), &matrix)?;
     Ok(matrix.status())
 }
 
 impl Args {
     /// Every cell with its plan, so that a mistake in the last is found before the first is run.
-    fn cells(&self) -> Result<Vec<(Cell, Plan)>> {
+    fn cells(&self) -> Result<Vec<(Cell, RunPlan)>> {
         distinct("--strategies", &self.strategies)?;
         // The presets' order, simplest first, is what the advice rests on.
         let mut strategies: Vec<&str> = Strategy::presets().iter().map(|preset| preset.name).collect();
@@ -101,7 +104,7 @@ impl Args {
         };
         let (mut cells, mut folders) = (Vec::new(), Vec::new());
         for label in &labels {
-            let source = Source::find(label)?;
+            let source = ScenarioFile::find(label)?;
             let scenario = source.parse()?;
             folders.push(folder::slug(&scenario.name));
             let mut settings = self.settings.clone();
@@ -110,7 +113,7 @@ impl Args {
             for strategy in &strategies {
                 let plan = settings.plan(source.clone(), strategy);
                 let plan = plan.with_context(|| format!("{strategy} on {label}"))?;
-                let plan = Plan { require: self.output.requirements(), ..plan };
+                let plan = RunPlan { require: self.output.requirements(), ..plan };
                 cells.push((Cell::pending(&scenario.name, strategy), plan));
             }
         }
@@ -120,7 +123,7 @@ impl Args {
 }
 
 /// All that decides a run's result. Its name, its requirements and who watches it do not.
-fn recipe(Plan { scenario, strategy, seed, backend, .. }: &Plan) -> String {
+fn recipe(RunPlan { scenario, strategy, seed, backend, .. }: &RunPlan) -> String {
     let version = env!("CARGO_PKG_VERSION");
     format!("stampede {version}\nseed {seed}\nbackend {backend:?}\n{scenario:#?}\n{strategy:#?}\n")
 }

@@ -16,16 +16,18 @@ mod seed;
 mod serve;
 mod sql;
 mod sweep;
+mod tuning;
 mod watch;
 
 use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
-use crate::exit::Status;
-use crate::{interrupt, limits};
+use crate::host::{interrupt, limits, progress};
+use crate::judge::Status;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -72,7 +74,15 @@ enum Command {
     Serve(Box<serve::Args>),
 }
 
-pub fn main() -> Result<Status> {
+pub fn main() -> ExitCode {
+    let status = dispatch().unwrap_or_else(|error| {
+        progress::error(&error);
+        Status::of_error(&error)
+    });
+    ExitCode::from(status as u8)
+}
+
+fn dispatch() -> Result<Status> {
     let command = Cli::parse().command;
     let filter = EnvFilter::try_from_default_env()
         .unwrap_or_else(|_| "error,stampede_service=info,stampede_cache=warn".into());

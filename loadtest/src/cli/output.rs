@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::exit::Status;
-use crate::folder::REPORT;
-use crate::progress;
+use crate::host::folder::REPORT;
+use crate::host::progress;
+use crate::judge::Status;
+use crate::model::requirement::Requirement;
+use crate::model::summary::Summary;
 use crate::report::table;
-use crate::require::Requirement;
-use crate::summary::Summary;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Results")]
@@ -35,14 +35,19 @@ impl OutputArgs {
     }
 
     pub fn present(&self, folder: &Path, summary: &Summary) -> Result<Status> {
-        let report = format!("Report: {}", folder.join(REPORT).display());
-        if self.json {
-            progress::step(&summary.verdict);
-            progress::step(report);
-            super::print(serde_json::to_string_pretty(summary)?);
-        } else {
-            super::print(format!("\n{}\n{report}", table::render(summary)));
-        }
+        self.show(folder, &table::render(summary), summary)?;
         Ok(Status::of(summary))
+    }
+
+    /// With `--json`, the table makes way for the data and goes to standard error.
+    pub fn show(&self, folder: &Path, table: &str, data: &impl serde::Serialize) -> Result<()> {
+        let text = format!("\n{table}\nReport: {}", folder.join(REPORT).display());
+        if self.json {
+            progress::step(format!("done\n{text}"));
+            super::print(serde_json::to_string_pretty(data)?);
+        } else {
+            super::print(text);
+        }
+        Ok(())
     }
 }

@@ -10,12 +10,13 @@ use stampede_service::seed::Query;
 
 use super::sql::SqlArgs;
 use super::watch::WatchArgs;
-use crate::exit::bad_input;
-use crate::require::nearest;
-use crate::run::Plan;
-use crate::scenario::{Scenario, Source, Tuning, flags_of};
-use crate::stack::{Backend, cpus};
-use crate::{limits, values};
+use crate::host::{cpus, limits};
+use crate::model::error::bad_input;
+use crate::model::requirement::nearest;
+use crate::model::scenario::{Scenario, ScenarioFile, Tuning, flags_of};
+use crate::model::units;
+use crate::servers::Backend;
+use crate::subject::demo::RunPlan;
 
 #[derive(Clone, Debug, Args)]
 pub struct PlanArgs {
@@ -50,7 +51,7 @@ pub struct Overrides {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), allow_negative_numbers = true)]
     pub users: Option<u32>,
     /// The time within which they arrive
-    #[arg(long, value_name = "D", value_parser = values::duration)]
+    #[arg(long, value_name = "D", value_parser = units::parse_duration)]
     #[serde(with = "humantime_serde")]
     window: Option<Duration>,
     /// Steady reads a second
@@ -66,36 +67,36 @@ pub struct Overrides {
     #[arg(long, value_name = "N")]
     products: Option<u32>,
     /// The least length of the load
-    #[arg(long, value_name = "D", value_parser = values::duration)]
+    #[arg(long, value_name = "D", value_parser = units::parse_duration)]
     #[serde(with = "humantime_serde")]
     duration: Option<Duration>,
     /// How much longer it goes on while the service has not recovered
-    #[arg(long, value_name = "D", value_parser = values::duration)]
+    #[arg(long, value_name = "D", value_parser = units::parse_duration)]
     #[serde(with = "humantime_serde")]
     recovery_wait: Option<Duration>,
     /// When a client gives up on a request
-    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    #[arg(long, value_name = "D", value_parser = units::parse_positive_duration)]
     #[serde(with = "humantime_serde")]
     timeout: Option<Duration>,
     /// How often a client tries again
     #[arg(long, value_name = "N")]
     retries: Option<u8>,
     /// Its pause before the first retry, which doubles each time
-    #[arg(long, value_name = "D", value_parser = values::duration)]
+    #[arg(long, value_name = "D", value_parser = units::parse_duration)]
     #[serde(with = "humantime_serde")]
     backoff: Option<Duration>,
     /// Instances of the service
     #[arg(long, value_name = "N")]
     pub instances: Option<u16>,
     /// How long the origin query takes with the database at rest
-    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    #[arg(long, value_name = "D", value_parser = units::parse_positive_duration)]
     #[serde(with = "humantime_serde")]
     query_time: Option<Duration>,
     /// Database connections in each instance
     #[arg(long, value_name = "N")]
     pool: Option<u32>,
     /// How long a request waits for one
-    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    #[arg(long, value_name = "D", value_parser = units::parse_positive_duration)]
     #[serde(with = "humantime_serde")]
     acquire_timeout: Option<Duration>,
     /// Postgres's max_connections
@@ -111,7 +112,7 @@ pub struct Overrides {
     #[arg(long, value_name = "N")]
     origin_budget: Option<u64>,
     /// The p99 latency above which users count as hurt [default: three query times, at least 1s]
-    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    #[arg(long, value_name = "D", value_parser = units::parse_positive_duration)]
     #[serde(with = "humantime_serde")]
     slo: Option<Duration>,
     /// Decides the arrival times and keys [default: 1]
@@ -121,10 +122,10 @@ pub struct Overrides {
 
 impl PlanArgs {
     /// Refuses, before anything starts, whatever could not be run.
-    pub fn plan(&self, strategy: &str) -> Result<Plan> {
+    pub fn plan(&self, strategy: &str) -> Result<RunPlan> {
         let flags = flags_of(&self.settings.load).into_iter().chain(flags_of(&self.settings.cache));
         let names = flags.filter_map(|flag| Some(flag.strip_prefix("--")?.split_once('=')?.0.to_owned()));
-        self.sql.add_to(self.settings.plan(Source::find(&self.scenario)?, strategy)?, names.collect())
+        self.sql.add_to(self.settings.plan(ScenarioFile::find(&self.scenario)?, strategy)?, names.collect())
     }
 
     /// The same with one more flag, named without its dashes.
@@ -150,7 +151,7 @@ impl PlanArgs {
 }
 
 impl Settings {
-    pub fn plan(&self, source: Source, strategy: &str) -> Result<Plan> {
+    pub fn plan(&self, source: ScenarioFile, strategy: &str) -> Result<RunPlan> {
         let preset = Strategy::named(strategy).map_err(bad_input)?;
         let mut scenario = source.parse()?;
         self.load.apply(&mut scenario);
@@ -171,7 +172,7 @@ impl Settings {
             Some((name, value)) if name != "--sliding" => vec![name.to_owned(), value.to_owned()],
             _ => vec![flag],
         });
-        Ok(Plan {
+        Ok(RunPlan {
             command: super::command_line(chosen.into_iter().chain(flags)),
             source,
             scenario,
@@ -180,7 +181,7 @@ impl Settings {
             backend: self.backend,
             name: None,
             require: Vec::new(),
-            watch: self.watch.settings(),
+
             sql: None,
         })
     }

@@ -6,10 +6,13 @@ use anyhow::Result;
 
 use super::export::ExportArgs;
 use super::output::OutputArgs;
-use crate::compare::{Comparison, Entry, MOST_RUNS, Run};
-use crate::exit::{Status, bad_input};
-use crate::history::{self, History};
-use crate::{folder, report, shard};
+use crate::batch::compare::{Comparison, Entry, MOST_RUNS, Run};
+use crate::batch::shards;
+use crate::host::folder;
+use crate::judge::Status;
+use crate::model::error::bad_input;
+use crate::model::history::{self, History};
+use crate::report;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,7 +31,7 @@ pub fn main(Args { runs: paths, output, export }: Args) -> Result<Status> {
         read(&paths)?.into_iter().partition(|(_, history)| history.header.shard.is_some());
     let merged = !shards.is_empty();
     if let Some(&(first, _)) = shards.first() {
-        runs.push((first, shard::merge(shards.into_iter().map(|(_, history)| history).collect())?));
+        runs.push((first, shards::merge(shards.into_iter().map(|(_, history)| history).collect())?));
     }
     if runs.len() > 1 && export.is_wanted() {
         return Err(bad_input(
@@ -52,7 +55,7 @@ pub fn main(Args { runs: paths, output, export }: Args) -> Result<Status> {
         history.write(&folder)?;
         folder
     };
-    let summary = folder::conclude(&folder, history)?;
+    let summary = report::conclude(&folder, history)?;
     export.write(&summary)?;
     output.present(&folder, &summary)
 }
@@ -87,7 +90,7 @@ fn compare(paths: &[PathBuf], runs: &[(&Path, History)], output: &OutputArgs) ->
         // The comparison gets its own copy of each run, so that its folder can be sent as it is.
         let name = report::comparison::subfolder(&folder, number, own)?;
         history.write(&folder.join(&name))?;
-        folder::conclude(&folder.join(&name), history)?;
+        report::conclude(&folder.join(&name), history)?;
         entries.push(Entry::new(label, None, vec![Run::new(name, history)]));
     }
     let paths = paths.iter().map(|path| path.display().to_string());
@@ -105,23 +108,6 @@ fn label(history: &History) -> &str {
 /// Saves a comparison and shows it.
 pub(super) fn present(output: &OutputArgs, folder: &Path, comparison: &Comparison) -> Result<Status> {
     report::comparison::save(folder, comparison)?;
-    show(output, folder, &report::comparison::terminal(comparison), comparison)?;
+    output.show(folder, &report::comparison::terminal(comparison), comparison)?;
     Ok(comparison.status())
-}
-
-/// With `--json`, the table makes way for the data and goes to standard error.
-pub(super) fn show(
-    output: &OutputArgs,
-    folder: &Path,
-    table: &str,
-    data: &impl serde::Serialize,
-) -> Result<()> {
-    let text = format!("\n{table}\nReport: {}", folder.join(folder::REPORT).display());
-    if output.json {
-        crate::progress::step(format!("done\n{text}"));
-        super::print(serde_json::to_string_pretty(data)?);
-    } else {
-        super::print(text);
-    }
-    Ok(())
 }

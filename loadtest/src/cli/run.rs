@@ -5,9 +5,10 @@ use anyhow::Result;
 use super::export::ExportArgs;
 use super::output::OutputArgs;
 use super::plan::PlanArgs;
-use crate::exit::Status;
-use crate::folder;
-use crate::run::{Plan, Runner};
+use crate::engine::Runner;
+use crate::host::folder;
+use crate::judge::Status;
+use crate::subject::demo::RunPlan;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -28,13 +29,11 @@ pub struct Args {
 
 pub fn main(args: &Args) -> Result<Status> {
     let (name, require) = (args.output.name.clone(), args.output.requirements());
-    let plan = Plan { name, require, ..args.plan.plan(&args.strategy)? };
+    let plan = RunPlan { name, require, ..args.plan.plan(&args.strategy)? };
     let label = format!("{}-{}", plan.scenario.name, plan.strategy.name);
     let folder = folder::create(args.output.out.as_deref(), &label)?;
     args.export.begin()?;
-    // Removing the folder succeeds only if nothing was recorded in it.
-    let summary =
-        Runner::default().run(&plan, &folder).inspect_err(|_| drop(std::fs::remove_dir(&folder)))?;
+    let (_, summary) = args.plan.settings.watch.run(&mut Runner::default(), &plan, &folder)?;
     args.export.write(&summary)?;
     args.output.present(&folder, &summary)
 }

@@ -6,10 +6,10 @@ use anyhow::Result;
 use sqlx::postgres::PgConnectOptions;
 use stampede_service::seed::{Query, Shop};
 
-use crate::exit::{Status, bad_input};
-use crate::history::{micros, millis};
-use crate::summary::{count, duration};
-use crate::{interrupt, progress, values};
+use crate::host::{interrupt, progress};
+use crate::judge::Status;
+use crate::model::units::{self, count, lasting};
+use crate::servers::foreign;
 
 #[derive(clap::Args)]
 pub struct DatabaseArgs {
@@ -20,10 +20,7 @@ pub struct DatabaseArgs {
 
 impl DatabaseArgs {
     pub fn options(&self) -> Result<PgConnectOptions> {
-        let url = Some(&self.database_url).filter(|url| url.starts_with("postgres"));
-        url.and_then(|url| url.parse().ok()).ok_or_else(|| {
-            bad_input("write --database-url as postgres://user:password@host:port/database, percent-encoded")
-        })
+        foreign::options(&foreign::parse_url(&self.database_url)?)
     }
 }
 
@@ -44,7 +41,7 @@ pub struct Args {
 }
 
 fn query_time(text: &str) -> Result<Duration, String> {
-    let time = values::positive_duration(text)?;
+    let time = units::parse_positive_duration(text)?;
     (time <= Duration::from_secs(60)).then_some(time).ok_or("the limit is 60s".into())
 }
 
@@ -58,7 +55,7 @@ pub fn main(args: &Args) -> Result<Status> {
         for (query, name, wanted) in queries {
             progress::step(format_args!("calibrating the {name} query to {wanted:?}"));
             let cost = shop.calibrate(query, wanted).await?;
-            let (time, rows) = (duration(millis(micros(cost.time))), count(cost.rows.into(), "order"));
+            let (time, rows) = (lasting(cost.time), count(cost.rows.into(), "order"));
             super::print(format_args!("The {name} query takes {time}, over {rows}."));
         }
         shop.close().await?;

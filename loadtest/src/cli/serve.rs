@@ -9,9 +9,11 @@ use stampede_cache::{BuildError, Strategy};
 use stampede_service::{Config, Service};
 
 use super::seed::DatabaseArgs;
-use crate::exit::{Status, bad_input};
-use crate::scenario::Tuning;
-use crate::{interrupt, values};
+use crate::host::interrupt;
+use crate::judge::Status;
+use crate::model::error::bad_input;
+use crate::model::scenario::Tuning;
+use crate::model::units;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:
@@ -42,10 +44,10 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 0)]
     pool_min: u32,
     /// How long a request waits for a connection
-    #[arg(long, value_name = "D", default_value = "3s", value_parser = values::positive_duration)]
+    #[arg(long, value_name = "D", default_value = "3s", value_parser = units::parse_positive_duration)]
     acquire_timeout: Duration,
     /// Latency to add to each database call
-    #[arg(long, value_name = "D", default_value = "0s", value_parser = values::duration)]
+    #[arg(long, value_name = "D", default_value = "0s", value_parser = units::parse_duration)]
     inject_latency: Duration,
     /// Serve the routes by which the harness primes and invalidates; loopback only
     #[arg(long, hide = true)]

@@ -9,12 +9,12 @@ use clap::ArgGroup;
 use stampede_service::seed::Query;
 use url::Url;
 
-use crate::attack::secrets;
-use crate::exit::bad_input;
-use crate::run::Plan;
-use crate::scenario::FaultKind;
-use crate::sql::{Data, Foreign, Sql};
-use crate::values;
+use crate::model::error::bad_input;
+use crate::model::scenario::FaultKind;
+use crate::model::{secrets, units};
+use crate::servers::foreign;
+use crate::subject::demo::RunPlan;
+use crate::subject::sql::{Data, Foreign, Sql};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -52,7 +52,7 @@ pub fn without_login(word: String) -> String {
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {
-    let time = values::positive_duration(text)?;
+    let time = units::parse_positive_duration(text)?;
     // Postgres takes whole milliseconds, and none for no limit.
     let usable = (Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&time);
     usable.then_some(time).ok_or("it must be from 1ms to 1h".into())
@@ -60,13 +60,13 @@ fn timeout(text: &str) -> Result<Duration, String> {
 
 impl SqlArgs {
     /// `given` names the other flags that were given, without their dashes.
-    pub fn add_to(&self, mut plan: Plan, given: Vec<String>) -> Result<Plan> {
+    pub fn add_to(&self, mut plan: RunPlan, given: Vec<String>) -> Result<RunPlan> {
         let Some(query) = &self.sql else { return Ok(plan) };
         let has = |flag| given.iter().any(|given| given == flag);
         let cap =
             if has("max-connections") { plan.scenario.origin.max_connections } else { Foreign::DEFAULT_CAP };
         let data = match (&self.database_url, &self.schema) {
-            (Some(url), _) => Data::Foreign(Foreign::new(url, cap)?),
+            (Some(url), _) => Data::Foreign(Foreign { url: foreign::parse_url(url)?, cap }),
             (None, schema) => Data::Dump(schema.clone().unwrap_or_default()),
         };
         let sql = Sql::new(query, &self.param, self.statement_timeout.unwrap_or(TIMEOUT), data, given)?;
@@ -82,7 +82,7 @@ impl SqlArgs {
             }
         }
         plan.command += super::command_line(self.flags(&sql)).trim_start_matches("stampede");
-        Ok(Plan { sql: Some(Arc::new(sql)), ..plan })
+        Ok(RunPlan { sql: Some(Arc::new(sql)), ..plan })
     }
 
     /// Without `--yes`, so that whoever repeats the command is asked too.
@@ -99,7 +99,7 @@ impl SqlArgs {
     }
 }
 
-fn check(Plan { scenario, .. }: &Plan, sql: &Sql) -> Result<(), String> {
+fn check(RunPlan { scenario, .. }: &RunPlan, sql: &Sql) -> Result<(), String> {
     let (name, foreign) = (&scenario.name, sql.foreign().is_some());
     let has_fault = |kind| scenario.faults.iter().any(|fault| fault.kind == kind);
     if sql.was_given("query-time") {

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 
 use super::compare::{Row, SeriesArgs, USUAL, distinct, strategy};
-use crate::exit::Status;
-use crate::scenario::Source;
+use crate::judge::Status;
+use crate::model::scenario::ScenarioFile;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -41,7 +41,7 @@ pub fn main(Args { vary: Variation { setting, values }, strategies, series }: Ar
     distinct("--strategies", &strategies)?;
     distinct("--vary", &values)?;
     // A mistake in the scenario is not to be blamed on a value.
-    Source::find(&series.plan.scenario)?.parse()?;
+    ScenarioFile::find(&series.plan.scenario)?.parse()?;
     let line = |strategy: &&'static str| {
         let row = |value: &String| {
             let row =

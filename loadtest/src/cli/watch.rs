@@ -1,11 +1,17 @@
 //! The flags for watching a run as it happens.
 
 use std::ffi::OsStr;
+use std::path::Path;
 
 use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 
-use crate::watch::{Receiver, Settings};
+use crate::engine::{Output, Runner};
+use crate::model::history::History;
+use crate::model::summary::Summary;
+use crate::report;
+use crate::report::live::{Receiver, Settings};
+use crate::subject::demo::RunPlan;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct WatchArgs {
@@ -15,8 +21,24 @@ pub struct WatchArgs {
 }
 
 impl WatchArgs {
-    pub fn settings(&self) -> Settings {
-        Settings { prometheus: self.prometheus_url.clone() }
+    /// Has `conduct` make a history in `folder` while it is watched.
+    pub fn during<T>(&self, folder: &Path, conduct: impl FnOnce(&Output) -> T) -> T {
+        let settings = Settings { prometheus: self.prometheus_url.clone() };
+        conduct(&Output { folder, watchers: &|header, folder| settings.watchers(header, folder) })
+    }
+
+    /// Makes a run of our own service, and saves it with its summary and report.
+    pub fn run(
+        &self,
+        runner: &mut Runner,
+        plan: &RunPlan,
+        folder: &Path,
+    ) -> anyhow::Result<(History, Summary)> {
+        // Removing the folder succeeds only if nothing was recorded in it.
+        let history = self
+            .during(folder, |output| runner.run(plan, output))
+            .inspect_err(|_| drop(std::fs::remove_dir(folder)))?;
+        report::conclude(folder, &history).map(|summary| (history, summary))
     }
 }
 

@@ -14,28 +14,20 @@ use tokio::sync::watch;
 use super::connection::Broken;
 use super::pending::Pending;
 use super::{Call, Connection, Reading, Target};
-use crate::history::{Failure, MarkKind, Micros, Record, Recorder, Request, SentSample, Stream};
-use crate::pace::Arrival;
+use crate::model::history::{Failure, MarkKind, Micros, Record, Recorder, Request, SentSample, Stream};
+use crate::model::pace::Arrival;
+use crate::model::scenario::ClientSettings;
 
 /// A kept connection that breaks this soon was closed while idle. One that breaks later failed its request.
 const CLOSED_WHILE_IDLE: Micros = 250_000;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy, Debug)]
-pub struct Patience {
-    /// For each attempt.
-    pub timeout: Duration,
-    pub retries: u8,
-    /// The pause before the first retry. It doubles each time, and each pause is spread by ±50%.
-    pub backoff: Duration,
-    /// An answer slower than this keeps the service from counting as recovered.
-    pub slo: Micros,
-}
-
 pub struct Client {
     pub recorder: Recorder,
     pub target: Arc<dyn Target>,
-    patience: Patience,
+    policy: ClientSettings,
+    /// An answer slower than this keeps the service from counting as recovered.
+    slo: Micros,
     shard: u16,
     pending: Pending,
     attempts: [AtomicU64; 4],
@@ -50,14 +42,16 @@ impl Client {
     pub fn new(
         recorder: Recorder,
         target: Arc<dyn Target>,
-        patience: Patience,
+        policy: ClientSettings,
+        slo: Micros,
         horizon: Micros,
         shard: u16,
     ) -> Arc<Self> {
         Arc::new(Self {
             recorder,
             target,
-            patience,
+            policy,
+            slo,
             shard,
             pending: Pending::new(horizon),
             attempts: Default::default(),
@@ -124,14 +118,14 @@ impl Client {
                     .await;
                 // A retry would hide that the generator ran out of sockets.
                 let is_final = matches!(request.failure, None | Some(Failure::Generator));
-                if is_final || request.caught || request.retries == self.patience.retries {
+                if is_final || request.caught || request.retries == self.policy.retries {
                     break;
                 }
                 tokio::time::sleep(self.backoff(&request)).await;
                 request.retries += 1;
             }
             request.done = self.recorder.clock.now();
-            if !request.caught && (request.failure.is_some() || request.latency() > self.patience.slo) {
+            if !request.caught && (request.failure.is_some() || request.latency() > self.slo) {
                 self.last_trouble.fetch_max(request.done, Ordering::SeqCst);
             }
             self.recorder.record(Record::Request(request));
@@ -157,7 +151,7 @@ impl Client {
 
         let exchange = self.exchange(call, instance, kept, &mut request.reconnected);
         let answer =
-            tokio::time::timeout(self.patience.timeout, exchange).await.unwrap_or(Err(Failure::Timeout));
+            tokio::time::timeout(self.policy.timeout, exchange).await.unwrap_or(Err(Failure::Timeout));
         let reading = match &answer {
             Ok(head) => self.target.read(head),
             Err(failure) => Reading { failure: Some(*failure), ..Reading::default() },
@@ -202,7 +196,7 @@ impl Client {
     }
 
     fn backoff(&self, request: &Request) -> Duration {
-        let pause = self.patience.backoff.saturating_mul(1 << request.retries.min(20)).min(LONGEST_BACKOFF);
+        let pause = self.policy.backoff.saturating_mul(1 << request.retries.min(20)).min(LONGEST_BACKOFF);
         let mut random = SmallRng::seed_from_u64(request.planned as u64 ^ (u64::from(request.retries) << 56));
         pause.mul_f64(random.random_range(0.5..1.5))
     }

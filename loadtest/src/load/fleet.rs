@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use super::{Connection, Tls};
-use crate::history::{Micros, SECOND};
+use crate::model::history::{Micros, SECOND};
 
 /// As a real client's pool would, or the connections of one bad moment would burden the service to the end.
 const KEPT_IDLE: Micros = 10 * SECOND;

@@ -12,8 +12,8 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Client, Connection, Target};
-use crate::history::{Micros, Stream};
-use crate::pace::Arrival;
+use crate::model::history::{Micros, Stream};
+use crate::model::pace::Arrival;
 
 /// Within the listen backlog of any server, so that no connection waits for a retransmission.
 const CONNECTING_AT_ONCE: usize = 96;

@@ -13,13 +13,13 @@ use bytes::Bytes;
 use http::response::Parts;
 use http_body_util::Full;
 
-pub use client::{Client, Patience};
+pub use client::Client;
 pub use connection::{Connection, Tls};
 pub use fleet::{Endpoint, Fleet};
 pub use herd::Herd;
 pub use steady::stream;
 
-use crate::history::{Failure, Key, Source, Stream};
+use crate::model::history::{Failure, Key, Source, Stream};
 
 pub type HttpRequest = http::Request<Full<Bytes>>;
 

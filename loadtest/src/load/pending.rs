@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use crate::history::Micros;
+use crate::model::history::Micros;
 
 const SLOT: Micros = 100_000;
 

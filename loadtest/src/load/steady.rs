@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Client;
-use crate::history::{Micros, Stream};
-use crate::pace::Arrival;
+use crate::model::history::{Micros, Stream};
+use crate::model::pace::Arrival;
 
 /// Sends each arrival at `start` plus its offset, until they run out or the load ends.
 pub async fn stream(

@@ -11,9 +11,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
 use super::*;
-use crate::history::{Clock, Header, History, Recorder, SECOND};
-use crate::pace::{self, Keys};
-use crate::summary::Summary;
+use crate::judge;
+use crate::model::history::{Clock, Header, History, Recorder, SECOND};
+use crate::model::pace::{self, Keys};
+use crate::model::summary::Summary;
 
 struct Plain(Fleet);
 
@@ -48,8 +49,8 @@ async fn serve(router: Router) -> Arc<Plain> {
 }
 
 fn client(target: Arc<Plain>, clock: Clock, timeout: Duration, retries: u8) -> Arc<Client> {
-    let patience = Patience { timeout, retries, backoff: Duration::ZERO, slo: SECOND };
-    Client::new(Recorder::new(clock), target, patience, 10 * SECOND, 0)
+    let policy = crate::model::scenario::ClientSettings { timeout, retries, backoff: Duration::ZERO };
+    Client::new(Recorder::new(clock), target, policy, SECOND, 10 * SECOND, 0)
 }
 
 async fn send_herd(target: Arc<Plain>, users: u32, timeout: Duration, retries: u8) -> Summary {
@@ -62,7 +63,7 @@ async fn send_herd(target: Arc<Plain>, users: u32, timeout: Duration, retries: u
 }
 
 fn summary(client: &Client) -> Summary {
-    Summary::of(&History::from_records(Header::default(), client.recorder.take()))
+    judge::summarize(&History::from_records(Header::default(), client.recorder.take()))
 }
 
 const LONG: Duration = Duration::from_secs(60);

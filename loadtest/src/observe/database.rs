@@ -1,89 +1,38 @@
-//! The harness's one connection to Postgres, made before the service can use up the slots.
+//! Samples Postgres's connections and CPU, through any outage.
 
 use std::collections::HashMap;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
-use sqlx::PgConnection;
-use sqlx::postgres::PgConnectOptions;
-use stampede_service::database;
+use async_trait::async_trait;
+use sqlx::PgPool;
 use tokio_util::sync::CancellationToken;
 
-use crate::history::{DatabaseSample, Key, Micros, Record, Recorder, Stored, micros};
+use super::Observer;
+use crate::model::history::{DatabaseSample, Record, Recorder};
+
+/// For a server whose files are not ours to read.
+const WITHOUT_CPU: &str = "SELECT pid, datname IS NOT NULL AND usesysid IS NOT NULL AND pid <> pg_backend_pid() \
+    AND backend_type IS DISTINCT FROM 'parallel worker', NULL::int8, 0::float8 FROM pg_stat_activity";
 
 pub struct Database {
-    options: PgConnectOptions,
-    connection: Option<PgConnection>,
+    harness: PgPool,
     activity: &'static str,
     /// When the processes' CPU times were last read, by Postgres's clock, and what they were.
     last: Option<(f64, HashMap<i32, i64>)>,
 }
 
 impl Database {
-    pub fn new(options: PgConnectOptions) -> Self {
-        Self { options, connection: None, activity: include_str!("activity.sql"), last: None }
-    }
-
-    /// For a server whose files are not ours to read.
-    pub fn without_cpu(self) -> Self {
-        let activity = "SELECT pid, datname IS NOT NULL AND usesysid IS NOT NULL AND pid <> pg_backend_pid() \
-                        AND backend_type IS DISTINCT FROM 'parallel worker', NULL::int8, 0::float8 FROM pg_stat_activity";
-        Self { activity, ..self }
-    }
-
-    pub async fn version(&mut self) -> Result<String> {
-        let version: String =
-            sqlx::query_scalar("SHOW server_version").fetch_one(self.connected().await?).await?;
-        Ok(version.split(' ').next().unwrap_or_default().into())
-    }
-
-    /// How far Postgres's clock is ahead of ours, as it can be in a virtual machine.
-    pub async fn clock_offset(&mut self) -> Result<Micros> {
-        let now = || micros(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
-        let mut best = (Micros::MAX, 0);
-        for _ in 0..5 {
-            let ask = sqlx::query_scalar("SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::bigint");
-            let (connection, before) = (self.connected().await?, now());
-            let theirs: Micros = ask.fetch_one(connection).await?;
-            let after = now();
-            let offset = if (before..=after).contains(&theirs) { 0 } else { theirs - before.midpoint(after) };
-            best = best.min((after - before, offset));
+    pub fn new(harness: PgPool, is_ours: bool) -> Self {
+        Self {
+            harness,
+            activity: if is_ours { include_str!("activity.sql") } else { WITHOUT_CPU },
+            last: None,
         }
-        Ok(best.1)
-    }
-
-    pub async fn execute(&mut self, statement: &'static str) -> Result<()> {
-        let done = sqlx::raw_sql(statement).execute(self.connected().await?).await;
-        Ok(done.map(drop).inspect_err(|_| self.connection = None)?)
-    }
-
-    /// Samples until `stop`, through any outage.
-    pub async fn sample(&mut self, recorder: &Recorder, stop: &CancellationToken) {
-        let mut ticks = super::every(200);
-        while stop.run_until_cancelled(ticks.tick()).await.is_some() {
-            match self.sample_once().await {
-                Ok(sample) => {
-                    recorder.record(Record::Database(DatabaseSample { at: recorder.clock.now(), ..sample }))
-                }
-                Err(_) => (self.connection, self.last) = (None, None),
-            }
-        }
-    }
-
-    /// What Postgres holds of every key that could have been written.
-    pub async fn stored(&mut self, products: u32) -> Result<Vec<Stored>> {
-        let versions = "SELECT 0, trending_version FROM stampede.tuning \
-                        UNION ALL SELECT id, version FROM stampede.products WHERE id <= $1";
-        let rows: Vec<(i32, i64)> = sqlx::query_as(versions)
-            .bind(i32::try_from(products)?)
-            .fetch_all(self.connected().await?)
-            .await?;
-        Ok(rows.into_iter().map(|(id, version)| Stored { key: Key(id.unsigned_abs()), version }).collect())
     }
 
     async fn sample_once(&mut self) -> Result<DatabaseSample> {
         let rows: Vec<(i32, bool, Option<i64>, f64)> =
-            sqlx::query_as(self.activity).fetch_all(self.connected().await?).await?;
+            sqlx::query_as(self.activity).fetch_all(&self.harness).await?;
         let now = rows.iter().map(|row| row.3).sum::<f64>() / rows.len() as f64;
         let times: HashMap<i32, i64> = rows.iter().filter_map(|row| Some((row.0, row.2?))).collect();
         let connections = rows.iter().filter(|row| row.1).count() as u32;
@@ -99,12 +48,20 @@ impl Database {
         self.last = Some((now, times));
         Ok(DatabaseSample { cpu, connections, ..DatabaseSample::default() })
     }
+}
 
-    async fn connected(&mut self) -> Result<&mut PgConnection> {
-        let connection = match self.connection.take() {
-            Some(connection) => connection,
-            None => database::connect(&self.options).await?,
-        };
-        Ok(self.connection.insert(connection))
+#[async_trait(?Send)]
+impl Observer for Database {
+    async fn watch(&mut self, recorder: &Recorder, stop: &CancellationToken) -> Result<()> {
+        let mut ticks = super::every(200);
+        while stop.run_until_cancelled(ticks.tick()).await.is_some() {
+            match stop.run_until_cancelled(self.sample_once()).await {
+                Some(Ok(sample)) => {
+                    recorder.record(Record::Database(DatabaseSample { at: recorder.clock.now(), ..sample }))
+                }
+                _ => self.last = None,
+            }
+        }
+        Ok(())
     }
 }

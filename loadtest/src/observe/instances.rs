@@ -1,30 +1,28 @@
 //! Samples each instance's pool. An instance reports peaks since its last answer, so a late one loses nothing.
 
-use std::time::Duration;
-
 use anyhow::Result;
+use async_trait::async_trait;
 use futures_util::future::{join_all, try_join_all};
 use stampede_service::control::Sample;
 use tokio_util::sync::CancellationToken;
 
-use crate::history::{InstanceSample, Record, Recorder};
-use crate::stack::Instance;
-
-/// An instance that is frozen to the end never gives its last sample.
-const LAST_ANSWER: Duration = Duration::from_secs(2);
+use super::Observer;
+use crate::model::history::{InstanceSample, Record, Recorder};
+use crate::subject::demo::Instance;
 
 pub struct Instances<'a>(pub &'a [Instance]);
 
-impl Instances<'_> {
+#[async_trait(?Send)]
+impl Observer for Instances<'_> {
     /// Forgets the peaks of starting and priming.
-    pub async fn reset(&self) -> Result<()> {
+    async fn baseline(&mut self) -> Result<()> {
         try_join_all(self.0.iter().map(|instance| instance.control.call::<Sample>("sample", &())))
             .await
             .map(drop)
     }
 
     /// Samples until `stop`, and once after it.
-    pub async fn sample(&self, recorder: &Recorder, stop: &CancellationToken) {
+    async fn watch(&mut self, recorder: &Recorder, stop: &CancellationToken) -> Result<()> {
         let follow = async |(instance, number)| {
             let mut ticks = super::every(if self.0.len() > 4 { 200 } else { 100 });
             while stop.run_until_cancelled(ticks.tick()).await.is_some() {
@@ -34,8 +32,9 @@ impl Instances<'_> {
         };
         tokio::select! {
             _ = join_all(self.0.iter().zip(0..).map(follow)) => {}
-            () = async { stop.cancelled().await; tokio::time::sleep(LAST_ANSWER).await } => {}
+            () = super::last_answer_is_overdue(stop) => {}
         }
+        Ok(())
     }
 }
 

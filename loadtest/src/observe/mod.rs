@@ -1,20 +1,70 @@
 //! Watches the servers during a run, and records what it sees. Nothing here changes what they do.
 
+mod clock;
 mod database;
 mod instances;
+mod metric;
 mod redis;
 mod sessions;
 mod statements;
+mod statistics;
 
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use tokio_util::sync::CancellationToken;
+
+pub use clock::estimate_offset;
 pub use database::Database;
 pub use instances::Instances;
+pub use metric::{Counter, Selector};
 pub use redis::Nodes;
 pub use sessions::Sessions;
 pub use statements::Statements;
+pub use statistics::Sampler;
+
+use crate::model::history::Recorder;
+
+const QUIET_WITHIN: Duration = Duration::from_secs(120);
+
+#[async_trait(?Send)]
+pub trait Observer {
+    /// Notes where things stand after priming, so that only the load is counted.
+    async fn baseline(&mut self) -> Result<()> {
+        Ok(())
+    }
+    /// Records until `stop`. One that counts the origin's queries goes on until they end, and records its count.
+    async fn watch(&mut self, recorder: &Recorder, stop: &CancellationToken) -> Result<()>;
+}
+
+/// An observer of someone else's origin.
+#[async_trait(?Send)]
+pub trait RemoteObserver: Observer {
+    /// A count that rises with each origin query, however short, where there is one.
+    async fn total(&mut self) -> Result<Option<u64>>;
+    /// What to do if nothing is ever counted.
+    fn remedy(&self) -> String;
+}
+
+/// Queries whose callers gave up are still running after the load, and still count.
+async fn quiet_after(stop: &CancellationToken, recorder: &Recorder) {
+    stop.cancelled().await;
+    let began = Instant::now();
+    while !recorder.loading().is_empty() && began.elapsed() < QUIET_WITHIN {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
 
 /// Ticks that keep their pace, and do not hurry to make up for a slow sample.
 fn every(millis: u64) -> tokio::time::Interval {
-    let mut ticks = tokio::time::interval(std::time::Duration::from_millis(millis));
+    let mut ticks = tokio::time::interval(Duration::from_millis(millis));
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     ticks
+}
+
+/// A server that is frozen to the end never gives its last sample.
+async fn last_answer_is_overdue(stop: &CancellationToken) {
+    stop.cancelled().await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
 }

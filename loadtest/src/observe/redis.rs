@@ -3,18 +3,16 @@
 //! Redis counts a script and each command within it.
 
 use std::cell::Cell;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
+use async_trait::async_trait;
 use futures_util::future::join_all;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, InfoDict, IntoConnectionInfo, cmd};
 use tokio_util::sync::CancellationToken;
 
-use crate::history::{Record, Recorder, RedisSample};
-
-/// A node that is frozen to the end never gives its last sample.
-const LAST_ANSWER: Duration = Duration::from_secs(1);
+use super::Observer;
+use crate::model::history::{Record, Recorder, RedisSample};
 
 pub struct Nodes(Vec<Node>);
 
@@ -38,34 +36,17 @@ impl Nodes {
         };
         Ok(Self(urls.map(node).collect::<Result<_>>()?))
     }
+}
 
-    pub async fn version(&mut self) -> Result<String> {
-        let info = self.0[0].info().await?;
-        let valkey = info.get::<String>("valkey_version").map(|version| format!("Valkey {version}"));
-        valkey.or_else(|| info.get("redis_version")).context("Redis did not give its version")
-    }
-
-    /// Makes the cache's node evict once it holds this much more than now.
-    pub async fn limit_memory(&mut self, room_kb: u32) -> Result<()> {
-        let used: u64 =
-            self.0[0].info().await?.get("used_memory").context("Redis did not give its memory")?;
-        let limit = (used + u64::from(room_kb) * 1024).to_string();
-        for setting in [["maxmemory-policy", "allkeys-lru"], ["maxmemory", &limit]] {
-            cmd("CONFIG").arg("SET").arg(&setting).exec_async(self.0[0].connected().await?).await?;
-        }
-        Ok(())
-    }
-
-    /// Counts from now.
-    pub async fn reset(&mut self) -> Result<()> {
+#[async_trait(?Send)]
+impl Observer for Nodes {
+    /// Samples until `stop`, and once after it. Each node has its own turn, so one that hangs delays no other.
+    async fn watch(&mut self, recorder: &Recorder, stop: &CancellationToken) -> Result<()> {
+        // As late as can be, so that what an idle service sends before the load is left out.
+        recorder.clock.sleep_until(-50_000).await;
         for node in &mut self.0 {
             node.news().await?;
         }
-        Ok(())
-    }
-
-    /// Samples until `stop`, and once after it. Each node has its own turn, so one that hangs delays no other.
-    pub async fn sample(&mut self, recorder: &Recorder, stop: &CancellationToken) {
         let totals = vec![Cell::new(RedisSample::default()); self.0.len()];
         let record = || {
             let all = || totals.iter().map(Cell::get);
@@ -87,20 +68,14 @@ impl Nodes {
                     evictions: evictions + news.evictions,
                     ..news
                 });
-            }
-        };
-        let report = async {
-            let mut ticks = super::every(100);
-            while stop.run_until_cancelled(ticks.tick()).await.is_some() {
                 record();
             }
-            tokio::time::sleep(LAST_ANSWER).await;
         };
         tokio::select! {
-            _ = join_all(self.0.iter_mut().zip(&totals).map(follow)) => {}
-            () = report => {}
+        _ = join_all(self.0.iter_mut().zip(&totals).map(follow)) => {}
+        () = super::last_answer_is_overdue(stop) => {}
         }
-        record();
+        Ok(())
     }
 }
 

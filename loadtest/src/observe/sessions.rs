@@ -4,85 +4,98 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
 
 use anyhow::Result;
+use async_trait::async_trait;
 use sqlx::PgConnection;
-use sqlx::postgres::PgConnectOptions;
 use stampede_service::database;
-use tokio::sync::Mutex;
+use stampede_service::seed::Query;
+use tokio_util::sync::CancellationToken;
 
-use super::Statements;
-use crate::history::{Key, Micros, OriginCount, Record, Recorder};
-use crate::stack::APPLICATION;
-use crate::summary::count;
+use super::Observer;
+use crate::model::history::{Key, Micros, OriginCount, Record, Recorder};
+use crate::model::units::count;
+use crate::subject::demo::{APPLICATION, Demo};
 
-pub struct Sessions {
-    connection: Mutex<PgConnection>,
-    comment: String,
+pub struct Sessions<'a> {
+    demo: &'a Demo,
+    connection: PgConnection,
+    comment: &'a str,
     every_ms: u64,
-    seen: AtomicU64,
-    peak: AtomicUsize,
+    sent_before: Vec<u64>,
+    seen: u64,
+    peak: usize,
 }
 
-impl Sessions {
-    /// Follows the statements that open with `comment`, often enough for those that take `query_time`.
-    pub async fn connect(options: &PgConnectOptions, comment: &str, query_time: Duration) -> Result<Self> {
-        Ok(Self {
-            connection: database::connect(options).await?.into(),
-            comment: comment.into(),
-            every_ms: (query_time.as_millis() / 4).clamp(2, 10) as u64,
-            seen: 0.into(),
-            peak: 0.into(),
-        })
+impl<'a> Sessions<'a> {
+    /// Follows the statements that open with `comment`, often enough for the time that they take.
+    pub async fn connect(demo: &'a Demo, comment: &'a str) -> Result<Self> {
+        let connection = database::connect(&demo.servers.database()?).await?;
+        let every_ms = (demo.time_of(Query::Trending).as_millis() / 4).clamp(2, 10) as u64;
+        Ok(Self { demo, connection, comment, every_ms, sent_before: Vec::new(), seen: 0, peak: 0 })
     }
 
-    pub async fn follow(&self, statements: &Statements, recorder: &Recorder) -> Infallible {
-        let Err(error) = self.sample(statements, recorder).await;
-        statements.set_sampled(Vec::new());
-        recorder.doubt(format!("the database could not be watched to the end ({error})"), "run it again");
-        std::future::pending().await
-    }
-
-    async fn sample(&self, statements: &Statements, recorder: &Recorder) -> sqlx::Result<Infallible> {
-        let (mut connection, mut ticks) = (self.connection.lock().await, super::every(self.every_ms));
-        let (mut running, mut last_asked) = (HashMap::new(), 0);
+    async fn sample(&mut self, recorder: &Recorder) -> Result<Infallible> {
+        let (mut ticks, mut running, mut last_asked) = (super::every(self.every_ms), HashMap::new(), 0);
         loop {
             ticks.tick().await;
             let (asked, sample) = (recorder.clock.now(), sqlx::query_as(include_str!("sessions.sql")));
             let rows: Vec<(i32, i64, String, Micros)> =
-                sample.bind(&self.comment).fetch_all(&mut *connection).await?;
-            let (answered, mut ended, mut holders) =
-                (recorder.clock.now(), std::mem::take(&mut running), Vec::new());
+                sample.bind(self.comment).fetch_all(&mut self.connection).await?;
+            let (answered, mut ended) = (recorder.clock.now(), std::mem::take(&mut running));
             for (backend, began, application, age) in rows {
                 let instance = application.strip_prefix(APPLICATION).and_then(|number| number.parse().ok());
                 let id = ended.remove(&(backend, began)).unwrap_or_else(|| {
                     // No later than `asked`, so that all queries of one sample overlap, as they did.
-                    let (id, at) =
-                        (self.seen.fetch_add(1, Relaxed), (answered - age).min(asked - 1).max(last_asked));
-                    recorder.record(Record::QueryStart { id, at, key: Key::HOT, instance });
-                    id
+                    let at = (answered - age).min(asked - 1).max(last_asked);
+                    self.seen += 1;
+                    recorder.record(Record::QueryStart { id: self.seen, at, key: Key::HOT, instance });
+                    self.seen
                 });
                 running.insert((backend, began), id);
-                holders.push(instance);
             }
             ended
                 .into_values()
                 .for_each(|id| recorder.record(Record::QueryEnd { id, at: last_asked, error: None }));
-            self.peak.fetch_max(running.len(), Relaxed);
-            statements.set_sampled(holders);
-            last_asked = asked;
+            (self.peak, last_asked) = (self.peak.max(running.len()), asked);
         }
     }
 
-    /// The service's own count, `sent`, is never the result, but it can show that samples missed some.
-    pub fn close(&self, sent: u64, budget: u64, recorder: &Recorder) {
-        let missed = sent.saturating_sub(self.seen.load(Relaxed));
+    /// Each instance's own count, or 0 for one that a fault took out.
+    async fn sent(&self) -> Vec<u64> {
+        let mut sent = vec![0; self.demo.instances.len()];
+        for (number, instance) in self.demo.in_service() {
+            sent[number] = instance.control.call("queries", &()).await.unwrap_or(0);
+        }
+        sent
+    }
+}
+
+#[async_trait(?Send)]
+impl Observer for Sessions<'_> {
+    async fn baseline(&mut self) -> Result<()> {
+        self.sent_before = self.sent().await;
+        Ok(())
+    }
+
+    /// The service's own count is never the result, but it can show that samples missed some.
+    async fn watch(&mut self, recorder: &Recorder, stop: &CancellationToken) -> Result<()> {
+        tokio::select! {
+            Err(error) = self.sample(recorder) => return Err(error),
+            () = super::quiet_after(stop, recorder) => {}
+        }
+        let sent: u64 = self
+            .sent()
+            .await
+            .iter()
+            .zip(&self.sent_before)
+            .map(|(now, then)| now.saturating_sub(*then))
+            .sum();
+        let missed = sent.saturating_sub(self.seen);
         let problem = format!("samples missed {} of the service's {sent} queries", count(missed, ""));
         match missed {
             0 => {}
-            _ if self.peak.load(Relaxed) as u64 > budget => {
+            _ if self.peak as u64 > self.demo.plan.scenario.judge.origin_budget => {
                 recorder.note(format!("The count is short: {problem}."))
             }
             _ => recorder.doubt(problem, "use --schema, where every query is counted"),
@@ -90,5 +103,6 @@ impl Sessions {
         let method =
             format!("samples of pg_stat_activity every {} ms, which miss shorter queries", self.every_ms);
         recorder.record(Record::OriginCount(OriginCount { method, ..OriginCount::default() }));
+        Ok(())
     }
 }

@@ -7,8 +7,9 @@ use anyhow::Result;
 use super::html;
 use super::markdown::text as escaped;
 use super::sheet::{self, Sheet};
-use crate::compare::{Comparison, Entry, Figure};
-use crate::folder::{self, REPORT, write};
+use crate::batch::compare::{Comparison, Entry, Figure};
+use crate::host::folder::{self, REPORT, write};
+use crate::model::history::History;
 
 /// Makes the folder of a comparison's `number`th run, and gives its name.
 pub fn subfolder(folder: &Path, number: usize, label: &str) -> Result<String> {
@@ -21,7 +22,10 @@ pub fn save(folder: &Path, comparison: &Comparison) -> Result<()> {
     write(&folder.join("comparison.json"), &(serde_json::to_string_pretty(comparison)? + "\n"))?;
     write(&folder.join("comparison.md"), &markdown(comparison))?;
     write(&folder.join("comparison.csv"), &csv(comparison)?)?;
-    write(&folder.join(REPORT), &html::comparison(comparison)?)
+    write(
+        &folder.join(REPORT),
+        &html::comparison(comparison, |run| History::read(&folder.join(&run.folder)))?,
+    )
 }
 
 pub fn terminal(comparison: &Comparison) -> String {

@@ -1,6 +1,6 @@
 //! Made-up histories for the tests of reports. Times are in milliseconds.
 
-use crate::history::*;
+use crate::model::history::*;
 
 pub fn request(stream: Stream, from: i64, to: i64, failure: Option<Failure>) -> Request {
     Request {

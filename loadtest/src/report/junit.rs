@@ -3,7 +3,7 @@
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use crate::summary::Summary;
+use crate::model::summary::Summary;
 
 const CONCLUSIVE: &str = "the run is conclusive";
 
@@ -24,8 +24,7 @@ pub fn render(summary: &Summary) -> Result<String> {
         } else if term.held {
             TestCase::new(name, TestCaseStatus::success())
         } else {
-            let found = if term.actual.is_null() { "not measured".into() } else { term.actual.to_string() };
-            unsuccessful(name, NonSuccessKind::Failure, &format!("found: {found}"), &summary.verdict)
+            unsuccessful(name, NonSuccessKind::Failure, &format!("found: {}", term.found()), &summary.verdict)
         }
     }));
     document(if summary.name.is_empty() { &summary.scenario } else { &summary.name }, cases, &summary.verdict)
@@ -58,8 +57,8 @@ fn document(name: &str, mut cases: Vec<TestCase>, output: &str) -> Result<String
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::history::Doubt;
-    use crate::summary::Checked;
+    use crate::model::history::Doubt;
+    use crate::model::summary::Checked;
 
     #[test]
     fn requirements_are_tests_and_an_inconclusive_run_passes_none() {

@@ -3,8 +3,9 @@
 use serde::Serialize;
 
 use super::sheet::Sheet;
-use crate::history::{History, Stream};
-use crate::summary::{Requests, Summary, count, duration};
+use crate::model::history::{History, Stream};
+use crate::model::summary::{Requests, Summary};
+use crate::model::units::{count, duration};
 
 /// The version of `lab.json`. Fields may be added within a version.
 const FORMAT: u32 = 1;

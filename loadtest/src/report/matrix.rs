@@ -7,9 +7,9 @@ use anyhow::Result;
 use super::html;
 use super::markdown::text as escaped;
 use super::sheet::{self, Sheet};
-use crate::compare::Figure;
-use crate::folder::{REPORT, write};
-use crate::matrix::{Cell, Matrix, State};
+use crate::batch::compare::Figure;
+use crate::batch::matrix::{Cell, Matrix, State};
+use crate::host::folder::{REPORT, write};
 
 pub(super) const KEY: &str = "✓ survived, ✗ lost, ? no verdict, · not run yet, – no terms of survival.";
 

@@ -1,6 +1,7 @@
 //! Tests of the `stampede` binary, as a user runs it. One test binary, because linking is slow.
 
 mod attack;
+mod layout;
 mod program;
 mod released;
 mod report;

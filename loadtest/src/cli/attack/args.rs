@@ -9,8 +9,8 @@ use clap::{ArgGroup, value_parser};
 use crate::cli::export::ExportArgs;
 use crate::cli::output::OutputArgs;
 use crate::cli::watch::WatchArgs;
-use crate::history::Shard;
-use crate::values::{duration, positive, positive_duration};
+use crate::model::history::Shard;
+use crate::model::units::{parse_duration, parse_positive, parse_positive_duration};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -69,13 +69,13 @@ pub struct AttackArgs {
     #[arg(long, value_name = "N", default_value_t = 1000, help_heading = LOAD)]
     pub users: u32,
     /// The time within which the herd arrives
-    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = duration, help_heading = LOAD)]
+    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = parse_duration, help_heading = LOAD)]
     pub window: Duration,
     /// Steady requests a second, besides the herd
-    #[arg(long, value_name = "N", value_parser = positive, help_heading = LOAD)]
+    #[arg(long, value_name = "N", value_parser = parse_positive, help_heading = LOAD)]
     pub rate: Option<f64>,
     /// How long steady and bystander requests are sent [default: until 4s after the herd]
-    #[arg(long, value_name = "TIME", value_parser = positive_duration, requires = "streams", help_heading = LOAD)]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, requires = "streams", help_heading = LOAD)]
     pub duration: Option<Duration>,
     /// An uncached endpoint that should stay well; it gets 20 requests a second
     #[arg(long, value_name = "URL", help_heading = LOAD)]
@@ -84,7 +84,7 @@ pub struct AttackArgs {
     #[arg(long, value_name = "URL", help_heading = LOAD)]
     pub warm_url: Option<String>,
     /// How long a user waits for an answer
-    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = positive_duration, help_heading = LOAD)]
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = parse_positive_duration, help_heading = LOAD)]
     pub timeout: Duration,
     /// Decides the moments of arrival
     #[arg(long, value_name = "N", default_value_t = 1, help_heading = LOAD)]
@@ -100,7 +100,7 @@ pub struct AttackArgs {
     #[arg(long, value_name = "COMMAND", conflicts_with_all = ["expire", "redis_url"], help_heading = MISS)]
     pub trigger: Option<String>,
     /// Land the herd this long after a fill, when the entry expires by itself
-    #[arg(long, value_name = "TIME", value_parser = positive_duration, help_heading = MISS)]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, help_heading = MISS)]
     pub fresh_for: Option<Duration>,
 
     /// The service's PostgreSQL; without --match, list the statements that rose most
@@ -118,7 +118,7 @@ pub struct AttackArgs {
     #[arg(long, value_name = "TABLE", requires = "database_url", help_heading = ORIGIN)]
     pub stall: Option<String>,
     /// How long the table stays locked
-    #[arg(long, value_name = "TIME", default_value = "800ms", value_parser = positive_duration)]
+    #[arg(long, value_name = "TIME", default_value = "800ms", value_parser = parse_positive_duration)]
     #[arg(requires = "stall", help_heading = ORIGIN)]
     pub stall_for: Duration,
     /// The most queries that count as sparing the origin
@@ -126,7 +126,7 @@ pub struct AttackArgs {
     #[arg(help_heading = ORIGIN)]
     pub origin_budget: u64,
     /// The slowest acceptable p99 [default: three times the query or stall, and at least 1s]
-    #[arg(long, value_name = "TIME", value_parser = positive_duration, help_heading = ORIGIN)]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, help_heading = ORIGIN)]
     pub slo: Option<Duration>,
 
     /// Send part I (from 0) of N; shard 0 makes the miss and watches the origin.

@@ -6,8 +6,8 @@ use clap::{Args, Command};
 use url::Url;
 
 use super::AttackArgs;
-use crate::attack::kubernetes::Word;
-use crate::attack::secrets::{self, HIDDEN};
+use crate::batch::kubernetes::Word;
+use crate::model::secrets::{self, HIDDEN};
 
 /// One value of one flag.
 pub struct Given {

@@ -11,11 +11,15 @@ use anyhow::{Context, Result};
 
 pub use args::AttackArgs;
 
-use crate::attack::{self, Plan, kubernetes};
-use crate::exit::{Status, bad_input};
-use crate::history::{self, History, MarkKind, Shard};
-use crate::summary::count;
-use crate::{folder, progress, watch};
+use crate::batch::kubernetes;
+use crate::engine::attack;
+use crate::host::{folder, progress};
+use crate::judge::Status;
+use crate::model::error::bad_input;
+use crate::model::history::{self, History, MarkKind, Shard};
+use crate::model::units::count;
+use crate::report;
+use crate::subject::remote::AttackPlan;
 
 /// Time for a cluster to place the pods and pull their image.
 const SCHEDULING: Duration = Duration::from_secs(120);
@@ -28,24 +32,22 @@ pub fn main(args: &AttackArgs) -> Result<Status> {
         return print_job(args, &plan, &given, shards);
     }
     let runtime = tokio::runtime::Runtime::new()?;
-    let status = runtime.block_on(run(args, &plan));
+    let status = run(args, &plan, &runtime);
     // A name that is still being resolved must not hold up the exit.
     runtime.shutdown_background();
     status
 }
 
-async fn run(args: &AttackArgs, plan: &Plan) -> Result<Status> {
-    attack::check(plan).await?;
+fn run(args: &AttackArgs, plan: &AttackPlan, runtime: &tokio::runtime::Runtime) -> Result<Status> {
+    runtime.block_on(attack::check(plan))?;
     let out = args.output.out.as_deref();
     let scratch = (out == Some(Path::new("-"))).then(tempfile::tempdir).transpose();
     let scratch = scratch.context("cannot make a temporary folder: point TMPDIR at one that is writable")?;
     let folder = folder::create(scratch.as_ref().map(|scratch| scratch.path()).or(out), "attack")?;
 
-    let run_id = folder.file_name().unwrap_or_default().to_string_lossy();
-    let watchers = |header: &_| watch::watchers(&args.watch.settings(), header, &run_id);
-    let history = attack::run(plan, &folder, watchers).await?;
+    let history = args.watch.during(&folder, |output| runtime.block_on(attack::run(plan, output)))?;
     let Some(shard) = plan.shard else {
-        let summary = folder::conclude(&folder, &history)?;
+        let summary = report::conclude(&folder, &history)?;
         args.export.write(&summary)?;
         return args.output.present(&folder, &summary);
     };
@@ -73,7 +75,7 @@ fn end_shard(shard: Shard, history: &History) -> Status {
     if sound { Status::Held } else { Status::Unproven }
 }
 
-fn print_job(args: &AttackArgs, plan: &Plan, given: &[given::Given], shards: u16) -> Result<Status> {
+fn print_job(args: &AttackArgs, plan: &AttackPlan, given: &[given::Given], shards: u16) -> Result<Status> {
     if !plan.allow_remote {
         return Err(bad_input(
             "a Job's target is beyond its loopback: add --allow-remote if it is yours to load",

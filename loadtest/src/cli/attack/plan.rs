@@ -8,14 +8,16 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use url::Url;
 
 use super::AttackArgs;
-use crate::attack::{Count, LEAD_IN, Miss, Plan, Selector, secrets};
-use crate::exit::bad_input;
+use crate::model::error::bad_input;
+use crate::model::secrets;
+use crate::observe::Selector;
+use crate::subject::remote::{AttackPlan, Count, Eviction, LEAD_IN};
 
 const WEB: &[&str] = &["http", "https"];
 const MOST_RATE: f64 = 1e7;
 const LONGEST_STALL: Duration = Duration::from_secs(60);
 
-pub fn make(args: &AttackArgs, command: String) -> Result<Plan> {
+pub fn make(args: &AttackArgs, command: String) -> Result<AttackPlan> {
     let mut secrets = secrets::Known::default();
     let mut url = |flag: &str, text: &str, schemes: &[&str]| {
         let parsed =
@@ -35,9 +37,9 @@ pub fn make(args: &AttackArgs, command: String) -> Result<Plan> {
     let miss = match &args.redis_url {
         Some(text) => {
             let redis_url = url("--redis-url", text, &["redis", "rediss", "redis+unix", "unix"])?;
-            Some(Miss::Expire { redis_url, keys: args.expire.clone() })
+            Some(Eviction::Expire { redis_url, keys: args.expire.clone() })
         }
-        None => args.trigger.clone().map(Miss::Trigger),
+        None => args.trigger.clone().map(Eviction::Trigger),
     };
     let mut counters = Vec::new();
     for [text, name] in args.origin_metric.as_chunks().0 {
@@ -54,7 +56,7 @@ pub fn make(args: &AttackArgs, command: String) -> Result<Plan> {
     args.header.iter().for_each(|line| secrets.add_header(line));
     let required = Some(args.output.requirements()).filter(|required| !required.is_empty());
 
-    let plan = Plan {
+    let plan = AttackPlan {
         urls,
         method: method(args)?,
         headers: headers(&args.header)?,
@@ -87,7 +89,7 @@ pub fn make(args: &AttackArgs, command: String) -> Result<Plan> {
     refusal(args, &plan).map_or(Ok(plan), |refusal| Err(bad_input(refusal)))
 }
 
-fn refusal(args: &AttackArgs, plan: &Plan) -> Option<&'static str> {
+fn refusal(args: &AttackArgs, plan: &AttackPlan) -> Option<&'static str> {
     let blank = |text: &Option<String>| text.as_ref().is_some_and(|text| text.trim().is_empty());
     let miss_at = plan.fresh_for.unwrap_or(if plan.is_cold() { Duration::ZERO } else { LEAD_IN });
     let refusals = [
@@ -113,7 +115,7 @@ fn refusal(args: &AttackArgs, plan: &Plan) -> Option<&'static str> {
     refusals.into_iter().find_map(|(applies, refusal)| applies.then_some(refusal))
 }
 
-fn counts_some_instances_only(plan: &Plan) -> bool {
+fn counts_some_instances_only(plan: &AttackPlan) -> bool {
     let Count::Metrics(counters) = &plan.count else { return false };
     let counted = |target: &Url| counters.iter().any(|(url, _)| url.origin() == target.origin());
     plan.urls.iter().any(counted) && !plan.urls.iter().all(counted)

@@ -2,67 +2,84 @@
 
 mod parse;
 
-use std::convert::Infallible;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use anyhow::Result;
+use async_trait::async_trait;
 use parse::Parser;
-use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
-use crate::history::{Micros, Recorder};
-use crate::stack::Log;
+use super::Observer;
+use crate::model::history::{Micros, OriginCount, Record, Recorder, micros};
+use crate::servers::{Log, Servers};
 
-pub struct Statements {
-    parser: Mutex<Parser>,
-    /// Where there is no log: the instance of each query in the last sample, oldest first.
-    sampled: watch::Sender<Vec<Option<u16>>>,
+const LOG_ARRIVES_WITHIN: Duration = Duration::from_secs(15);
+
+pub struct Statements<'a> {
+    servers: &'a Servers,
+    log: Log,
+    /// How far Postgres's clock is ahead of ours, as it can be in a virtual machine.
+    offset: Micros,
 }
 
-impl Statements {
-    /// Statements that the harness runs to mark its place in the log. Only queries after the first count.
-    pub const BEGIN: &str = "SELECT /* mark:begin */";
-    pub const MARK: &str = "SELECT /* mark:here */";
-
-    /// `epoch_us` is the start of load by Postgres's clock.
-    pub fn new(epoch_us: Micros) -> Self {
-        Self { parser: Mutex::new(Parser::new(epoch_us)), sampled: watch::Sender::default() }
+impl<'a> Statements<'a> {
+    pub fn new(servers: &'a Servers, log: Log) -> Self {
+        Self { servers, log, offset: 0 }
     }
 
-    pub(super) fn set_sampled(&self, running: Vec<Option<u16>>) {
-        self.sampled.send_replace(running);
-    }
-
-    pub async fn follow(&self, log: &mut Log, recorder: &Recorder) -> Infallible {
-        while let Some(line) = log.recv().await {
-            self.parser().read(&line, &mut |record| recorder.record(record));
+    async fn clock_offset(&self) -> Result<Micros> {
+        let now = || micros(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
+        let mut best = (Micros::MAX, 0);
+        for _ in 0..5 {
+            let ask = sqlx::query_scalar("SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::bigint");
+            let mut connection = self.servers.harness.acquire().await?;
+            let before = now();
+            let theirs: Micros = ask.fetch_one(&mut *connection).await?;
+            let after = now();
+            let offset = if (before..=after).contains(&theirs) { 0 } else { theirs - before.midpoint(after) };
+            best = best.min((after - before, offset));
         }
-        std::future::pending().await
+        Ok(best.1)
+    }
+}
+
+#[async_trait(?Send)]
+impl Observer for Statements<'_> {
+    async fn baseline(&mut self) -> Result<()> {
+        self.offset = self.clock_offset().await?;
+        Ok(sqlx::raw_sql(parse::BEGIN).execute(&self.servers.harness).await.map(drop)?)
     }
 
-    /// The instance whose query has been running longest.
-    pub fn holder(&self) -> Option<u16> {
-        self.parser()
-            .oldest_running()
-            .and_then(|query| query.instance)
-            .or_else(|| *self.sampled.borrow().first()?)
-    }
-
-    pub fn is_quiet(&self) -> bool {
-        self.parser().oldest_running().is_none() && self.sampled.borrow().is_empty()
-    }
-
-    pub fn marks(&self) -> u64 {
-        self.parser().marks
-    }
-
-    /// Waits until the log has been read as far as this many marks.
-    pub async fn reaches(&self, marks: u64) {
-        while self.marks() < marks {
-            tokio::time::sleep(Duration::from_millis(10)).await;
+    /// The count is exact once a statement made after the last query has been read back from the log.
+    async fn watch(&mut self, recorder: &Recorder, stop: &CancellationToken) -> Result<()> {
+        let mut parser = Parser::new(recorder.clock.epoch_us() + self.offset);
+        let read_to_the_mark = async {
+            while !parser.ended
+                && let Some(line) = self.log.recv().await
+            {
+                parser.read(&line, &mut |record| recorder.record(record));
+            }
+            parser.ended
+        };
+        let mark = async {
+            super::quiet_after(stop, recorder).await;
+            // The log of a Postgres that a fault left stopped has already ended.
+            let stopped = !self.servers.postgres.is_running().await?;
+            if !stopped && sqlx::raw_sql(parse::END).execute(&self.servers.harness).await.is_ok() {
+                tokio::time::sleep(LOG_ARRIVES_WITHIN).await;
+            }
+            anyhow::Ok(stopped)
+        };
+        let exact = tokio::select! {
+            ended = read_to_the_mark => ended,
+            stopped = mark => stopped?,
+        };
+        if !exact {
+            recorder
+                .doubt("the end of Postgres's log did not arrive", "use --backend local, or a lower rate");
         }
-    }
-
-    fn parser(&self) -> MutexGuard<'_, Parser> {
-        self.parser.lock().unwrap_or_else(PoisonError::into_inner)
+        let method = "each execution in Postgres's statement log".into();
+        recorder.record(Record::OriginCount(OriginCount { exact, method, ..OriginCount::default() }));
+        Ok(())
     }
 }

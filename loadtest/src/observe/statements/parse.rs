@@ -3,17 +3,18 @@
 
 use std::collections::HashMap;
 
-use super::Statements;
-use crate::history::{Key, Micros, Record};
-use crate::stack::APPLICATION;
+use crate::model::history::{Key, Micros, Record};
+use crate::subject::demo::APPLICATION;
 
+/// Statements that the harness runs to mark its place in the log. Only the queries between them count.
+pub const BEGIN: &str = "SELECT /* mark:begin */";
+pub const END: &str = "SELECT /* mark:here */";
 const TOO_MANY_CONNECTIONS: &str = "53300";
 
-#[derive(Clone, Copy)]
-pub struct Running {
+struct Running {
     id: u64,
     start: Micros,
-    pub instance: Option<u16>,
+    instance: Option<u16>,
     /// A product's query is recorded once its parameter has been read.
     recorded: bool,
 }
@@ -22,7 +23,7 @@ pub struct Running {
 pub struct Parser {
     epoch_us: Micros,
     begun: bool,
-    pub marks: u64,
+    pub ended: bool,
     queries: u64,
     last_time: Micros,
     by_backend: HashMap<u32, Running>,
@@ -33,10 +34,6 @@ impl Parser {
         Self { epoch_us, ..Self::default() }
     }
 
-    pub fn oldest_running(&self) -> Option<Running> {
-        self.by_backend.values().min_by_key(|query| query.start).copied()
-    }
-
     pub fn read(&mut self, line: &str, record: &mut impl FnMut(Record)) -> Option<()> {
         let mut fields = line.splitn(5, '|');
         let (seconds, millis) = fields.next()?.split_once('.')?;
@@ -44,11 +41,11 @@ impl Parser {
         let (backend, application, state) = (fields.next()?.parse().ok()?, fields.next()?, fields.next()?);
         let (level, message) = fields.next()?.split_once(":  ")?;
         if !self.begun {
-            self.begun = message.ends_with(Statements::BEGIN);
+            self.begun = message.ends_with(BEGIN);
             return None;
         }
         match level {
-            "LOG" if message.ends_with(Statements::MARK) => self.marks += 1,
+            "LOG" if message.ends_with(END) => self.ended = true,
             "LOG" if message.starts_with("duration: ") => self.end(backend, at, None, record),
             "LOG" if message.starts_with("execute ") => {
                 let tag = message.split_once(": /* origin:")?.1;
@@ -98,7 +95,7 @@ impl Parser {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::history::{Header, History};
+    use crate::model::history::{Header, History};
 
     const LOG: &str = "\
 100.000|7|instance-0|00000|LOG:  execute sqlx_s_1: /* origin:trending */
@@ -131,6 +128,6 @@ mod tests {
             queries.collect::<Vec<_>>(),
             [(1000, Some(801_000), 0, Some(0), true), (2000, Some(7000), 42, Some(12), false)]
         );
-        assert_eq!((history.refusals, parser.marks), (vec![100_000], 1));
+        assert_eq!((history.refusals, parser.ended), (vec![100_000], true));
     }
 }

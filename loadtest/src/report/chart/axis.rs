@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::X;
-use crate::history::{Micros, Query, SECOND};
+use crate::model::history::{Micros, Query, SECOND};
 
 const MOST_BUCKETS: Micros = 600;
 /// Rates are taken over slices this long however wide a bucket is, so a long run does not flatten a burst.

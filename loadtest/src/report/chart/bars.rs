@@ -2,8 +2,8 @@
 
 use super::axis::{concurrency, seconds};
 use super::{Bar, Chart, clip};
-use crate::history::{History, Query, millis};
-use crate::summary::{count, duration};
+use crate::model::history::{History, Query, millis};
+use crate::model::units::{count, duration};
 
 pub const MOST_BARS: usize = 300;
 

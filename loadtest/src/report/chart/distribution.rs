@@ -1,7 +1,7 @@
 //! Latency by percentile for each stream, by nearest rank, as in the summary.
 
 use super::{Chart, Series, Shape, Unit, X};
-use crate::history::{History, Micros, Stream, millis};
+use crate::model::history::{History, Micros, Stream, millis};
 
 /// Each with its share in thousandths.
 const PERCENTILES: [(&str, usize); 10] = [

@@ -1,12 +1,12 @@
 //! Charts must agree with the summary, however long the run.
 
 use super::*;
-use crate::history::{Counting, Failure, History, Stream};
+use crate::judge;
+use crate::model::history::{Counting, Failure, History, Stream};
 use crate::report::example::{history, query, request};
-use crate::summary::Summary;
 
 fn find(history: &History, id: &str) -> Option<Chart> {
-    timelines(history, &Summary::of(history)).into_iter().find(|chart| chart.id == id)
+    timelines(history, &judge::summarize(history)).into_iter().find(|chart| chart.id == id)
 }
 
 fn peak(history: &History, id: &str) -> Option<f64> {
@@ -52,7 +52,8 @@ fn the_distribution_has_the_percentiles_of_the_summary() {
     let mut history = history("naive", 20, 3);
     history.requests.push(request(Stream::Herd, 0, 9000, Some(Failure::Transport)));
     history.requests.last_mut().unwrap().caught = true;
-    let (herd, drawn) = (Summary::of(&history).herd, distribution(&history, 1000.0).series.remove(0).values);
+    let (herd, drawn) =
+        (judge::summarize(&history).herd, distribution(&history, 1000.0).series.remove(0).values);
     assert_eq!(
         [drawn[3], drawn[6], drawn[7], drawn[9]],
         [herd.p50_ms, herd.p95_ms, herd.p99_ms, herd.max_ms]
@@ -65,7 +66,8 @@ fn what_was_not_measured_is_not_drawn_as_zero() {
     history.header.rules.counting = Counting::Unseen;
     history.instances.clear();
     history.requests.retain(|request| request.stream == Stream::Herd);
-    let drawn: Vec<_> = timelines(&history, &Summary::of(&history)).iter().map(|chart| chart.id).collect();
+    let drawn: Vec<_> =
+        timelines(&history, &judge::summarize(&history)).iter().map(|chart| chart.id).collect();
     assert_eq!(drawn, ["load", "latency", "failures"]);
 }
 

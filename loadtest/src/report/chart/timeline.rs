@@ -3,8 +3,8 @@
 use super::axis::{Axis, seconds};
 use super::colour::{BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY};
 use super::{Chart, Line, Series, Shape, Unit, bars, clip};
-use crate::history::{Failure, History, InstanceSample, MarkKind, Micros, Request, Stream, millis};
-use crate::summary::Summary;
+use crate::model::history::{Failure, History, InstanceSample, MarkKind, Micros, Request, Stream, millis};
+use crate::model::summary::Summary;
 
 const MOST_FAULTS: usize = 40;
 

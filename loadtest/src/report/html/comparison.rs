@@ -3,15 +3,17 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::compare::{Comparison, Entry, Figure, Run};
-use crate::report::chart::{Chart, Series, Shape, Unit, X, colour, share_axes};
+use crate::batch::compare::{Comparison, Entry, Figure, Run};
+use crate::model::history::History;
+use crate::report::chart::{Chart, Series, Shape, Unit, X, colour, distribution, share_axes, timelines};
 use crate::report::comparison::{cell, footnotes, heading};
 
 /// More would neither be legible nor fit in the page's 2 MB.
 const MOST_DRAWN: usize = 12;
 const DRAWN: [&str; 7] = ["pool", "origin", "failures", "latency", "bystanders", "redis", "distribution"];
 
-pub fn comparison(comparison: &Comparison) -> Result<String> {
+/// Only the runs that are drawn are read, one at a time.
+pub fn comparison(comparison: &Comparison, history_of: impl Fn(&Run) -> Result<History>) -> Result<String> {
     let entries = &comparison.entries;
     let typical: Vec<(&Entry, &Run)> =
         entries.iter().filter_map(|entry| Some((entry, entry.typical()?))).collect();
@@ -29,7 +31,7 @@ pub fn comparison(comparison: &Comparison) -> Result<String> {
         "repeated": entries.iter().any(|entry| entry.runs.len() > 1),
         "curves": if comparison.varied.is_some() { curves(entries) } else { Vec::new() },
         "drawn": drawn.len(),
-        "panels": panels(comparison, drawn),
+        "panels": panels(comparison, drawn, history_of)?,
         "shared": shared,
         "differing": differing,
     });
@@ -56,17 +58,25 @@ fn row(comparison: &Comparison, entry: &Entry) -> Value {
 }
 
 /// For each kind of chart, one for each run that has it, all on the same axes.
-fn panels(comparison: &Comparison, drawn: &[(&Entry, &Run)]) -> Vec<Value> {
-    let mut charts: Vec<(&Entry, Chart)> = (drawn.iter())
-        .flat_map(|(entry, run)| run.charts.iter().map(move |chart| (*entry, chart.clone())))
-        .collect();
+fn panels(
+    comparison: &Comparison,
+    drawn: &[(&Entry, &Run)],
+    history_of: impl Fn(&Run) -> Result<History>,
+) -> Result<Vec<Value>> {
+    let mut charts: Vec<(&Entry, Chart)> = Vec::new();
+    for (entry, run) in drawn {
+        let history = history_of(run)?;
+        let own =
+            timelines(&history, &run.summary).into_iter().chain([distribution(&history, run.summary.slo_ms)]);
+        charts.extend(own.map(|chart| (*entry, chart)));
+    }
     share_axes(&mut charts.iter_mut().map(|(_, chart)| chart).collect::<Vec<_>>());
     let panel = |id: &str| {
         let same = charts.iter().filter(|(_, chart)| chart.id == id);
         let plots = same.map(|(entry, chart)| json!({ "title": comparison.title(entry), "chart": chart }));
         Some(plots.collect::<Value>()).filter(|plots| !plots[0].is_null())
     };
-    DRAWN.into_iter().filter_map(panel).collect()
+    Ok(DRAWN.into_iter().filter_map(panel).collect())
 }
 
 /// Each figure against the setting that was swept, with a line for each strategy.

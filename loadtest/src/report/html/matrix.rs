@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::matrix::{Cell, Matrix, State};
+use crate::batch::matrix::{Cell, Matrix, State};
 use crate::report::matrix::{KEY, sign};
 
 pub fn matrix(matrix: &Matrix) -> Result<String> {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior, Value};
 
-use crate::summary::{count, duration};
+use crate::model::units::{count, duration};
 
 pub use comparison::comparison;
 pub use matrix::matrix;
@@ -22,7 +22,7 @@ macro_rules! embedded {
 
 /// The address of the report in a folder beside this page.
 fn link(folder: &str) -> String {
-    format!("./{folder}/{}", crate::folder::REPORT)
+    format!("./{folder}/{}", crate::host::folder::REPORT)
 }
 
 fn page(template: &str, context: serde_json::Value) -> Result<String> {

@@ -6,9 +6,11 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::history::{Failure, History, Stream, millis};
+use crate::model::history::{Failure, History, Stream, millis};
+use crate::model::summary::{Outcome, Summary};
+use crate::model::units::{count, duration};
 use crate::report::chart::{distribution, timelines};
-use crate::summary::{Outcome, Summary, count, duration};
+use crate::report::figures::{figures, streams};
 
 /// One of the numbers that the page opens with.
 #[derive(Serialize)]
@@ -20,7 +22,7 @@ struct Headline {
 }
 
 pub fn render(history: &History, summary: &Summary) -> Result<String> {
-    let streams = Stream::ALL.map(|stream| (stream.name(), summary.stream(stream)));
+    let streams = streams(summary);
     let faults: Vec<_> = history.faults.iter().map(|fault| (millis(fault.at), &fault.label)).collect();
     let headlines = [origin, failed, latency, pool, recovery, bystanders, median];
     let context = json!({
@@ -31,8 +33,9 @@ pub fn render(history: &History, summary: &Summary) -> Result<String> {
         "headlines": headlines.iter().filter_map(|headline| headline(summary)).take(5).collect::<Vec<_>>(),
         "timelines": timelines(history, summary),
         "distribution": distribution(history, summary.slo_ms),
-        "streams": streams,
-        "figures": ([causes(history), figures(summary)].concat()),
+        "streams": { "header": streams.header, "rows": streams.rows },
+        "causes": causes(history),
+    "figures": figures(summary),
         "faults": faults,
     });
     super::page("run.html", context)
@@ -139,36 +142,5 @@ fn causes(history: &History) -> Vec<(String, String)> {
         };
         *causes.entry(cause).or_default() += 1;
     }
-    causes.into_iter().map(|(cause, failed)| (format!("Failed: {cause}"), count(failed, ""))).collect()
-}
-
-/// The rest of what was measured.
-fn figures(summary: &Summary) -> Vec<(String, String)> {
-    let Summary { origin, cache, freshness, requests, generator, .. } = summary;
-    let number = |value: Option<u64>| value.map(|value| count(value, ""));
-    let any = |value: Option<u64>| number(value.filter(|value| *value > 0));
-    let time = |ms: Option<f64>| ms.map(duration);
-    let rows = [
-        ("Origin query at rest", time(summary.query_ms)),
-        ("Origin queries counted by", origin.method.clone()),
-        ("Failed origin queries", any(origin.failed)),
-        ("Connections refused (53300)", any(origin.refused)),
-        ("Pool timeouts", number(summary.pool.timeouts)),
-        ("Hit rate", cache.hit_rate.map(|rate| format!("{:.1}%", (rate * 1000.0).floor() / 10.0))),
-        ("Misses in the busiest second", number(cache.peak_misses_per_second)),
-        ("Expired or unverified answers", number(cache.stale_hits)),
-        ("Oldest answer", time(freshness.max_age_ms)),
-        ("Reads of a replaced value", number(freshness.stale_reads.filter(|_| summary.write.scheduled > 0))),
-        ("Lost writes", number(freshness.lost_writes)),
-        ("Longest silence of the warmer", time(summary.warmer.max_silence_ms)),
-        ("Warmer overdue before the miss", time(summary.warmer.warning_ms.filter(|ms| *ms > 0.0))),
-        ("Redis commands", number(summary.redis.commands)),
-        ("Redis evictions", any(summary.redis.evictions)),
-        ("Retries", any(Some(requests.retries))),
-        ("Reconnections", any(Some(requests.reconnections))),
-        ("Caught in a fault, counted apart", any(Some(requests.caught))),
-        ("Generator's p99 lateness", time(generator.late_p99_ms)),
-        ("Gap between shards' clocks", time(generator.clock_offset_ms)),
-    ];
-    rows.into_iter().filter_map(|(label, value)| Some((label.to_owned(), value?))).collect()
+    causes.into_iter().map(|(cause, failed)| (cause, count(failed, ""))).collect()
 }

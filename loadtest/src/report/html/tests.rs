@@ -1,12 +1,12 @@
 //! What the pages hold.
 
 use super::*;
-use crate::history::{Fault, History, Stream};
+use crate::judge;
+use crate::model::history::{Fault, History, Stream};
 use crate::report::example::{history, query, request};
-use crate::summary::Summary;
 
 fn report(history: &History) -> String {
-    render(history, &Summary::of(history)).unwrap()
+    render(history, &judge::summarize(history)).unwrap()
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn a_history_of_nothing_still_has_a_page_that_says_why() {
 fn a_long_and_troubled_history_stays_under_two_megabytes() {
     let mut history = history("naive", 20, 80);
     for at in (0..3_600_000).step_by(100) {
-        let cause = crate::history::Failure::ALL.get(at as usize / 100 % 9).copied();
+        let cause = crate::model::history::Failure::ALL.get(at as usize / 100 % 9).copied();
         history.requests.push(request(Stream::ALL[at as usize / 100 % 4], at, at + at % 977, cause));
         history.queries.push(query(at, at + 250));
         history.queries.last_mut().unwrap().error = Some("<".repeat(500));

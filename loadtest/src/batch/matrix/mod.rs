@@ -1,0 +1,203 @@
+//! Strategies against scenarios: one grid, and the advice that follows from it.
+
+mod resume;
+
+use serde::Serialize;
+
+pub use resume::Folder;
+
+use crate::batch::compare::list;
+use crate::judge::Status;
+use crate::model::summary::{Checked, Summary};
+use crate::model::units::count;
+
+/// The version of `matrix.json`. Fields may be added within a version.
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Survived,
+    Lost,
+    /// The scenario has no terms of survival.
+    Unjudged,
+    Inconclusive,
+    /// The run could not be made.
+    Error,
+    Pending,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Survived => "survived",
+            Self::Lost => "lost",
+            Self::Unjudged => "unjudged",
+            Self::Inconclusive => "inconclusive",
+            Self::Error => "error",
+            Self::Pending => "pending",
+        }
+    }
+
+    /// Whether another run could tell nothing new.
+    pub fn is_settled(self) -> bool {
+        matches!(self, Self::Survived | Self::Lost | Self::Unjudged)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Cell {
+    pub scenario: String,
+    pub strategy: String,
+    pub state: State,
+    /// Why it did not survive, or has no verdict.
+    pub reason: Option<String>,
+    /// Relative to the matrix's own folder.
+    pub folder: Option<String>,
+    pub summary: Option<Summary>,
+}
+
+impl Cell {
+    pub fn pending(scenario: &str, strategy: &str) -> Self {
+        let (scenario, strategy) = (scenario.to_owned(), strategy.to_owned());
+        Self { scenario, strategy, state: State::Pending, reason: None, folder: None, summary: None }
+    }
+
+    pub fn judge(&mut self, folder: String, summary: Summary) {
+        let failed: Vec<String> =
+            summary.survival.iter().filter(|term| !term.held).map(Checked::broken).collect();
+        (self.state, self.reason) = match (summary.doubts.first(), summary.survived) {
+            (Some(doubt), _) => (State::Inconclusive, Some(doubt.problem.clone())),
+            (None, Some(true)) => (State::Survived, None),
+            (None, Some(false)) => (State::Lost, Some(failed.join(", "))),
+            (None, None) => (State::Unjudged, Some("the scenario has no terms of survival".into())),
+        };
+        (self.folder, self.summary) = (Some(folder), Some(summary));
+    }
+
+    pub fn fail(&mut self, error: &anyhow::Error) {
+        let reason = Some(format!("{error:#}"));
+        *self = Self { state: State::Error, reason, ..Self::pending(&self.scenario, &self.strategy) };
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Matrix {
+    pub format: u32,
+    pub name: String,
+    pub command: String,
+    pub scenarios: Vec<String>,
+    /// Simplest first.
+    pub strategies: Vec<String>,
+    /// The simplest strategy that survived every scenario with terms of survival.
+    pub recommended: Option<String>,
+    pub advice: String,
+    /// A row of strategies for each scenario in turn.
+    pub cells: Vec<Cell>,
+}
+
+impl Matrix {
+    pub fn new(name: String, command: String, cells: Vec<Cell>) -> Self {
+        let rows = || cells.chunk_by(|a, b| a.scenario == b.scenario);
+        let mut matrix = Self {
+            format: FORMAT,
+            name,
+            command,
+            scenarios: rows().map(|row| row[0].scenario.clone()).collect(),
+            strategies: rows().take(1).flatten().map(|cell| cell.strategy.clone()).collect(),
+            recommended: None,
+            advice: String::new(),
+            cells,
+        };
+        matrix.recommended = matrix.strategies.iter().find(|name| matrix.survived_all(name)).cloned();
+        matrix.advice = matrix.advise();
+        matrix
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = &[Cell]> {
+        self.cells.chunks(self.strategies.len().max(1))
+    }
+
+    /// The scenarios in which a strategy's cell is in a wanted state.
+    pub fn scenarios_of(&self, strategy: &str, wanted: impl Fn(State) -> bool) -> Vec<&str> {
+        let cells = self.cells.iter().filter(|cell| cell.strategy == strategy && wanted(cell.state));
+        cells.map(|cell| cell.scenario.as_str()).collect()
+    }
+
+    fn number(&self, strategy: &str, state: State) -> usize {
+        self.scenarios_of(strategy, |other| other == state).len()
+    }
+
+    fn open(&self, strategy: &str) -> Vec<&str> {
+        self.scenarios_of(strategy, |state| !state.is_settled())
+    }
+
+    fn survived_all(&self, strategy: &str) -> bool {
+        let lost = self.number(strategy, State::Lost);
+        self.number(strategy, State::Survived) > 0 && lost == 0 && self.open(strategy).is_empty()
+    }
+
+    fn advise(&self) -> String {
+        if !self.cells.iter().any(|cell| cell.state.is_settled()) {
+            return "No run has a verdict yet.".into();
+        }
+        let undecided = |name: &&String| self.number(name, State::Lost) == 0 && !self.open(name).is_empty();
+        let simpler = self.strategies.iter().take_while(|name| Some(*name) != self.recommended.as_ref());
+        let undecided: Vec<&String> = simpler.filter(undecided).collect();
+        let caveat = match undecided[..] {
+            [] => String::new(),
+            _ => format!(" {} lost nothing so far, but some runs have no verdict.", list(&undecided)),
+        };
+        let most = self.strategies.iter().rev().max_by_key(|name| self.number(name, State::Survived));
+        match (&self.recommended, most.filter(|name| self.number(name, State::Survived) > 0)) {
+            (Some(name), _) => {
+                let all = match self.number(name, State::Survived) {
+                    1 => "the scenario".into(),
+                    2 => "both scenarios".into(),
+                    all => format!("all {all} scenarios"),
+                };
+                format!("Of those tried, {name} is the simplest strategy that survived {all}.{caveat}")
+            }
+            (None, Some(name)) => format!(
+                "No strategy is known to survive every scenario; {name} came nearest, with {} of {}.{caveat}",
+                self.number(name, State::Survived),
+                self.scenarios.len()
+            ),
+            (None, None) => format!("No strategy is known to survive any scenario.{caveat}"),
+        }
+    }
+
+    /// What a strategy lost, and where it has no verdict.
+    pub fn record(&self, strategy: &str) -> String {
+        let lost = self.scenarios_of(strategy, |state| state == State::Lost);
+        let lost = if lost.is_empty() { "lost nothing".into() } else { format!("lost {}", list(&lost)) };
+        match &self.open(strategy)[..] {
+            [] => lost,
+            open => format!("{lost}; no verdict on {}", list(open)),
+        }
+    }
+
+    /// What must be mended before the matrix can be relied on, and the requirements that failed.
+    pub fn troubles(&self) -> Vec<String> {
+        let mut troubles = Vec::new();
+        for cell in &self.cells {
+            let who = format!("{} on {}", cell.strategy, cell.scenario);
+            let reason = cell.reason.as_ref().filter(|_| !cell.state.is_settled());
+            troubles.extend(reason.map(|reason| format!("{who} has no verdict: {reason}.")));
+            let failed = cell.summary.iter().flat_map(|run| &run.requirements).filter(|check| !check.held);
+            troubles.extend(failed.map(|check| format!("{who} failed the requirement {}.", check.broken())));
+        }
+        let open = self.cells.iter().filter(|cell| !cell.state.is_settled()).count() as u64;
+        troubles.extend(
+            (open > 0).then(|| {
+                format!("The same command again runs the {} without a verdict.", count(open, "cell"))
+            }),
+        );
+        troubles
+    }
+
+    pub fn status(&self) -> Status {
+        let status = |cell: &Cell| cell.summary.as_ref().map_or(Status::Unproven, Status::of);
+        self.cells.iter().map(status).max().unwrap_or(Status::Unproven)
+    }
+}

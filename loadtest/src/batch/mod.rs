@@ -1,0 +1,6 @@
+//! Many runs as one result.
+
+pub mod compare;
+pub mod kubernetes;
+pub mod matrix;
+pub mod shards;

@@ -1,0 +1,144 @@
+//! A scenario's load in time: the streams start, the miss is made, the herd lands, and faults strike.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use tokio::task::JoinSet;
+
+use crate::fault::{self, Fault, Miss};
+use crate::load::{self, Client, Herd};
+use crate::model::history::{CALM, Header, MarkKind, Micros, Shard, Stream, micros, millis};
+use crate::model::pace;
+use crate::model::scenario::Scenario;
+use crate::model::units::{count, duration};
+
+pub struct Workload<'a> {
+    pub scenario: Scenario,
+    pub seed: u64,
+    pub shard: Option<Shard>,
+    pub miss: Miss<'a>,
+    /// One for each of the scenario's faults.
+    pub faults: Vec<Box<dyn Fault + 'a>>,
+    pub turns: Option<Turns>,
+}
+
+/// Closed-loop load in place of the scenario's rates, to ask what one call costs and not what a crowd does.
+#[derive(Clone, Copy)]
+pub struct Turns {
+    pub reads: usize,
+    pub readers: usize,
+    /// These follow the reads, one at a time.
+    pub writes: usize,
+}
+
+impl Workload<'_> {
+    pub fn new(scenario: Scenario, seed: u64) -> Self {
+        Self { scenario, seed, shard: None, miss: Miss::default(), faults: Vec::new(), turns: None }
+    }
+
+    pub(super) fn describe(&self, mut header: Header) -> Header {
+        let Some(Turns { reads, readers, writes }) = self.turns else { return header };
+        for (name, value) in &mut header.settings {
+            match name.as_str() {
+                "Steady readers" => {
+                    *value = format!("{} by {readers} callers, 80/20", count(reads as u64, "read"))
+                }
+                "Writes" => *value = format!("{writes}, one at a time"),
+                _ => {}
+            }
+        }
+        header
+    }
+
+    /// Returns once the last request has been sent.
+    pub(super) async fn send(mut self, client: &Arc<Client>, herd: &Herd) -> Result<()> {
+        let streams = if self.turns.is_none() { self.start_streams(client) } else { JoinSet::new() };
+        let landing = self.land(client, herd).await?;
+        let clock = client.recorder.clock;
+        if let Some(Turns { reads, readers, writes }) = self.turns {
+            clock.sleep_until(0).await;
+            self.take_turns(client, Stream::Steady, reads, readers).await;
+            self.take_turns(client, Stream::Write, writes, 1).await;
+        }
+        let Self { scenario, miss, mut faults, turns, .. } = self;
+        let timeline = async {
+            let planned = scenario.faults.iter().zip(&mut faults);
+            join_all(planned.map(|(planned, fault)| fault::carry_out(planned, &mut **fault, client))).await;
+            // The calm that ends the load must come after the last repair, or the repair would go untested.
+            let last_event = micros(scenario.last_event()).max(clock.now());
+            clock.sleep_until(last_event.max(micros(scenario.duration))).await;
+            while turns.is_none()
+                && client.calm_for(last_event) < CALM
+                && clock.now() < micros(scenario.cap())
+            {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            client.stop();
+        };
+        tokio::join!(timeline, miss.release(&client.recorder, landing), streams.join_all(), herd.answered());
+        Ok(())
+    }
+
+    fn start_streams(&self, client: &Arc<Client>) -> JoinSet<()> {
+        let (scenario, mut streams) = (&self.scenario, JoinSet::new());
+        let flows = [
+            (Stream::Steady, scenario.steady.rate, micros(scenario.steady_start())),
+            (Stream::Bystander, scenario.bystander.rate, 0),
+            (Stream::Write, scenario.write.rate, scenario.write.from.map_or(0, micros)),
+        ];
+        for (stream, rate, start) in flows.into_iter().filter(|(_, rate, _)| *rate > 0.0) {
+            let arrivals = pace::stream(stream, rate, scenario.keys(stream), self.seed);
+            streams.spawn(load::stream(client.clone(), stream, start, pace::share(self.shard, arrivals)));
+        }
+        streams
+    }
+
+    /// Makes the miss, opens the herd's gate, and returns when the herd lands.
+    /// Shards land at the agreed time. A lone herd waits for its miss, however long that takes.
+    async fn land(&mut self, client: &Arc<Client>, herd: &Herd) -> Result<Micros> {
+        let (recorder, planned) = (&client.recorder, micros(self.scenario.trigger_at));
+        let (evicts, stalls) = (self.miss.evictor.is_some(), self.miss.stall.is_some());
+        let (waits, mut landing, mut missed) = (self.shard.is_none() && evicts, planned, None);
+        if !waits {
+            herd.release(client, planned);
+        }
+        if evicts || stalls {
+            // How long the users need to wake and set their timers once the gate opens.
+            let waking = Duration::from_millis(20) + Duration::from_micros(20) * self.scenario.herd.users;
+            let lead = if waits { Duration::ZERO } else { self.miss.lead() };
+            recorder.clock.sleep_until(planned - micros(lead)).await;
+            missed = self.miss.make(recorder, lead + waking).await?;
+            let now = recorder.clock.now();
+            if waits {
+                landing = planned.max(now + micros(waking));
+                herd.release(client, landing);
+            } else if now > planned && self.shard.is_some() {
+                let problem =
+                    format!("the miss was made {} after the herd landed", duration(millis(now - planned)));
+                recorder.doubt(
+                    problem,
+                    if evicts { "use --expire, or a quicker --trigger" } else { "run it again" },
+                );
+            }
+        }
+        if self.shard.is_none_or(|shard| shard.index == 0) {
+            recorder.mark(MarkKind::Trigger, missed.unwrap_or(planned));
+        }
+        Ok(landing)
+    }
+
+    async fn take_turns(&self, client: &Arc<Client>, stream: Stream, calls: usize, callers: usize) {
+        let left = RefCell::new(pace::stream(stream, 1.0, self.scenario.keys(stream), self.seed).take(calls));
+        let next = || left.borrow_mut().next();
+        let caller = async |_| {
+            while let Some(arrival) = next() {
+                let now = client.recorder.clock.now();
+                client.clone().send(stream, now, pace::Arrival { offset: 0, ..arrival }, None).await;
+            }
+        };
+        join_all((0..callers).map(caller)).await;
+    }
+}

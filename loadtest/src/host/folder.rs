@@ -1,0 +1,55 @@
+//! The folder that a run is saved in. An earlier run is never written over.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+
+use crate::model::error::bad_input;
+
+pub const SUMMARY: &str = "summary.json";
+pub const REPORT: &str = "report.html";
+
+/// Makes `out`, which may exist if it is empty, or else a new folder under `runs/` named for `label`.
+pub fn create(out: Option<&Path>, label: &str) -> Result<PathBuf> {
+    let Some(out) = out else { return create_under_runs(label) };
+    let unusable = |error| bad_input(format!("cannot use {} for --out: {error}", out.display()));
+    fs::create_dir_all(out).map_err(unusable)?;
+    if fs::read_dir(out).map_err(unusable)?.next().is_some() {
+        let out = out.display();
+        return Err(bad_input(format!(
+            "{out} is not empty, and a run never overwrites: give --out a new folder"
+        )));
+    }
+    Ok(out.to_owned())
+}
+
+fn create_under_runs(label: &str) -> Result<PathBuf> {
+    fs::create_dir_all("runs").context("cannot create runs/ here: choose a folder with --out")?;
+    let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
+    let label = slug(label);
+    let mut name = format!("{time}-{label}");
+    for attempt in 2.. {
+        match fs::create_dir(Path::new("runs").join(&name)) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                name = format!("{time}-{label}-{attempt}")
+            }
+            Err(error) => {
+                return Err(error).context("cannot create a folder in runs/: choose one with --out");
+            }
+            Ok(()) => break,
+        }
+    }
+    Ok(Path::new("runs").join(name))
+}
+
+/// A user's text as part of a folder's name, which is safe in a path and in a link.
+pub fn slug(text: &str) -> String {
+    text.chars().take(60).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect()
+}
+
+pub fn write(path: &Path, text: &str) -> Result<()> {
+    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+}

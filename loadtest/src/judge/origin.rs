@@ -1,0 +1,93 @@
+//! Figures about the origin and the pools in front of it.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use super::requests::{busiest_second, largest};
+use crate::model::history::{Counting, History, Micros, Query, millis};
+use crate::model::summary::{Evidence, Origin, Pool, Violation};
+
+/// The most queries that ran at once within any one group, and the query whose start made that peak.
+/// A query that ends as another starts does not overlap it.
+pub fn peak<G: Eq + Hash>(queries: &[Query], group: impl Fn(&Query) -> G) -> Option<(u64, &Query)> {
+    let mut changes: Vec<(Micros, i64, &Query)> =
+        queries.iter().flat_map(|query| [(query.start, 1, query), (end(query), -1, query)]).collect();
+    changes.sort_by_key(|(at, change, _)| (*at, *change));
+    let mut running = HashMap::<G, i64>::new();
+    let mut peak = None;
+    for (_, change, query) in changes {
+        let count = running.entry(group(query)).or_default();
+        *count += change;
+        if *count as u64 > peak.map_or(0, |(most, _)| most) {
+            peak = Some((*count as u64, query));
+        }
+    }
+    peak
+}
+
+fn end(query: &Query) -> Micros {
+    query.end.map_or(Micros::MAX, |end| end.max(query.start + 1))
+}
+
+pub fn figures(history: &History) -> (Origin, Option<Violation>) {
+    let (queries, closing) = (&history.queries, history.origin_count.clone().unwrap_or_default());
+    let counting = history.header.rules.counting;
+    let logged = counting == Counting::Logged;
+    let has_spans = counting.by_records() || (counting == Counting::Estimated && !queries.is_empty());
+    let per_key = peak(queries, |query| query.key);
+    let starts: Vec<Micros> = queries.iter().map(|query| query.start).collect();
+    let total = closing.queries.or(has_spans.then_some(queries.len() as u64));
+
+    let origin = Origin {
+        queries: total,
+        peak_concurrent: has_spans.then(|| peak(queries, |_| ()).map_or(0, |(most, _)| most)),
+        peak_per_key: has_spans.then(|| per_key.map_or(0, |(most, _)| most)),
+        peak_per_second: counting.by_records().then(|| busiest_second(&starts)),
+        failed: logged.then(|| queries.iter().filter(|query| query.error.is_some()).count() as u64),
+        exact: total.map(|_| closing.exact),
+        method: Some(closing.method).filter(|method| !method.is_empty()),
+        cpu_peak: largest(history.database.iter().filter_map(|sample| sample.cpu)),
+        peak_connections: history.database.iter().map(|sample| sample.connections).max(),
+        refused: logged.then_some(history.refusals.len() as u64),
+        statements: closing.statements,
+    };
+    let over_budget = per_key.filter(|(most, _)| *most > history.header.rules.origin_budget);
+    (origin, over_budget.map(|(most, last)| overlap(queries, most, last)))
+}
+
+fn overlap(queries: &[Query], most: u64, last: &Query) -> Violation {
+    let together = queries
+        .iter()
+        .filter(|query| query.key == last.key && query.start <= last.start && end(query) > last.start);
+    let evidence = together.take(4).map(|query| {
+        let who = query.instance.map_or("a client".into(), |instance| format!("instance {instance}"));
+        let until = query
+            .end
+            .map_or("past the end of the run".into(), |end| format!("until {:.3} s", millis(end) / 1000.0));
+        Evidence { at_ms: millis(query.start), event: format!("{who} starts a query that runs {until}") }
+    });
+    Violation {
+        kind: "overlapping_loads".into(),
+        claim: format!("{most} queries for {} ran at once", last.key),
+        evidence: evidence.collect(),
+    }
+}
+
+/// Acquire timeouts of each instance that was sampled.
+pub fn timeouts(history: &History) -> HashMap<u16, u64> {
+    let mut timeouts = HashMap::new();
+    for sample in &history.instances {
+        let most = timeouts.entry(sample.instance).or_default();
+        *most = sample.timeouts.max(*most);
+    }
+    timeouts
+}
+
+pub fn pool(history: &History) -> Pool {
+    Pool {
+        size: history.header.pool_size,
+        peak_in_use: history.instances.iter().map(|sample| sample.in_use).max(),
+        peak_waiting: history.instances.iter().map(|sample| sample.waiting).max(),
+        timeouts: timeouts(history).into_values().reduce(|a, b| a + b),
+    }
+}

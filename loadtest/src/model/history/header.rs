@@ -1,0 +1,105 @@
+//! The first line of a history: what was run, and the rules by which it is judged.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+/// The version of the history's layout. Fields may be added within a version.
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Header {
+    pub format: u32,
+    /// The user's own words for this run.
+    pub name: String,
+    pub scenario: String,
+    /// Absent for a service that we did not start.
+    pub strategy: Option<String>,
+    /// Time zero of every record, in microseconds since 1970.
+    pub epoch_us: i64,
+    /// What happens at the trigger mark, in a word or two: "expiry", "cold miss".
+    pub trigger: String,
+    /// The command that repeats the run, without secrets.
+    pub command: String,
+    pub settings: Vec<(String, String)>,
+    pub versions: Vec<(String, String)>,
+    pub instances: u16,
+    /// How long the origin query takes with the database at rest.
+    pub query_ms: Option<f64>,
+    /// Connections in each instance's pool.
+    pub pool_size: Option<u32>,
+    pub max_connections: Option<u32>,
+    pub shard: Option<Shard>,
+    pub rules: Rules,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rules {
+    pub counting: Counting,
+    pub origin_budget: u64,
+    /// Absent for the default: three query times, and at least a second.
+    pub slo_ms: Option<f64>,
+    /// The scenario's terms of survival, written as requirements.
+    pub survive: Vec<String>,
+    pub require: Vec<String>,
+}
+
+/// How origin queries were seen, which decides what the origin budget limits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Counting {
+    /// Not at all, so the run has no outcome.
+    #[default]
+    Unseen,
+    /// Each execution, in Postgres's statement log. The budget limits queries for one key at once.
+    Logged,
+    /// Each execution that samples of our own sessions saw. The budget is as for `Logged`.
+    Sampled,
+    /// From statistics and samples of someone else's origin. The budget limits all matching queries.
+    Estimated,
+}
+
+impl Counting {
+    /// Whether the query records are themselves the count.
+    pub fn by_records(self) -> bool {
+        matches!(self, Self::Logged | Self::Sampled)
+    }
+}
+
+/// Part `index` (from 0) of a schedule divided among `count` machines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    pub index: u16,
+    pub count: u16,
+}
+
+impl Header {
+    pub(super) fn parse(line: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let Version { format } = serde_json::from_str(line).context("it is not a stampede history")?;
+        ensure!(
+            format <= FORMAT,
+            "it has format {format}, and this stampede reads up to {FORMAT}: upgrade stampede"
+        );
+        serde_json::from_str(line).context("its header is damaged")
+    }
+}
+
+/// The latency that a user accepts, where none was given.
+pub fn default_slo_ms(query_ms: Option<f64>) -> f64 {
+    query_ms.map_or(0.0, |query_ms| 3.0 * query_ms).max(1000.0)
+}
+
+/// The highest count that could pass: the budget, or what the requirements allow if that is more.
+pub fn passing_count(budget: u64, requirements: &[String]) -> u64 {
+    let limits = requirements.iter().filter_map(|term| {
+        let comparison = term.strip_prefix("origin.queries")?;
+        let limit: f64 = comparison.trim_start_matches(['<', '=']).parse().ok()?;
+        Some(if comparison.contains('=') { limit } else { limit.ceil() - 1.0 } as u64)
+    });
+    limits.min().map_or(budget, |limit| limit.max(budget))
+}

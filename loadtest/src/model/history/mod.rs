@@ -1,0 +1,149 @@
+//! What happened in a run. Every number and report is a pure function of it.
+//!
+//! On disk it is `history.jsonl`: a header, then one record a line, in no promised order.
+
+mod header;
+mod record;
+mod recorder;
+mod write;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+pub use header::{Counting, FORMAT, Header, Rules, Shard, default_slo_ms, passing_count};
+pub use record::*;
+pub use recorder::{Clock, Recorder, Recording, Watcher};
+
+pub const FILE: &str = "history.jsonl";
+
+/// One execution at the origin. It has no end if it was still running when the history stopped.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Query {
+    pub start: Micros,
+    pub end: Option<Micros>,
+    pub key: Key,
+    pub instance: Option<u16>,
+    pub error: Option<String>,
+}
+
+/// A history in memory, with each kind of record in order of time.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    pub header: Header,
+    pub marks: Vec<Mark>,
+    /// In order of planned time.
+    pub requests: Vec<Request>,
+    pub queries: Vec<Query>,
+    pub refusals: Vec<Micros>,
+    pub faults: Vec<Fault>,
+    pub instances: Vec<InstanceSample>,
+    pub database: Vec<DatabaseSample>,
+    pub redis: Vec<RedisSample>,
+    pub sent: Vec<SentSample>,
+    pub stored: Vec<Stored>,
+    pub origin_count: Option<OriginCount>,
+    pub generator: Vec<Generator>,
+    pub doubts: Vec<Doubt>,
+    pub notes: Vec<String>,
+}
+
+impl History {
+    /// Reads the history in a run's folder, or in the file itself.
+    pub fn read(path: &Path) -> Result<Self> {
+        let path = if path.is_dir() { path.join(FILE) } else { path.to_owned() };
+        let file = File::open(&path).with_context(|| format!("cannot open {}", path.display()))?;
+        Self::parse(BufReader::new(file)).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn parse(reader: impl BufRead) -> Result<Self> {
+        let mut lines = reader
+            .lines()
+            .zip(1..)
+            .filter(|(line, _)| !line.as_ref().is_ok_and(|l| l.trim().is_empty()))
+            .peekable();
+        let Some((first, _)) = lines.next() else { bail!("the file is empty") };
+        let header = Header::parse(first?.trim_start_matches('\u{feff}'))?;
+        let mut failure = None;
+        let history = Self::from_records(
+            header,
+            std::iter::from_fn(|| {
+                let (line, number) = lines.next()?;
+                match line.map_err(serde_json::Error::io).and_then(|line| serde_json::from_str(&line)) {
+                    Ok(record) => Some(record),
+                    // A run that was killed leaves half a line. It lacks its closing mark, so it is doubted.
+                    Err(error) if error.is_eof() && lines.peek().is_none() => None,
+                    Err(error) => {
+                        failure =
+                            Some(anyhow::Error::new(error).context(format!("line {number} is not a record")));
+                        None
+                    }
+                }
+            }),
+        );
+        failure.map_or(Ok(history), Err)
+    }
+
+    pub fn from_records(header: Header, records: impl IntoIterator<Item = Record>) -> Self {
+        let mut history = Self { header, ..Self::default() };
+        let mut running = HashMap::new();
+        for record in records {
+            match record {
+                Record::Mark(mark) => history.marks.push(mark),
+                Record::Request(request) => history.requests.push(request),
+                Record::QueryStart { id, at, key, instance } => {
+                    running.insert(id, history.queries.len());
+                    history.queries.push(Query { start: at, end: None, key, instance, error: None });
+                }
+                Record::QueryEnd { id, at, error } => {
+                    if let Some(index) = running.remove(&id) {
+                        history.queries[index].end = Some(at);
+                        history.queries[index].error = error;
+                    }
+                }
+                Record::Refusal { at } => history.refusals.push(at),
+                Record::Fault(fault) => history.faults.push(fault),
+                Record::Instance(sample) => history.instances.push(sample),
+                Record::Database(sample) => history.database.push(sample),
+                Record::Redis(sample) => history.redis.push(sample),
+                Record::Sent(sample) => history.sent.push(sample),
+                Record::Stored(stored) => history.stored.push(stored),
+                Record::OriginCount(count) => history.origin_count = Some(count),
+                Record::Generator(generator) => history.generator.push(generator),
+                Record::Doubt(doubt) => history.doubts.push(doubt),
+                Record::Note(note) => history.notes.push(note),
+            }
+        }
+        history.sort();
+        history
+    }
+
+    pub fn sort(&mut self) {
+        self.marks.sort_by_key(|mark| mark.at);
+        self.requests.sort_unstable_by_key(|request| (request.planned, request.done));
+        self.queries.sort_by_key(|query| query.start);
+        self.refusals.sort_unstable();
+        self.faults.sort_by_key(|fault| fault.at);
+        self.instances.sort_by_key(|sample| sample.at);
+    }
+
+    /// The requests of the streams that read the cache.
+    pub fn reads(&self) -> impl Iterator<Item = &Request> {
+        self.requests.iter().filter(|request| request.stream.reads_cache())
+    }
+
+    pub fn mark(&self, kind: MarkKind) -> Option<Micros> {
+        self.marks.iter().rfind(|mark| mark.kind == kind).map(|mark| mark.at)
+    }
+
+    /// The last moment that the history knows of.
+    pub fn end(&self) -> Micros {
+        let requests = self.requests.iter().map(|request| request.done);
+        let queries = self.queries.iter().map(|query| query.end.unwrap_or(query.start));
+        let samples = self.sent.iter().map(|sample| sample.at);
+        requests.chain(queries).chain(samples).chain(self.mark(MarkKind::LoadEnd)).max().unwrap_or(0)
+    }
+}

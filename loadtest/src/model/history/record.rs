@@ -1,0 +1,306 @@
+//! The records of a history. Their names on disk are a stored format: add, but never rename.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::named;
+
+/// Microseconds since the header's `epoch_us`, which is the planned start of load.
+pub type Micros = i64;
+
+pub const SECOND: Micros = 1_000_000;
+
+pub fn micros(duration: std::time::Duration) -> Micros {
+    Micros::try_from(duration.as_micros()).unwrap_or(Micros::MAX)
+}
+
+pub fn millis(micros: Micros) -> f64 {
+    micros as f64 / 1000.0
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Mark(Mark),
+    /// Written when the request ends.
+    Request(Request),
+    QueryStart {
+        id: u64,
+        at: Micros,
+        key: Key,
+        instance: Option<u16>,
+    },
+    QueryEnd {
+        id: u64,
+        at: Micros,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
+    /// Postgres turned a connection away with "too many connections" (53300).
+    Refusal {
+        at: Micros,
+    },
+    Fault(Fault),
+    Instance(InstanceSample),
+    Database(DatabaseSample),
+    Redis(RedisSample),
+    Sent(SentSample),
+    Stored(Stored),
+    OriginCount(OriginCount),
+    Generator(Generator),
+    Doubt(Doubt),
+    /// A limit of this run that its reader should know, which does not void it.
+    Note(String),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Mark {
+    pub at: Micros,
+    pub kind: MarkKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MarkKind {
+    /// The moment under test. It is written ahead of time where it is planned.
+    Trigger,
+    /// No request was planned after this.
+    LoadEnd,
+    /// The run came to its own end. A history without this was cut short.
+    Finished,
+}
+
+/// A cached thing: the hot key, or a product by its number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Key(pub u32);
+
+impl Key {
+    pub const HOT: Self = Self(0);
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            0 => f.write_str("the hot key"),
+            id => write!(f, "product {id}"),
+        }
+    }
+}
+
+named! {
+    #[derive(Default)]
+    pub enum Stream {
+        #[default]
+        Herd = "herd",
+        Steady = "steady",
+        Bystander = "bystander",
+        Write = "write",
+    }
+}
+
+impl Stream {
+    pub fn reads_cache(self) -> bool {
+        matches!(self, Self::Herd | Self::Steady)
+    }
+}
+
+/// One user's request, from its planned time to its last byte, retries included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub stream: Stream,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Key,
+    /// The instance that got the last attempt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub instance: u16,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shard: u16,
+    pub planned: Micros,
+    pub sent: Micros,
+    pub done: Micros,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub status: Option<u16>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure: Option<Failure>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source: Option<Source>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub age_ms: Option<u32>,
+    /// The version of the data that a read returned, or that a write set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub version: Option<i64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retries: u8,
+    /// The server had closed the connection that was opened for this request.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reconnected: bool,
+    /// It was in an instance when a fault killed or froze it, so it is reported apart from its stream.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub caught: bool,
+}
+
+impl Request {
+    pub fn latency(&self) -> Micros {
+        self.done - self.planned
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+named! {
+    pub enum Failure {
+        /// The service gave up waiting for a database connection.
+        PoolTimeout = "pool_timeout",
+        /// The service gave up waiting for another instance's load.
+        LockTimeout = "lock_timeout",
+        /// The database failed the query.
+        Origin = "origin",
+        /// Any other answer that does not count as a success.
+        Status = "status",
+        /// The client gave up.
+        Timeout = "timeout",
+        /// The connection was refused or broke.
+        Transport = "transport",
+        /// The generator had no descriptor or port to send with.
+        Generator = "generator",
+    }
+}
+
+named! {
+    /// How the service says that it answered a read.
+    pub enum Source {
+        Memory = "memory",
+        Redis = "redis",
+        /// By a load of its own.
+        Loaded = "loaded",
+        /// By waiting for another request's load.
+        Shared = "shared",
+        Stale = "stale",
+        /// From memory, while Redis could not confirm the value.
+        Unverified = "unverified",
+    }
+}
+
+impl Source {
+    pub fn is_hit(self) -> bool {
+        !matches!(self, Self::Loaded | Self::Shared)
+    }
+}
+
+/// A fault, or its repair, that took effect. One that missed is a [`Doubt`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fault {
+    pub at: Micros,
+    /// As in the scenario file: `kill-redis`.
+    pub kind: String,
+    /// For a reader: "Redis killed", "Redis back".
+    pub label: String,
+    /// Whether this undoes an earlier fault.
+    pub repair: bool,
+}
+
+/// One instance's account of itself. Levels are peaks since its last sample, so no spike falls between two.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct InstanceSample {
+    pub at: Micros,
+    pub instance: u16,
+    pub in_use: u32,
+    pub waiting: u32,
+    /// Since the start of load.
+    pub timeouts: u64,
+    pub tasks: u64,
+    pub rss_mb: Option<f64>,
+    /// Time since the prewarmer's last success, and how often it should succeed.
+    pub warmer_silence_ms: Option<f64>,
+    pub warmer_interval_ms: Option<f64>,
+    /// The write-behind queue, which all instances share.
+    pub queued_writes: Option<u64>,
+    pub write_lag_ms: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct DatabaseSample {
+    pub at: Micros,
+    /// Cores kept busy since the last sample.
+    pub cpu: Option<f64>,
+    pub connections: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct RedisSample {
+    pub at: Micros,
+    /// Since the start of load, over all nodes, without the harness's own.
+    pub commands: u64,
+    pub evictions: u64,
+    pub connections: u32,
+}
+
+/// Attempts sent so far, in the order of [`Stream::ALL`]: the offered load, before any answer is known.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct SentSample {
+    pub at: Micros,
+    pub attempts: [u64; 4],
+}
+
+/// The version that Postgres held for a written key, once the run was over and queues had drained.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Stored {
+    pub key: Key,
+    pub version: i64,
+}
+
+/// The observer's closing word on the origin.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OriginCount {
+    /// Absent where the query records are themselves the count.
+    pub queries: Option<u64>,
+    pub exact: bool,
+    /// How the count was made, and what it may miss.
+    pub method: String,
+    /// The statements that rose most, where none was named.
+    pub statements: Vec<Statement>,
+    /// When a counter of queries was first seen to have risen.
+    pub first_rise: Option<Micros>,
+    /// When single queries ran, by a metric that also sums their durations.
+    pub timed: Vec<(Micros, Micros)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Statement {
+    pub text: String,
+    pub calls: u64,
+}
+
+/// The load generator's account of itself.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Generator {
+    pub shard: u16,
+    pub peak_rss_mb: Option<f64>,
+    /// From launching the herd until every user stood at the gate.
+    pub connect_ms: Option<f64>,
+    /// How far this machine's clock is ahead of the target's, and the error of that estimate.
+    pub clock_offset_ms: Option<f64>,
+    pub clock_error_ms: Option<f64>,
+}
+
+/// A reason not to trust the run. Any doubt makes it inconclusive.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Doubt {
+    pub problem: String,
+    pub remedy: String,
+}
+
+impl Doubt {
+    pub fn new(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { problem: problem.into(), remedy: remedy.into() }
+    }
+}
+
+/// A service has recovered once no request has failed or missed the SLO for this long.
+pub const CALM: Micros = 2 * SECOND;

@@ -1,0 +1,67 @@
+//! Writes a whole history at once: one that was merged, or is judged again by other rules.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::recorder::write_line;
+use super::{FILE, History, Record};
+
+impl History {
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        let path = folder.join(FILE);
+        let write = || -> Result<()> {
+            let mut file = BufWriter::new(File::create_new(&path)?);
+            write_line(&mut file, &self.header)?;
+            self.records().try_for_each(|record| write_line(&mut file, &record))?;
+            Ok(file.flush()?)
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn records(&self) -> impl Iterator<Item = Record> {
+        // Taken apart in full, so that a new kind of record cannot be forgotten here.
+        let Self {
+            header: _,
+            marks,
+            requests,
+            queries,
+            refusals,
+            faults,
+            instances,
+            database,
+            redis,
+            sent,
+            stored,
+            origin_count,
+            generator,
+            doubts,
+            notes,
+        } = self;
+        let queries = queries.iter().zip(0..).flat_map(|(query, id)| {
+            let start = Record::QueryStart { id, at: query.start, key: query.key, instance: query.instance };
+            [start].into_iter().chain(query.end.map(|at| Record::QueryEnd {
+                id,
+                at,
+                error: query.error.clone(),
+            }))
+        });
+        (requests.iter().copied().map(Record::Request))
+            .chain(queries)
+            .chain(refusals.iter().map(|at| Record::Refusal { at: *at }))
+            .chain(faults.iter().cloned().map(Record::Fault))
+            .chain(instances.iter().copied().map(Record::Instance))
+            .chain(database.iter().copied().map(Record::Database))
+            .chain(redis.iter().copied().map(Record::Redis))
+            .chain(sent.iter().copied().map(Record::Sent))
+            .chain(stored.iter().copied().map(Record::Stored))
+            .chain(origin_count.clone().map(Record::OriginCount))
+            .chain(generator.iter().copied().map(Record::Generator))
+            .chain(doubts.iter().cloned().map(Record::Doubt))
+            .chain(notes.iter().cloned().map(Record::Note))
+            // Last, so that a file that is cut short has no closing mark.
+            .chain(marks.iter().copied().map(Record::Mark))
+    }
+}

@@ -1,0 +1,28 @@
+//! Plain data that every other part shares.
+
+pub mod error;
+pub mod history;
+pub mod pace;
+pub mod requirement;
+pub mod scenario;
+pub mod secrets;
+pub mod summary;
+pub mod units;
+
+/// An enum whose variants each have one name, in files, reports and metrics alike.
+macro_rules! named {
+    ($(#[$about:meta])* pub enum $kind:ident { $($(#[$note:meta])* $variant:ident = $name:literal,)* }) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+        pub enum $kind { $($(#[$note])* #[serde(rename = $name)] $variant,)* }
+
+        impl $kind {
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$variant),*];
+
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+        }
+    };
+}
+pub(crate) use named;

@@ -1,0 +1,48 @@
+//! The scenarios that ship in the binary. They are files like any other.
+
+use super::{Scenario, ScenarioFile};
+
+macro_rules! embed {
+    ($($name:literal),* $(,)?) => {
+        &[$(($name, include_str!(concat!("../../../scenarios/", $name, ".toml")))),*]
+    };
+}
+
+const FILES: &[(&str, &str)] = embed![
+    "expiry",
+    "cold-start",
+    "fleet",
+    "max-connections",
+    "collapse",
+    "retry-storm",
+    "impatient-lock",
+    "mass-expiry",
+    "mass-invalidation",
+    "redis-restart",
+    "redis-hang",
+    "eviction",
+    "holder-dies",
+    "short-lease",
+    "holder-pauses",
+    "lock-node-down",
+    "write-race",
+    "origin-down",
+    "warmer-dies",
+];
+
+/// A file to copy, with every field explained. It can be run by name, but the matrix leaves it out.
+const EXAMPLE: &[(&str, &str)] = embed!["incident"];
+
+pub fn names() -> Vec<&'static str> {
+    FILES.iter().map(|(name, _)| *name).collect()
+}
+
+pub fn text_of(name: &str) -> Option<&'static str> {
+    FILES.iter().chain(EXAMPLE).find(|(known, _)| *known == name).map(|(_, text)| *text)
+}
+
+pub fn built_in() -> Vec<Scenario> {
+    let parse =
+        |(name, text): &(&str, &str)| ScenarioFile { label: (*name).into(), text: (*text).into() }.parse();
+    FILES.iter().map(|file| parse(file).expect("a test parses every built-in scenario")).collect()
+}

@@ -1,0 +1,111 @@
+//! Reads a scenario from its text. A mistake names the file, the line and the field.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+
+use anyhow::Result;
+use toml::de::{DeTable, DeValue};
+
+use super::{Scenario, built_in};
+use crate::model::error::bad_input;
+use crate::model::requirement::nearest;
+
+pub const FORMAT: u32 = 1;
+const LARGEST: u64 = 256 * 1024;
+
+/// A scenario's text, and what the user called it: a built-in name, or a path.
+#[derive(Clone, Debug)]
+pub struct ScenarioFile {
+    pub label: String,
+    pub text: String,
+}
+
+impl ScenarioFile {
+    pub fn find(label: &str) -> Result<Self> {
+        let text = match built_in::text_of(label) {
+            Some(text) => text.to_owned(),
+            None => read(label).map_err(bad_input)?,
+        };
+        Ok(Self { label: label.into(), text })
+    }
+
+    pub fn parse(&self) -> Result<Scenario> {
+        let table = DeTable::parse(&self.text).map_err(|error| {
+            let at = error.span().map(|span| span.start);
+            self.mistake(at, error.message())
+        })?;
+        let root = DeValue::Table(table.get_ref().clone());
+        let format =
+            root.get("format").and_then(|format| format.get_ref().as_integer()?.as_str().parse().ok());
+        if let Some(format) = format.filter(|format: &u64| *format != u64::from(FORMAT)) {
+            let why =
+                format!("`format`: this stampede reads format {FORMAT}, not {format}: upgrade stampede");
+            return Err(self.mistake(locate(&root, "format"), &why));
+        }
+        let mut scenario: Scenario = serde_path_to_error::deserialize(toml::Deserializer::from(table))
+            .map_err(|error| {
+                let (field, error) = (error.path().to_string(), error.into_inner());
+                let at = error.span().map(|span| span.start).or_else(|| locate(&root, &field));
+                self.mistake(at, &format!("`{field}`: {}", explain(error.message())))
+            })?;
+        scenario
+            .check()
+            .map_err(|problem| self.mistake(locate(&root, &problem.field), &problem.to_string()))?;
+        if scenario.name.is_empty() {
+            scenario.name = Path::new(&self.label).file_stem().unwrap_or_default().to_string_lossy().into();
+        }
+        Ok(scenario)
+    }
+
+    fn mistake(&self, at: Option<usize>, why: &str) -> anyhow::Error {
+        let line = at.map(|at| 1 + self.text.bytes().take(at).filter(|byte| *byte == b'\n').count());
+        let line = line.map_or(String::new(), |line| format!(", line {line}"));
+        bad_input(format!("{}{line}: {why}", self.label))
+    }
+}
+
+fn read(path: &str) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes));
+    read.map_err(|error| match error.kind() {
+        ErrorKind::NotFound if !path.contains(['/', '.']) => {
+            format!("there is no scenario `{path}`: give a file, or one of {}", built_in::names().join(", "))
+        }
+        _ => format!("cannot read {path}: {error}"),
+    })?;
+    if bytes.len() as u64 > LARGEST {
+        return Err(format!("{path} is over {} KiB, the limit for a scenario", LARGEST / 1024));
+    }
+    String::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'))
+        .ok_or_else(|| format!("{path} is not UTF-8, which TOML requires: save it as UTF-8"))
+}
+
+/// Where the value at a path such as `fault[1].at` begins, or else the nearest table around it.
+fn locate(root: &DeValue, field: &str) -> Option<usize> {
+    let (mut value, mut at) = (root, None);
+    for step in field.split(['.', '[', ']']).filter(|step| !step.is_empty()) {
+        let inner = step.parse::<usize>().map_or_else(|_| value.get(step), |index| value.get(index));
+        let Some(inner) = inner else { break };
+        (value, at) = (inner.get_ref(), Some(inner.span().start));
+    }
+    at
+}
+
+/// serde lists every name that it would have taken, each between backquotes after the unknown one.
+fn explain(message: &str) -> String {
+    if message.ends_with("expected a duration") {
+        return "write a number and its unit in quotes, such as \"500ms\" or \"10s\"".into();
+    }
+    let mut names = message.split('`').skip(1).step_by(2);
+    let unknown = names.next().filter(|_| message.starts_with("unknown "));
+    match unknown.and_then(|unknown| nearest(unknown, names)) {
+        Some(nearest) if message.starts_with("unknown field") => {
+            format!("there is no such field; did you mean `{nearest}`?")
+        }
+        Some(nearest) => format!("{message}; did you mean `{nearest}`?"),
+        None => message.into(),
+    }
+}

@@ -1,0 +1,271 @@
+//! A scenario is plain data: the load, the servers, the faults, and what it means to survive them.
+//!
+//! Its field names are a stored format. Times count from the start of load.
+
+mod built_in;
+mod check;
+mod fault;
+mod file;
+mod scale;
+#[cfg(test)]
+mod tests;
+mod tuning;
+
+use std::time::Duration;
+
+use serde::Deserialize;
+pub use stampede_service::control::Prime;
+use stampede_service::seed::Query;
+
+pub use built_in::{built_in, text_of};
+pub use fault::{FaultKind, PlannedFault};
+pub use file::ScenarioFile;
+pub use tuning::{Tuning, flags_of};
+
+use crate::model::history::Stream;
+use crate::model::pace::{Keys, Spread};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scenario {
+    pub format: u32,
+    pub name: String,
+    pub about: String,
+    pub instances: u16,
+    pub prime: Prime,
+    /// What happens at `trigger_at`, in a word or two.
+    pub trigger: String,
+    #[serde(with = "humantime_serde")]
+    pub trigger_at: Duration,
+    /// The load lasts at least this long, and then until the service has recovered.
+    #[serde(with = "humantime_serde")]
+    pub duration: Duration,
+    /// How long after its least length the load goes on for a service that does not recover.
+    #[serde(with = "humantime_serde")]
+    pub recovery_wait: Duration,
+    pub origin: OriginSettings,
+    pub pool: PoolSettings,
+    pub cache: Tuning,
+    pub redis: RedisSettings,
+    pub client: ClientSettings,
+    pub herd: HerdSettings,
+    pub steady: Flow,
+    pub bystander: Bystander,
+    pub write: Flow,
+    #[serde(rename = "fault")]
+    pub faults: Vec<PlannedFault>,
+    pub judge: Judge,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct OriginSettings {
+    #[serde(with = "humantime_serde")]
+    pub query_time: Duration,
+    #[serde(with = "humantime_serde")]
+    pub product_time: Duration,
+    pub products: u32,
+    pub max_connections: u32,
+    pub cpus: u16,
+    /// Added by the service to each database call.
+    #[serde(with = "humantime_serde")]
+    pub injected_latency: Duration,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PoolSettings {
+    pub size: u32,
+    #[serde(with = "humantime_serde")]
+    pub acquire_timeout: Duration,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RedisSettings {
+    /// Redis evicts by `allkeys-lru` once it holds this much more than when the load began.
+    pub room_kb: Option<u32>,
+    pub lock_nodes: u8,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClientSettings {
+    #[serde(with = "humantime_serde")]
+    pub timeout: Duration,
+    pub retries: u8,
+    /// The pause before the first retry. It doubles each time, and each pause is spread by ±50%.
+    #[serde(with = "humantime_serde")]
+    pub backoff: Duration,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HerdSettings {
+    pub users: u32,
+    #[serde(with = "humantime_serde")]
+    pub window: Duration,
+    /// By default, those of the steady readers.
+    pub keys: Option<Spread>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Flow {
+    pub rate: f64,
+    pub keys: Spread,
+    #[serde(with = "humantime_serde")]
+    pub from: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Bystander {
+    pub rate: f64,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Judge {
+    pub origin_budget: u64,
+    #[serde(with = "humantime_serde")]
+    pub slo: Option<Duration>,
+    pub survive: Vec<String>,
+}
+
+impl Scenario {
+    pub fn keys(&self, stream: Stream) -> Keys {
+        let spread = match stream {
+            Stream::Herd => self.herd.keys.unwrap_or(self.steady.keys),
+            Stream::Steady => self.steady.keys,
+            Stream::Write => self.write.keys,
+            Stream::Bystander => Spread::One,
+        };
+        Keys { spread, products: self.origin.products }
+    }
+
+    /// Whether any reader asks for what this query loads.
+    pub fn reads(&self, query: Query) -> bool {
+        let readers = [(Stream::Herd, self.herd.users > 0), (Stream::Steady, self.steady.rate > 0.0)];
+        readers.into_iter().any(|(stream, present)| {
+            present && (self.keys(stream).spread == Spread::One) == (query == Query::Trending)
+        })
+    }
+
+    /// The query that `--query-time` sets and `query_ms` reports.
+    pub fn main_query(&self) -> Query {
+        if self.reads(Query::Trending) { Query::Trending } else { Query::Product }
+    }
+
+    pub fn time_of(&self, query: Query) -> Duration {
+        match query {
+            Query::Trending => self.origin.query_time,
+            Query::Product => self.origin.product_time,
+        }
+    }
+
+    /// Readers would fill a cold cache, so there they start with the herd.
+    pub fn steady_start(&self) -> Duration {
+        self.steady.from.unwrap_or(if self.prime == Prime::Cold { self.trigger_at } else { Duration::ZERO })
+    }
+
+    /// Time to mark the log, reset the observers and wake the herd.
+    pub fn countdown(&self) -> Duration {
+        Duration::from_millis(400) + Duration::from_micros(30) * self.herd.users
+    }
+
+    pub fn primed_products(&self) -> u32 {
+        if self.reads(Query::Product) { self.origin.products } else { 0 }
+    }
+
+    /// From the first entry being primed to the trigger.
+    pub fn priming_lead(&self) -> Duration {
+        Duration::from_micros(400) * self.primed_products() + self.countdown() + self.trigger_at
+    }
+
+    /// When the last thing that is planned has happened.
+    pub fn last_event(&self) -> Duration {
+        let window = if self.herd.users > 0 { self.herd.window } else { Duration::ZERO };
+        let starts = [self.steady.from, self.write.from].into_iter().flatten();
+        self.faults
+            .iter()
+            .map(PlannedFault::end)
+            .chain(starts)
+            .fold(self.trigger_at.saturating_add(window), Duration::max)
+    }
+
+    /// When the load ends at the latest.
+    pub fn cap(&self) -> Duration {
+        self.duration.max(self.last_event()).saturating_add(self.recovery_wait)
+    }
+}
+
+impl Default for Scenario {
+    fn default() -> Self {
+        Self {
+            format: file::FORMAT,
+            name: String::new(),
+            about: String::new(),
+            instances: 1,
+            prime: Prime::Expiring,
+            trigger: "trigger".into(),
+            trigger_at: Duration::from_secs(10),
+            duration: Duration::ZERO,
+            recovery_wait: Duration::from_secs(40),
+            origin: OriginSettings::default(),
+            pool: PoolSettings::default(),
+            cache: Tuning::default(),
+            redis: RedisSettings::default(),
+            client: ClientSettings::default(),
+            herd: HerdSettings::default(),
+            steady: Flow::default(),
+            bystander: Bystander::default(),
+            write: Flow::default(),
+            faults: Vec::new(),
+            judge: Judge::default(),
+        }
+    }
+}
+
+impl Default for OriginSettings {
+    fn default() -> Self {
+        Self {
+            query_time: Duration::from_millis(800),
+            product_time: Duration::from_millis(5),
+            products: 1000,
+            max_connections: 100,
+            cpus: 1,
+            injected_latency: Duration::ZERO,
+        }
+    }
+}
+
+impl Default for PoolSettings {
+    fn default() -> Self {
+        Self { size: 20, acquire_timeout: Duration::from_secs(3) }
+    }
+}
+
+impl Default for RedisSettings {
+    fn default() -> Self {
+        Self { room_kb: None, lock_nodes: 3 }
+    }
+}
+
+impl Default for ClientSettings {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(30), retries: 0, backoff: Duration::ZERO }
+    }
+}
+
+impl Default for HerdSettings {
+    fn default() -> Self {
+        Self { users: 0, window: Duration::from_millis(500), keys: None }
+    }
+}
+
+impl Default for Judge {
+    fn default() -> Self {
+        Self { origin_budget: 1, slo: None, survive: vec!["outcome==protected".into()] }
+    }
+}

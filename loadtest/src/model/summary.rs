@@ -1,0 +1,222 @@
+//! The shape of `summary.json`. Its names are a contract: add, but never rename.
+//!
+//! What was not measured is `None`, never zero.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::history::Stream;
+use crate::model::history::{Doubt, Failure, Statement};
+use crate::model::named;
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    pub format: u32,
+    pub name: String,
+    pub scenario: String,
+    pub strategy: Option<String>,
+    pub outcome: Option<Outcome>,
+    /// What happened, in one plain sentence.
+    pub verdict: String,
+    /// Whether the scenario's terms of survival held.
+    pub survived: Option<bool>,
+    pub query_ms: Option<f64>,
+    pub slo_ms: f64,
+    pub recovered: Option<bool>,
+    pub recovery_ms: Option<f64>,
+    pub origin: Origin,
+    pub pool: Pool,
+    pub herd: Requests,
+    pub steady: Requests,
+    pub bystander: Requests,
+    pub write: Requests,
+    /// All four streams together.
+    pub requests: Requests,
+    pub cache: Cache,
+    pub freshness: Freshness,
+    pub warmer: Warmer,
+    pub redis: Redis,
+    pub generator: Generator,
+    pub violations: Vec<Violation>,
+    pub doubts: Vec<Doubt>,
+    pub notes: Vec<String>,
+    pub survival: Vec<Checked>,
+    pub requirements: Vec<Checked>,
+}
+
+named! {
+    pub enum Outcome {
+        Protected = "protected",
+        Duplicated = "duplicated",
+        Degraded = "degraded",
+        Stampede = "stampede",
+        Inconclusive = "inconclusive",
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    pub queries: Option<u64>,
+    /// The most queries running at once, over all keys.
+    pub peak_concurrent: Option<u64>,
+    /// The most queries running at once for one key.
+    pub peak_per_key: Option<u64>,
+    pub peak_per_second: Option<u64>,
+    pub failed: Option<u64>,
+    pub exact: Option<bool>,
+    pub method: Option<String>,
+    /// Cores kept busy: 1.0 is one core at 100%.
+    pub cpu_peak: Option<f64>,
+    pub peak_connections: Option<u32>,
+    /// Connections that Postgres refused with 53300.
+    pub refused: Option<u64>,
+    pub statements: Vec<Statement>,
+}
+
+/// Size and peaks are those of one instance's pool, the worst. Timeouts are summed over instances.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pool {
+    pub size: Option<u32>,
+    pub peak_in_use: Option<u32>,
+    pub peak_waiting: Option<u32>,
+    pub timeouts: Option<u64>,
+}
+
+/// `scheduled = ok + failed`. Latency runs from the planned time, and includes failures and timeouts.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Requests {
+    pub scheduled: u64,
+    pub ok: u64,
+    pub failed: u64,
+    pub mean_ms: Option<f64>,
+    pub p50_ms: Option<f64>,
+    pub p95_ms: Option<f64>,
+    pub p99_ms: Option<f64>,
+    pub max_ms: Option<f64>,
+    /// Requests caught in a killed or frozen instance, which are in none of the other figures.
+    pub caught: u64,
+    pub retries: u64,
+    /// Attempts for each request.
+    pub amplification: Option<f64>,
+    pub reconnections: u64,
+    /// Every cause, also those that did not occur.
+    pub failures: Failures,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failures(pub BTreeMap<Failure, u64>);
+
+impl Default for Failures {
+    fn default() -> Self {
+        Self(Failure::ALL.map(|cause| (cause, 0)).into())
+    }
+}
+
+impl std::ops::Deref for Failures {
+    type Target = BTreeMap<Failure, u64>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cache {
+    /// The share of reads that were answered without waiting for a load. A failed read is a miss.
+    pub hit_rate: Option<f64>,
+    pub peak_misses_per_second: Option<u64>,
+    /// Reads answered with an expired or unverified value.
+    pub stale_hits: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Freshness {
+    pub max_age_ms: Option<f64>,
+    pub stale_reads: Option<u64>,
+    pub max_stale_ms: Option<f64>,
+    /// Keys on which Postgres ended with a value that an acknowledged write had replaced.
+    pub lost_writes: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Warmer {
+    pub max_silence_ms: Option<f64>,
+    /// How long before the next miss the warmer's metric showed that it was overdue.
+    pub warning_ms: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Redis {
+    pub commands: Option<u64>,
+    pub evictions: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Generator {
+    /// Over all requests or over the herd alone, whichever is worse.
+    pub late_p99_ms: Option<f64>,
+    pub peak_rss_mb: Option<f64>,
+    pub connect_ms: Option<f64>,
+    /// From the herd's first send to its last.
+    pub send_span_ms: Option<f64>,
+    /// The widest gap between two shards' clocks.
+    pub clock_offset_ms: Option<f64>,
+}
+
+/// A broken promise, with the few events that prove its worst case.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Violation {
+    pub kind: String,
+    pub claim: String,
+    pub evidence: Vec<Evidence>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Evidence {
+    /// Since the start of load.
+    pub at_ms: f64,
+    pub event: String,
+}
+
+/// A requirement, the value that it met, and whether it held.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Checked {
+    pub requirement: String,
+    pub actual: serde_json::Value,
+    pub held: bool,
+}
+
+impl Summary {
+    pub fn stream(&self, stream: Stream) -> &Requests {
+        match stream {
+            Stream::Herd => &self.herd,
+            Stream::Steady => &self.steady,
+            Stream::Bystander => &self.bystander,
+            Stream::Write => &self.write,
+        }
+    }
+}
+
+impl Checked {
+    /// The term, with the value that it met.
+    pub fn broken(&self) -> String {
+        let was = if self.actual.is_null() { "" } else { "was " };
+        format!("{} ({was}{})", self.requirement, self.found().trim_matches('"'))
+    }
+
+    pub fn found(&self) -> String {
+        if self.actual.is_null() { "not measured".into() } else { self.actual.to_string() }
+    }
+}

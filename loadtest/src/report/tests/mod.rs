@@ -1,0 +1,4 @@
+//! Batches, and what each output makes of them.
+
+mod comparison;
+mod matrix;

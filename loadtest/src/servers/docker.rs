@@ -1,0 +1,185 @@
+//! Postgres and Redis as containers, through testcontainers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use nix::sys::signal::Signal;
+use testcontainers::bollard::Docker;
+use testcontainers::bollard::models::PortBinding;
+use testcontainers::bollard::query_parameters::{KillContainerOptions, RemoveContainerOptions};
+use testcontainers::core::client::docker_client_instance;
+use testcontainers::core::{ContainerPort, ContainerRequest, Mount};
+use testcontainers::runners::AsyncRunner;
+use testcontainers::{ContainerAsync, GenericImage, ImageExt};
+use tokio::io::AsyncBufReadExt;
+use tokio::sync::Mutex;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::timeout;
+
+use super::server::Host;
+use crate::host::cpus::Cpus;
+use crate::host::progress;
+
+const ANSWERS_WITHIN: Duration = Duration::from_secs(6);
+
+pub struct Container {
+    inner: ContainerAsync<GenericImage>,
+    /// Where its log goes, and how many lines have gone there.
+    log: Option<(UnboundedSender<String>, Arc<Mutex<usize>>)>,
+}
+
+/// Those of Postgres and Redis.
+pub fn images() -> [String; 2] {
+    [("POSTGRES_IMAGE", "postgres:17.6"), ("REDIS_IMAGE", "redis:7.4.5")].map(|(variable, pinned)| {
+        std::env::var(variable).ok().filter(|image| !image.is_empty()).unwrap_or(pinned.into())
+    })
+}
+
+pub async fn engine() -> Result<Docker> {
+    let answer = async {
+        let docker = docker_client_instance().await.ok()?;
+        docker.ping().await.ok().map(|_| docker)
+    };
+    timeout(ANSWERS_WITHIN, answer).await.ok().flatten().context("no Docker engine answers")
+}
+
+/// The images that would have to be pulled, or an error if one cannot be had.
+pub async fn missing_images() -> Result<Vec<String>> {
+    let (docker, mut missing) = (engine().await?, Vec::new());
+    for name in images() {
+        if docker.inspect_image(&name).await.is_err() {
+            // Asked first, because a pull has no time limit.
+            let listed = timeout(ANSWERS_WITHIN, docker.inspect_registry_image(&name, None)).await;
+            listed
+                .ok()
+                .and_then(Result::ok)
+                .ok_or_else(|| anyhow!("Docker cannot fetch the image {name}"))?;
+            missing.push(name);
+        }
+    }
+    Ok(missing)
+}
+
+pub async fn fetch_images() -> Result<()> {
+    for name in missing_images().await? {
+        progress::step(format_args!("pulling {name}, once"));
+        let _ = image(&name)
+            .pull_image()
+            .await
+            .with_context(|| format!("Docker cannot fetch the image {name}"))?;
+    }
+    Ok(())
+}
+
+fn image(name: &str) -> GenericImage {
+    let (name, tag) = name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, "latest"));
+    GenericImage::new(name, tag)
+}
+
+/// Also returns whether it is pinned.
+pub(super) async fn postgres(
+    port: u16,
+    password: &str,
+    settings: Vec<String>,
+    cpus: &Cpus,
+    log: UnboundedSender<String>,
+) -> Result<(Host, bool)> {
+    let [name, _] = images();
+    let (database, _) = cpu_sets(cpus).await?;
+    let request = request(&name, (port, 5432), database.clone())
+        .with_cmd(settings)
+        .with_env_var("POSTGRES_PASSWORD", password)
+        // Unnamed, so it goes with the container. An image may declare none, and its own layer is slow.
+        .with_mount(Mount::volume_mount("", "/var/lib/postgresql"))
+        .with_shm_size(256 << 20);
+    let inner = start(request).await.with_context(|| format!("cannot start a container of {name}"))?;
+    let container = Container { inner, log: Some((log, Arc::default())) };
+    container.follow_log();
+    Ok((Host::Docker(Box::new(container)), database.is_some()))
+}
+
+pub(super) async fn redis(port: u16, settings: Vec<String>, cpus: &Cpus) -> Result<Host> {
+    let [_, name] = images();
+    let request = request(&name, (port, 6379), cpu_sets(cpus).await?.1).with_cmd(settings);
+    let inner = start(request).await.with_context(|| format!("cannot start a container of {name}"))?;
+    Ok(Host::Docker(Box::new(Container { inner, log: None })))
+}
+
+/// For Postgres and for Redis. An engine in a virtual machine has CPUs of its own to divide.
+async fn cpu_sets(cpus: &Cpus) -> Result<(Option<String>, Option<String>)> {
+    let engine = engine().await?.info().await?;
+    let count = usize::try_from(engine.ncpu.unwrap_or(0))?;
+    let list = |cpus: &[usize]| Some(cpus.iter().map(usize::to_string).collect::<Vec<_>>().join(","));
+    Ok(if engine.cpu_set != Some(true) || count <= cpus.wanted {
+        (None, None)
+    } else if cpus.database.last().is_some_and(|last| *last < count) {
+        (list(&cpus.database), list(&cpus.others))
+    } else {
+        let all: Vec<usize> = (0..count).collect();
+        (list(&all[count - cpus.wanted..]), list(&all[..count - cpus.wanted]))
+    })
+}
+
+fn request(name: &str, (outer, inner): (u16, u16), cpus: Option<String>) -> ContainerRequest<GenericImage> {
+    image(name)
+        .with_label("stampede.pid", std::process::id().to_string())
+        // A fixed port survives a restart.
+        .with_mapped_port(outer, ContainerPort::Tcp(inner))
+        .with_host_config_modifier(move |host| {
+            // Left alone, it is published on every interface.
+            let loopback =
+                PortBinding { host_ip: Some("127.0.0.1".into()), host_port: Some(outer.to_string()) };
+            host.port_bindings = Some([(format!("{inner}/tcp"), Some(vec![loopback]))].into());
+            host.publish_all_ports = Some(false);
+            host.cpuset_cpus = cpus.clone();
+        })
+}
+
+/// testcontainers leaves a container behind if it was made but would not start.
+async fn start(request: ContainerRequest<GenericImage>) -> Result<ContainerAsync<GenericImage>> {
+    let name = format!("stampede-{:016x}", rand::random::<u64>());
+    let started = request.with_container_name(&name).start().await;
+    if started.is_err() {
+        let wholly = RemoveContainerOptions { force: true, v: true, link: false };
+        let _ = engine().await?.remove_container(&name, Some(wholly)).await;
+    }
+    Ok(started?)
+}
+
+impl Container {
+    pub async fn signal(&self, signal: Signal) -> Result<()> {
+        let options = KillContainerOptions { signal: signal.as_str().into() };
+        Ok(engine().await?.kill_container(self.inner.id(), Some(options)).await?)
+    }
+
+    pub async fn start_again(&self) -> Result<()> {
+        self.inner.start().await?;
+        self.follow_log();
+        Ok(())
+    }
+
+    pub async fn set_frozen(&self, frozen: bool) -> Result<()> {
+        Ok(if frozen { self.inner.pause().await } else { self.inner.unpause().await }?)
+    }
+
+    pub async fn is_running(&self) -> Result<bool> {
+        Ok(self.inner.is_running().await?)
+    }
+
+    /// The stream ends when the container stops, and the next begins at the first line again.
+    fn follow_log(&self) {
+        let Some((log, sent)) = self.log.clone() else { return };
+        let mut lines = self.inner.stderr(true).split(b'\n');
+        tokio::spawn(async move {
+            let (mut sent, mut read) = (sent.lock().await, 0);
+            while let Ok(Some(line)) = lines.next_segment().await {
+                read += 1;
+                if read > *sent {
+                    *sent = read;
+                    let _ = log.send(String::from_utf8_lossy(&line).into_owned());
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,107 @@
+//! Starts single servers, for a run or for a test, on loopback and behind one password.
+
+use std::fs::Permissions;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, anyhow};
+use tempfile::TempDir;
+use tokio::sync::mpsc;
+
+use super::{Server, docker, local};
+use crate::host::cpus::Cpus;
+use crate::host::{interrupt, progress};
+
+/// The lines of Postgres's log, as they are written.
+pub type Log = mpsc::UnboundedReceiver<String>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Backend {
+    /// Docker if an engine answers and the images can be had, else local
+    #[default]
+    Auto,
+    /// Containers
+    Docker,
+    /// The PostgreSQL and Redis programs on this machine
+    Local,
+}
+
+impl Backend {
+    /// Settles `auto` once for the whole process, so that the runs of a comparison are alike.
+    async fn uses_docker(self) -> Result<bool> {
+        static FOUND: OnceLock<bool> = OnceLock::new();
+        match (self, FOUND.get()) {
+            (Self::Local, _) => Ok(false),
+            (Self::Docker, _) => docker::fetch_images().await.map(|()| true),
+            (Self::Auto, Some(found)) => Ok(*found),
+            (Self::Auto, None) => {
+                let fetched = docker::fetch_images().await;
+                if let Err(why) = &fetched {
+                    progress::step(format_args!("using local servers: {why}"));
+                }
+                Ok(*FOUND.get_or_init(|| fetched.is_ok()))
+            }
+        }
+    }
+}
+
+/// It must outlive its servers, whose files are in its folder. It heeds an interrupt only between steps,
+/// because a container that is dropped while it is made is left behind.
+pub struct Launcher {
+    in_docker: bool,
+    password: String,
+    pub cpus: Cpus,
+    pub folder: TempDir,
+}
+
+impl Launcher {
+    pub async fn new(backend: Backend, password: String) -> Result<Self> {
+        let in_docker = interrupt::unless(backend.uses_docker()).await?;
+        let folder =
+            tempfile::Builder::new().prefix("stampede-").permissions(Permissions::from_mode(0o700)).tempdir();
+        let folder =
+            folder.context("cannot make a temporary folder: point TMPDIR at one that is writable")?;
+        Ok(Self { in_docker, password, cpus: Cpus::default(), folder })
+    }
+
+    pub fn backend_name(&self) -> &'static str {
+        if self.in_docker { "docker" } else { "local" }
+    }
+
+    /// Each setting is `name=value`.
+    pub async fn postgres(&self, settings: &[String]) -> Result<(Server, Log)> {
+        let (Self { password, cpus, .. }, port) = (self, free_port()?);
+        let settings = settings.iter().flat_map(|setting| ["-c".into(), setting.clone()]).collect();
+        let (lines, mut log) = mpsc::unbounded_channel();
+        let (host, pinned) = match self.in_docker {
+            true => docker::postgres(port, password, settings, cpus, lines).await?,
+            false => local::postgres(self.folder.path(), port, password, settings, cpus, lines)?,
+        };
+        let url = format!("postgres://postgres:{password}@127.0.0.1:{port}/postgres");
+        let server = Server::new(port, url, host, pinned);
+        if let Err(error) = interrupt::unless(server.ready()).await {
+            let said: Vec<String> = std::iter::from_fn(|| log.try_recv().ok()).collect();
+            let last = said.last_chunk::<4>().map_or(&said[..], |last| last).join("\n");
+            return Err(if interrupt::requested() { error } else { anyhow!("{error:#}\n{last}") });
+        }
+        Ok((server, log))
+    }
+
+    pub async fn redis(&self) -> Result<Server> {
+        let (Self { password, cpus, .. }, port) = (self, free_port()?);
+        let settings = ["--save", "", "--requirepass", password].map(String::from).into();
+        let host = match self.in_docker {
+            true => docker::redis(port, settings, cpus).await?,
+            false => local::redis(self.folder.path(), port, settings)?,
+        };
+        let server = Server::new(port, format!("redis://:{password}@127.0.0.1:{port}"), host, false);
+        interrupt::unless(server.ready()).await.map(|()| server)
+    }
+}
+
+/// Below the range of outgoing ports, or one of the herd could take it while its server restarts.
+pub fn free_port() -> Result<u16> {
+    let mut tries = std::iter::repeat_with(|| rand::random_range(15_000..32_000)).take(100);
+    tries.find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).context("no port is free")
+}

@@ -1,0 +1,151 @@
+//! Postgres and Redis as child processes in a temporary folder.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
+use nix::unistd::{Uid, User};
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::server::Host;
+use crate::host::cpus::Cpus;
+use crate::host::process::{Placement, Process};
+
+pub const INSTALL: &str = if cfg!(target_os = "macos") {
+    "brew install postgresql@17 redis"
+} else {
+    "sudo apt-get install postgresql redis-server"
+};
+
+/// Debian, Red Hat and Homebrew keep each version's programs off the PATH, in `PARENT/PREFIX*/bin`.
+const POSTGRES_HOMES: [(&str, &str); 4] = [
+    ("/usr/lib/postgresql", ""),
+    ("/usr", "pgsql-"),
+    ("/opt/homebrew/opt", "postgresql"),
+    ("/usr/local/opt", "postgresql"),
+];
+
+pub struct Program {
+    launch: Box<dyn Fn() -> Result<Process> + Send + Sync>,
+    process: Mutex<Process>,
+}
+
+impl Program {
+    fn start(launch: impl Fn() -> Result<Process> + Send + Sync + 'static) -> Result<Host> {
+        Ok(Host::Local(Self { process: Mutex::new(launch()?), launch: Box::new(launch) }))
+    }
+
+    pub(super) fn process(&self) -> MutexGuard<'_, Process> {
+        self.process.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn start_again(&self) -> Result<()> {
+        *self.process() = (self.launch)()?;
+        Ok(())
+    }
+}
+
+/// The folder that holds `postgres` and `initdb`.
+pub fn find_postgres() -> Result<PathBuf> {
+    let on_path =
+        which::which("postgres").ok().and_then(|path| Some(path.canonicalize().ok()?.parent()?.to_owned()));
+    let installed = POSTGRES_HOMES.into_iter().flat_map(|(parent, prefix)| {
+        let entries = std::fs::read_dir(parent).into_iter().flatten().flatten();
+        let homes = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
+        let mut folders: Vec<PathBuf> = homes.map(|home| home.path().join("bin")).collect();
+        folders.sort_by(|a, b| b.cmp(a));
+        folders
+    });
+    let complete = |folder: &PathBuf| ["postgres", "initdb"].iter().all(|name| folder.join(name).is_file());
+    on_path.into_iter().chain(installed).find(complete).with_context(|| missing("PostgreSQL"))
+}
+
+pub fn find_redis() -> Result<PathBuf> {
+    match std::env::var_os("REDIS_SERVER").filter(|name| !name.is_empty()) {
+        Some(name) => which::which(&name).with_context(|| format!("REDIS_SERVER is {}", name.display())),
+        None => which::which("redis-server")
+            .or_else(|_| which::which("valkey-server"))
+            .ok()
+            .context(missing("Redis")),
+    }
+}
+
+fn missing(server: &str) -> String {
+    format!("{server} is not installed: run `{INSTALL}`, or start Docker")
+}
+
+/// Also returns whether it is pinned.
+pub(super) fn postgres(
+    folder: &Path,
+    port: u16,
+    password: &str,
+    settings: Vec<String>,
+    cpus: &Cpus,
+    log: UnboundedSender<String>,
+) -> Result<(Host, bool)> {
+    let (programs, folder) = (find_postgres()?, folder.canonicalize()?);
+    std::fs::write(folder.join("password"), password)?;
+    // Postgres refuses to run as root.
+    let owner = Uid::effective().is_root().then(|| User::from_name("nobody")).transpose()?.flatten();
+    let owner = owner.map(|user| (user.uid.as_raw(), user.gid.as_raw()));
+    if let Some((user, group)) = owner {
+        [folder.join("password"), folder.clone()]
+            .iter()
+            .try_for_each(|path| chown(path, Some(user), Some(group)))?;
+    }
+    let command = move |name: &str| {
+        let mut command = Command::new(programs.join(name));
+        command.current_dir(&folder).args(["-D", "data"]).env("LC_ALL", "C").process_group(0);
+        owner.map(|(user, group)| command.uid(user).gid(group));
+        command
+    };
+    let as_whom = if owner.is_some() { " as `nobody`, who must be able to reach it and TMPDIR" } else { "" };
+    let made = command("initdb")
+        .args([
+            "--username=postgres",
+            "--pwfile=password",
+            "--auth=scram-sha-256",
+            "--encoding=UTF8",
+            "--no-sync",
+        ])
+        .output()
+        .with_context(|| format!("cannot run initdb{as_whom}"))?;
+    ensure!(
+        made.status.success(),
+        "initdb failed{as_whom}: {}",
+        String::from_utf8_lossy(&made.stderr).trim()
+    );
+
+    // SIGQUIT ends the backends too, and frees their shared memory.
+    let terms = Placement { cpus: cpus.database.clone(), niceness: 0, last_signal: Signal::SIGQUIT };
+    let server = Program::start(move || {
+        let mut postgres = command("postgres");
+        postgres.args(["-h", "127.0.0.1", "-k", "", "-p", &port.to_string()]).args(&settings);
+        postgres.stdout(Stdio::null()).stderr(Stdio::piped());
+        let process = Process::spawn(postgres, terms.clone())?;
+        let (written, log) = (process.child().stderr.take().context("Postgres has no log")?, log.clone());
+        std::thread::spawn(move || {
+            for line in BufReader::new(written).split(b'\n').map_while(Result::ok) {
+                // Read on even with no listener, or Postgres would block on a full pipe.
+                let _ = log.send(String::from_utf8_lossy(&line).into_owned());
+            }
+        });
+        Ok(process)
+    })?;
+    Ok((server, !cpus.database.is_empty()))
+}
+
+pub(super) fn redis(folder: &Path, port: u16, settings: Vec<String>) -> Result<Host> {
+    let (program, folder) = (find_redis()?, folder.to_owned());
+    Program::start(move || {
+        let mut redis = Command::new(&program);
+        redis.args(["--bind", "127.0.0.1", "--port", &port.to_string()]).args(&settings);
+        redis.current_dir(&folder).stdout(Stdio::null()).stderr(Stdio::null());
+        Process::spawn(redis, Placement::below_the_generator())
+    })
+}

@@ -1,0 +1,120 @@
+//! A run's disposable Postgres and Redis, as containers or child processes. Each ends when it is dropped.
+
+pub(crate) mod docker;
+pub(crate) mod foreign;
+mod launcher;
+pub(crate) mod local;
+mod server;
+
+use anyhow::{Context, Result};
+use rand::distr::{Alphanumeric, SampleString};
+use redis::{InfoDict, cmd};
+use sqlx::PgPool;
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use url::Url;
+
+pub use launcher::{Backend, Launcher, Log, free_port};
+pub use server::Server;
+
+use crate::host::cpus::Cpus;
+use crate::host::progress;
+
+pub(crate) struct Needs<'a> {
+    pub backend: Backend,
+    pub cpus: &'a Cpus,
+    pub max_connections: u32,
+    pub lock_nodes: u8,
+    /// The user's own Postgres, so that none is started.
+    pub foreign: Option<&'a Url>,
+}
+
+pub(crate) struct Servers {
+    /// The harness's one connection, opened before the service can use up the slots.
+    pub harness: PgPool,
+    pub postgres: Server,
+    /// The cache's node, and then any lock nodes.
+    pub redis: Vec<Server>,
+    /// Last, so that its folder is removed after the servers have ended.
+    pub launcher: Launcher,
+}
+
+impl Servers {
+    pub async fn start(needs: Needs<'_>) -> Result<(Self, Option<Log>)> {
+        let mut launcher =
+            Launcher::new(needs.backend, Alphanumeric.sample_string(&mut rand::rng(), 24)).await?;
+        launcher.cpus = needs.cpus.clone();
+        let names = if needs.foreign.is_some() { "Redis" } else { "Postgres and Redis" };
+        progress::step(format_args!("starting {names} ({})", launcher.backend_name()));
+        let (postgres, log) = match needs.foreign.cloned() {
+            Some(mut url) => {
+                url.set_fragment(None);
+                let url = url.query_pairs_mut().append_pair("application_name", "stampede").finish();
+                (Server::new(0, url.to_string(), server::Host::Foreign, false), None)
+            }
+            None => {
+                let (mut postgres, log) =
+                    launcher.postgres(&postgres_settings(needs.max_connections)).await?;
+                postgres.url += "?sslmode=disable";
+                (postgres, Some(log))
+            }
+        };
+        let mut redis = Vec::new();
+        for _ in 0..=needs.lock_nodes {
+            redis.push(launcher.redis().await?);
+        }
+        let harness = PgPoolOptions::new().max_connections(1).idle_timeout(None).max_lifetime(None);
+        let harness = harness.connect_lazy_with(harness_options(&postgres)?);
+        Ok((Self { harness, postgres, redis, launcher }, log))
+    }
+
+    pub fn database(&self) -> Result<PgConnectOptions> {
+        harness_options(&self.postgres)
+    }
+
+    pub async fn versions(&self) -> Result<Vec<(String, String)>> {
+        let postgres: String = sqlx::query_scalar("SHOW server_version").fetch_one(&self.harness).await?;
+        let redis: InfoDict = self.redis[0].ask(&cmd("INFO")).await?;
+        let valkey = redis.get::<String>("valkey_version").map(|version| format!("Valkey {version}"));
+        let versions = [
+            ("stampede", env!("CARGO_PKG_VERSION").into()),
+            ("PostgreSQL", postgres.split(' ').next().unwrap_or_default().into()),
+            (
+                "Redis",
+                valkey.or_else(|| redis.get("redis_version")).context("Redis did not give its version")?,
+            ),
+            ("System", format!("{} {}", std::env::consts::OS, std::env::consts::ARCH)),
+        ];
+        Ok(versions.map(|(name, version)| (name.into(), version)).into())
+    }
+
+    /// Makes the cache's node evict once it holds this much more than now.
+    pub async fn limit_redis_memory(&self, room_kb: u32) -> Result<()> {
+        let info: InfoDict = self.redis[0].ask(&cmd("INFO")).await?;
+        let used: u64 = info.get("used_memory").context("Redis did not give its memory")?;
+        let limit = (used + u64::from(room_kb) * 1024).to_string();
+        for setting in [["maxmemory-policy", "allkeys-lru"], ["maxmemory", &limit]] {
+            self.redis[0].ask::<()>(cmd("CONFIG").arg("SET").arg(&setting)).await?;
+        }
+        Ok(())
+    }
+}
+
+fn harness_options(postgres: &Server) -> Result<PgConnectOptions> {
+    Ok(postgres.url.parse::<PgConnectOptions>()?.application_name("harness"))
+}
+
+fn postgres_settings(max_connections: u32) -> Vec<String> {
+    let settings = [
+        &format!("max_connections={max_connections}"),
+        // What `observe::statements` reads.
+        "log_statement=all",
+        "log_duration=on",
+        "log_line_prefix=%n|%p|%a|%e|",
+        "lc_messages=C",
+        // The data is disposable, and upkeep in the background would disturb the measurement.
+        "fsync=off",
+        "autovacuum=off",
+        "max_wal_size=4GB",
+    ];
+    settings.map(String::from).into()
+}

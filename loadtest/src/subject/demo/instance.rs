@@ -1,0 +1,96 @@
+//! An instance of the service: a child process of this very program, spoken to only by HTTP.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::sys::signal::Signal;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::host::process::{Placement, Process, last_lines};
+use crate::servers::Servers;
+
+/// Followed by its number, this is the name under which an instance appears in Postgres's log.
+pub const APPLICATION: &str = "instance-";
+
+pub struct Instance {
+    pub control: Control,
+    process: Process,
+    log: PathBuf,
+}
+
+/// The control routes of one instance.
+#[derive(Clone)]
+pub struct Control {
+    pub address: SocketAddr,
+    http: reqwest::Client,
+}
+
+impl Instance {
+    /// Starts `count` of them with these flags of `stampede serve`, and waits until all listen.
+    pub async fn start(servers: &Servers, count: u16, flags: &[String]) -> Result<Vec<Self>> {
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+        let lock_nodes: Vec<String> = servers.redis[1..].iter().map(|node| node.url.clone()).collect();
+        let mut started = Vec::new();
+        for number in 0..count {
+            let log = servers.launcher.folder.path().join(format!("instance-{number}.log"));
+            let mut serve = Command::new(std::env::current_exe()?);
+            serve.args(["serve", "--control", "--listen=127.0.0.1:0"]).args(flags);
+            // In the environment, where other users cannot read the password.
+            serve.env(
+                "DATABASE_URL",
+                format!("{}&application_name={APPLICATION}{number}", servers.postgres.url),
+            );
+            serve.env("REDIS_URL", &servers.redis[0].url).env_remove("LOCK_NODE_URLS");
+            if !lock_nodes.is_empty() {
+                serve.env("LOCK_NODE_URLS", lock_nodes.join(","));
+            }
+            serve.stdout(Stdio::piped()).stderr(File::create(&log)?);
+            started.push((Process::spawn(serve, Placement::below_the_generator())?, log));
+        }
+        let mut instances = Vec::new();
+        for (process, log) in started {
+            let said = process.child().stdout.take().context("the service has no output")?;
+            let first = tokio::task::spawn_blocking(|| BufReader::new(said).lines().next()).await?;
+            let address = first.and_then(|line| line.ok()?.rsplit_once("http://")?.1.parse().ok());
+            let address = address.ok_or_else(|| anyhow!("the service did not start: {}", last_line(&log)))?;
+            instances.push(Self { control: Control { address, http: http.clone() }, process, log });
+        }
+        Ok(instances)
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        self.process.signal(signal)
+    }
+
+    /// The last line of its log, if it has ended.
+    pub fn last_words(&self) -> Option<String> {
+        (!self.process.is_running()).then(|| last_line(&self.log))
+    }
+
+    /// On Linux only.
+    pub fn rss_mb(&self) -> Option<f64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.child().id())).ok()?;
+        let kilobytes =
+            status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.split_whitespace().next()?;
+        Some((kilobytes.parse::<f64>().ok()? * 1024.0 / 1e5).round() / 10.0)
+    }
+}
+
+impl Control {
+    pub async fn call<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
+        let answer =
+            self.http.post(format!("http://{}/control/{route}", self.address)).json(body).send().await?;
+        ensure!(answer.status().is_success(), "the service said: {}", answer.text().await?.trim());
+        Ok(answer.json().await?)
+    }
+}
+
+fn last_line(log: &PathBuf) -> String {
+    let line = File::open(log).ok().and_then(|mut log| last_lines(&mut log, 1).pop());
+    line.map_or("its log is empty".into(), |line| line.trim_start_matches("error: ").into())
+}

@@ -1,0 +1,190 @@
+//! Our own service as a subject: servers with their data seeded, and instances that listen.
+
+mod inspect;
+mod instance;
+mod plan;
+mod routes;
+mod user_query;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use stampede_service::control::Priming;
+use stampede_service::seed::{Query, Shop};
+
+pub use instance::{APPLICATION, Control, Instance};
+pub use plan::RunPlan;
+use routes::Routes;
+use user_query::UserQuery;
+
+use super::sql::Measured;
+use super::{Start, Subject};
+use crate::host::cpus::Cpus;
+use crate::host::{interrupt, progress};
+use crate::load::{Endpoint, Target};
+use crate::model::history::{Header, Recorder, micros, millis};
+use crate::model::scenario::Prime;
+use crate::model::units::{count, lasting};
+use crate::servers::{Log, Needs, Servers};
+
+/// Runs that share this run on the same data, with the same timing.
+#[derive(Default)]
+pub struct Calibrations {
+    /// The rows at which a query took the time asked for.
+    rows: HashMap<(Query, Duration), u32>,
+    own: Option<Measured>,
+}
+
+pub struct Demo {
+    /// First, so that they end before their servers.
+    pub instances: Vec<Instance>,
+    pub servers: Servers,
+    /// As it was asked for, or fitted to the user's query.
+    pub plan: RunPlan,
+    routes: Arc<Routes>,
+    /// What each query that is read takes, with the database at rest.
+    times: HashMap<Query, Duration>,
+    own: Option<UserQuery>,
+    versions: Vec<(String, String)>,
+}
+
+impl Demo {
+    /// Also returns Postgres's log, unless the database is the user's.
+    pub async fn start(
+        plan: &RunPlan,
+        cpus: &Cpus,
+        calibrations: &mut Calibrations,
+    ) -> Result<(Self, Option<Log>)> {
+        let (max_connections, lock_nodes) = (plan.scenario.origin.max_connections, plan.lock_nodes());
+        let needs =
+            Needs { backend: plan.backend, cpus, max_connections, lock_nodes, foreign: plan.foreign_url() };
+        let (servers, log) = Servers::start(needs).await?;
+        let (times, own) = match &plan.sql {
+            None => (interrupt::unless(seed(plan, &servers, calibrations)).await?, None),
+            Some(sql) => {
+                let own =
+                    interrupt::unless(UserQuery::fit(plan, sql, &servers, &mut calibrations.own)).await?;
+                ([(Query::Trending, own.measured.time)].into(), Some(own))
+            }
+        };
+        let plan = own.as_ref().map_or(plan, |own| &own.plan).clone();
+        if log.is_some() {
+            sqlx::raw_sql("CHECKPOINT").execute(&servers.harness).await?;
+        }
+        let (versions, wanted) = (servers.versions().await?, plan.scenario.instances);
+        progress::step(format_args!(
+            "starting {} with {}",
+            count(wanted.into(), "instance"),
+            plan.strategy.name
+        ));
+        let mut flags = plan.serve_flags();
+        flags.extend(own.as_ref().map(|own| own.flag.clone()));
+        let instances = interrupt::unless(Instance::start(&servers, wanted, &flags)).await?;
+        let routes = Arc::new(Routes::new(instances.iter().map(|instance| instance.control.address)));
+        Ok((Self { instances, servers, plan, routes, times, own, versions }, log))
+    }
+
+    pub fn time_of(&self, query: Query) -> Duration {
+        self.times.get(&query).copied().unwrap_or_default()
+    }
+
+    pub fn endpoint(&self, instance: usize) -> &Endpoint {
+        &self.routes.0.0[instance]
+    }
+
+    /// The instances that no fault has killed or frozen, with their numbers.
+    pub fn in_service(&self) -> impl Iterator<Item = (usize, &Instance)> {
+        self.instances.iter().enumerate().filter(|(number, _)| !self.endpoint(*number).is_out())
+    }
+
+    pub fn control(&self) -> Result<&Control> {
+        self.in_service().next().map(|(_, instance)| &instance.control).context("no instance is left")
+    }
+}
+
+#[async_trait(?Send)]
+impl Subject for Demo {
+    fn target(&self) -> Arc<dyn Target> {
+        self.routes.clone()
+    }
+
+    fn header(&self) -> Header {
+        let (mut header, scenario) = (self.plan.header(), &self.plan.scenario);
+        header.query_ms = Some(millis(micros(self.time_of(scenario.main_query()))));
+        header.versions = self.versions.clone();
+        let cpus = count(scenario.origin.cpus.into(), "CPU");
+        let cpus =
+            if self.servers.postgres.pinned { format!("{cpus} of its own") } else { "not pinned".into() };
+        header
+            .settings
+            .push(("Postgres".into(), format!("{cpus}, {}", self.servers.launcher.backend_name())));
+        self.own.iter().for_each(|own| own.describe(&mut header));
+        header
+    }
+
+    async fn prime(&self) -> Result<Start> {
+        let scenario = &self.plan.scenario;
+        if let Some(room_kb) = scenario.redis.room_kb {
+            self.servers.limit_redis_memory(room_kb).await?;
+        }
+        if scenario.prime == Prime::Cold {
+            return Ok(Start::Soon);
+        }
+        progress::step("priming the cache");
+        let priming = Priming {
+            prime: scenario.prime,
+            lead: scenario.priming_lead(),
+            trending: self.times.get(&Query::Trending).copied(),
+            products: scenario.primed_products(),
+            product_time: self.time_of(Query::Product),
+        };
+        let trigger: SystemTime =
+            self.control()?.call("prime", &priming).await.context("cannot prime the cache")?;
+        Ok(if scenario.prime == Prime::Warm { Start::Soon } else { Start::At(trigger - scenario.trigger_at) })
+    }
+
+    /// A warmer fills a cold cache as its instance starts, which is when the readers arrive.
+    async fn start_background_work(&self, recorder: &Recorder) {
+        if self.plan.strategy.prewarm && self.plan.scenario.reads(Query::Trending) {
+            recorder.clock.sleep_until(micros(self.plan.scenario.steady_start())).await;
+            for (_, instance) in self.in_service() {
+                if let Err(error) = instance.control.call::<()>("start-warmer", &()).await {
+                    recorder.doubt(format!("a warmer did not start ({error})"), "run it again");
+                }
+            }
+        }
+    }
+
+    async fn inspect(&self, recorder: &Recorder) -> Result<()> {
+        self.note_limits(recorder);
+        self.record_stored_versions(recorder).await;
+        self.doubt_crashes(recorder).await
+    }
+}
+
+async fn seed(
+    plan: &RunPlan,
+    servers: &Servers,
+    calibrations: &mut Calibrations,
+) -> Result<HashMap<Query, Duration>> {
+    progress::step("seeding the data and calibrating the query");
+    let scenario = &plan.scenario;
+    let mut shop = Shop::create(&servers.database()?, scenario.origin.products).await?;
+    let mut times = HashMap::new();
+    for query in [Query::Trending, Query::Product].into_iter().filter(|query| scenario.reads(*query)) {
+        let wanted = scenario.time_of(query);
+        let cost = match calibrations.rows.get(&(query, wanted)) {
+            Some(rows) => shop.cover(query, *rows).await?,
+            None => shop.calibrate(query, wanted).await?,
+        };
+        let (time, rows) = (lasting(cost.time), count(cost.rows.into(), "order"));
+        progress::step(format_args!("the query takes {time} over {rows}"));
+        calibrations.rows.insert((query, wanted), cost.rows);
+        times.insert(query, cost.time);
+    }
+    shop.close().await?;
+    Ok(times)
+}

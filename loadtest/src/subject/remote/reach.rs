@@ -1,0 +1,137 @@
+//! Which servers an attack may reach, at which address, and whose certificates it trusts.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use tokio::net::{TcpStream, lookup_host};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
+use url::Url;
+
+use super::{AttackPlan, Count, Eviction};
+use crate::load::{Endpoint, Tls};
+use crate::model::error::bad_input;
+use crate::model::secrets;
+use crate::servers::foreign;
+
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Refuses a plan that names any server beyond loopback, before one of them is contacted.
+pub async fn guard(plan: &AttackPlan) -> Result<()> {
+    if plan.allow_remote {
+        return Ok(());
+    }
+    let mut urls: Vec<&Url> = plan.urls.iter().chain(&plan.bystander_url).collect();
+    if let Some(Eviction::Expire { redis_url, .. }) = &plan.miss {
+        urls.push(redis_url);
+    }
+    if let Count::Metrics(counters) = &plan.count {
+        urls.extend(counters.iter().map(|(url, _)| url));
+    }
+    let mut hosts: Vec<String> = urls.into_iter().filter_map(host).collect();
+    if let Some(url) = &plan.database_url {
+        hosts.extend(foreign::hosts(url)?);
+    }
+    for host in hosts {
+        if !resolve(&host, 0).await?.iter().all(|address| address.ip().to_canonical().is_loopback()) {
+            return Err(bad_input(format!(
+                "{host} is beyond loopback: add --allow-remote if it is yours to put under load"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn host(url: &Url) -> Option<String> {
+    url.host_str().filter(|host| !host.is_empty()).map(|host| host.trim_matches(['[', ']']).to_owned())
+}
+
+async fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
+    Ok(lookup_host((host, port)).await.with_context(|| format!("cannot resolve {host}"))?.collect())
+}
+
+/// The first of the URL's addresses that accepts a connection: `localhost` has two, and many servers one.
+pub async fn endpoint(url: &Url, trust: &Trust) -> Result<Endpoint> {
+    let host = host(url).context("the URL has no host")?;
+    let tls = match url.scheme() {
+        "https" => Some(Tls { connector: trust.connector()?, name: ServerName::try_from(host.clone())? }),
+        _ => None,
+    };
+    let mut failure = anyhow!("it has no address");
+    for address in resolve(&host, url.port_or_known_default().unwrap_or(80)).await? {
+        match tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
+            Ok(Ok(probe)) => {
+                drop(probe);
+                let endpoint = Endpoint::new(address, tls);
+                let greeted = tokio::time::timeout(CONNECT_TIMEOUT, endpoint.connect()).await;
+                greeted.unwrap_or_else(|late| Err(late.into())).with_context(|| {
+                    format!("no TLS session with {} (a private CA needs --ca-cert)", secrets::url(url))
+                })?;
+                return Ok(endpoint);
+            }
+            Ok(Err(error)) => failure = error.into(),
+            Err(late) => failure = late.into(),
+        }
+    }
+    Err(failure.context(format!("cannot connect to {} (is the service up?)", secrets::url(url))))
+}
+
+/// The user's own certificate authorities, which are trusted beside the system's.
+pub struct Trust(Vec<CertificateDer<'static>>);
+
+impl Trust {
+    pub fn read(ca_cert: Option<&Path>) -> Result<Self> {
+        let Some(path) = ca_cert else { return Ok(Self(Vec::new())) };
+        let unusable = |why: String| bad_input(format!("--ca-cert {}: {why}", path.display()));
+        let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
+        let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
+        let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
+        let certificates = certificates.map_err(|error| unusable(error.to_string()))?;
+        match RootCertStore::empty().add_parsable_certificates(certificates.clone()) {
+            (1.., 0) => Ok(Self(certificates)),
+            _ => Err(unusable("it must hold certificates in PEM form".into())),
+        }
+    }
+
+    fn roots(&self) -> Vec<CertificateDer<'static>> {
+        [rustls_native_certs::load_native_certs().certs, self.0.clone()].concat()
+    }
+
+    fn config(&self, roots: Vec<CertificateDer<'static>>) -> Result<ClientConfig> {
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(roots);
+        Ok(ClientConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(store)
+            .with_no_client_auth())
+    }
+
+    fn connector(&self) -> Result<TlsConnector> {
+        let mut config = self.config(self.roots())?;
+        config.alpn_protocols = vec![b"http/1.1".into()];
+        Ok(Arc::new(config).into())
+    }
+
+    /// A TLS session for a protocol other than HTTP.
+    pub async fn session(&self, url: &Url, default_port: u16) -> Result<TlsStream<TcpStream>> {
+        let host = host(url).context("the URL has no host")?;
+        let socket = TcpStream::connect((host.as_str(), url.port().unwrap_or(default_port))).await?;
+        let connector = TlsConnector::from(Arc::new(self.config(self.roots())?));
+        let session = connector.connect(ServerName::try_from(host)?, socket).await;
+        session.context("no TLS session (a private CA needs --ca-cert)")
+    }
+
+    /// A client for `url`. It follows no redirect or proxy, either of which could leave loopback.
+    /// It keeps no connection, which would lead to the same one of a service's processes each time.
+    pub fn client(&self, url: &Url) -> Result<reqwest::Client> {
+        let roots = if url.scheme() == "https" { self.roots() } else { Vec::new() };
+        let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        Ok(builder.pool_max_idle_per_host(0).tls_backend_preconfigured(self.config(roots)?).build()?)
+    }
+}

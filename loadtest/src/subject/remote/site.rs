@@ -1,0 +1,166 @@
+//! The user's service as a target of load: its requests, and which answers count as a success.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use http::header::{AGE, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, USER_AGENT};
+use http::response::Parts;
+use http::{HeaderMap, HeaderValue, Method};
+use http_body_util::Full;
+use url::{Position, Url};
+
+use super::AttackPlan;
+use super::reach::{self, Trust};
+use crate::load::{Call, Connection, Fleet, HttpRequest, Reading, Target};
+use crate::model::error::bad_input;
+use crate::model::history::{Failure, Stream};
+use crate::model::secrets;
+
+pub struct Site {
+    instances: Fleet,
+    /// For each instance: its URL as it may be shown, the request under test, and what opens a connection.
+    shown: Vec<String>,
+    requests: Vec<HttpRequest>,
+    warm_ups: Vec<Option<HttpRequest>>,
+    bystander: Option<(Fleet, HttpRequest)>,
+    ok_statuses: Vec<u16>,
+    timeout: Duration,
+}
+
+impl Site {
+    /// Checks that every instance accepts a connection, without sending it a request.
+    pub async fn reach(plan: &AttackPlan, trust: &Trust) -> Result<Self> {
+        let mut site = Self {
+            instances: Fleet(Vec::new()),
+            shown: plan.urls.iter().map(secrets::url).collect(),
+            requests: Vec::new(),
+            warm_ups: Vec::new(),
+            bystander: None,
+            ok_statuses: plan.ok_statuses.clone(),
+            timeout: plan.timeout,
+        };
+        for url in &plan.urls {
+            let headers = headers(plan, url, trust)?;
+            let under_test = request(plan.method.clone(), url, headers.clone(), plan.body.clone())?;
+            site.warm_ups.push(match &plan.warm_url {
+                Some(warm_url) => Some(get(warm_url, headers)?),
+                None => (!plan.is_cold()).then(|| under_test.clone()),
+            });
+            site.requests.push(under_test);
+            site.instances.0.push(reach::endpoint(url, trust).await?);
+        }
+        if let Some(url) = &plan.bystander_url {
+            let request = get(url, headers(plan, url, trust)?)?;
+            site.bystander = Some((Fleet(vec![reach::endpoint(url, trust).await?]), request));
+        }
+        Ok(site)
+    }
+
+    /// Asks each instance in turn, so that warming is no stampede itself.
+    pub async fn warm(&self) -> Result<()> {
+        for instance in 0..self.requests.len() {
+            self.ask(instance).await?;
+        }
+        Ok(())
+    }
+
+    /// Asks all instances at once, so that entries which they keep apart expire together.
+    pub async fn fill(&self) -> Result<()> {
+        try_join_all((0..self.requests.len()).map(|instance| self.ask(instance))).await.map(drop)
+    }
+
+    async fn ask(&self, instance: usize) -> Result<()> {
+        let url = &self.shown[instance];
+        let exchange = async {
+            let mut connection = self.instances.0[instance].connect().await?;
+            anyhow::Ok(connection.exchange(self.requests[instance].clone()).await?)
+        };
+        let answer = tokio::time::timeout(self.timeout, exchange).await;
+        let answer = answer.unwrap_or_else(|_| Err(anyhow!("no answer within --timeout")));
+        let answer = answer.with_context(|| format!("cannot warm {url}"))?;
+        ensure!(
+            self.read(&answer).failure.is_none(),
+            "{url} answered {} before any load: check the URL and --header, or add --ok-status {}",
+            answer.status,
+            answer.status.as_u16()
+        );
+        Ok(())
+    }
+
+    /// Sends the first instance what opens a connection, reusing `kept`.
+    pub async fn greet(&self, kept: &mut Option<Connection>) -> Option<Parts> {
+        let request = self.warm_up(0)?;
+        let connection = match kept.take().filter(Connection::is_open) {
+            Some(open) => open,
+            None => self.instances.0[0].connect().await.ok()?,
+        };
+        kept.insert(connection).exchange(request).await.ok()
+    }
+
+    fn bystander(&self, stream: Stream) -> Option<&(Fleet, HttpRequest)> {
+        self.bystander.as_ref().filter(|_| stream == Stream::Bystander)
+    }
+}
+
+impl Target for Site {
+    fn fleet(&self, stream: Stream) -> &Fleet {
+        self.bystander(stream).map_or(&self.instances, |(fleet, _)| fleet)
+    }
+
+    fn request(&self, call: &Call, instance: usize) -> HttpRequest {
+        self.bystander(call.stream).map_or(&self.requests[instance], |(_, request)| request).clone()
+    }
+
+    fn warm_up(&self, instance: usize) -> Option<HttpRequest> {
+        self.warm_ups[instance].clone()
+    }
+
+    fn read(&self, answer: &Parts) -> Reading {
+        let ok = answer.status.is_success() || self.ok_statuses.contains(&answer.status.as_u16());
+        let age = answer.headers.get(AGE).and_then(|age| age.to_str().ok()?.parse::<u32>().ok());
+        Reading {
+            failure: (!ok).then_some(Failure::Status),
+            age_ms: age.map(|seconds| seconds.saturating_mul(1000)),
+            ..Reading::default()
+        }
+    }
+}
+
+/// The user's headers, and those that they left out.
+fn headers(plan: &AttackPlan, url: &Url, trust: &Trust) -> Result<HeaderMap> {
+    let mut headers = plan.headers.clone();
+    headers.entry(HOST).or_insert(url[Position::BeforeHost..Position::AfterPort].parse()?);
+    headers
+        .entry(USER_AGENT)
+        .or_insert(HeaderValue::from_static(concat!("stampede/", env!("CARGO_PKG_VERSION"))));
+    if !url.username().is_empty() || url.password().is_some() {
+        // reqwest turns a login in the URL into this header.
+        let with_login = trust.client(url)?.get(url.clone()).build().map_err(reqwest::Error::without_url)?;
+        if let Some(login) = with_login.headers().get(AUTHORIZATION) {
+            headers.entry(AUTHORIZATION).or_insert(login.clone());
+        }
+    }
+    Ok(headers)
+}
+
+fn get(url: &Url, mut headers: HeaderMap) -> Result<HttpRequest> {
+    headers.remove(CONTENT_TYPE);
+    request(Method::GET, url, headers, Bytes::new())
+}
+
+fn request(method: Method, url: &Url, mut headers: HeaderMap, body: Bytes) -> Result<HttpRequest> {
+    headers.remove(CONTENT_LENGTH);
+    // Some servers refuse these methods without a length, even of nothing.
+    if [Method::POST, Method::PUT, Method::PATCH].contains(&method) {
+        headers.insert(CONTENT_LENGTH, body.len().into());
+    }
+    let mut request = HttpRequest::new(Full::new(body));
+    *request.uri_mut() = url[Position::BeforePath..Position::AfterQuery]
+        .parse()
+        .map_err(|error| bad_input(format!("cannot request {}: {error}", secrets::url(url))))?;
+    *request.method_mut() = method;
+    *request.headers_mut() = headers;
+    Ok(request)
+}

@@ -1,0 +1,110 @@
+//! A user's own query behind our strategies: on their data in our Postgres, or on a database of theirs.
+
+mod dump;
+mod foreign;
+mod query;
+mod script;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection};
+use stampede_service::database;
+use stampede_service::own::OwnQuery;
+
+pub use foreign::{Foreign, end_queries};
+use script::Script;
+
+use crate::host::progress;
+use crate::model::error::bad_input;
+
+#[derive(Debug)]
+pub struct Sql {
+    query: Script,
+    parameters: Vec<String>,
+    timeout: Duration,
+    pub data: Data,
+    /// Opens each execution: Postgres's log is read for `origin:`, and the number tells ours from another run's.
+    pub comment: String,
+    /// The flags that the user gave, which nothing here overrides.
+    given: Vec<String>,
+}
+
+#[derive(Debug)]
+pub enum Data {
+    Dump(PathBuf),
+    Foreign(Foreign),
+}
+
+/// What a run found before its load.
+#[derive(Clone, Copy)]
+pub struct Measured {
+    pub time: Duration,
+    /// On a foreign database: its limit on connections, and how many of them were free to us.
+    pub slots: Option<(u32, u32)>,
+}
+
+impl Sql {
+    pub fn new(
+        query: &Path,
+        parameters: &[String],
+        timeout: Duration,
+        data: Data,
+        given: Vec<String>,
+    ) -> Result<Self> {
+        let query = Script::read(query)?;
+        query::only_statement(&query)?;
+        if let Data::Dump(path) = &data
+            && !path.is_file()
+        {
+            return Err(bad_input(format!("there is no file {} for --schema", path.display())));
+        }
+        let comment = format!("/* origin:stampede {:08x} */", rand::random::<u32>());
+        Ok(Self { query, comment, parameters: parameters.into(), timeout, data, given })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.query.name
+    }
+
+    pub fn foreign(&self) -> Option<&Foreign> {
+        if let Data::Foreign(foreign) = &self.data { Some(foreign) } else { None }
+    }
+
+    pub fn was_given(&self, flag: &str) -> bool {
+        self.given.iter().any(|given| given == flag)
+    }
+
+    /// Loads the data if there is any to load, then checks and times the query.
+    pub async fn measure(&self, options: &PgConnectOptions) -> Result<(OwnQuery, Measured)> {
+        if let Data::Dump(path) = &self.data {
+            progress::step(format_args!("loading {}", path.display()));
+            dump::load(&Script::read(path)?, options).await?;
+        }
+        let mut connection = database::connect(&options.clone().disable_statement_logging()).await?;
+        // Even preparing waits for a locked table.
+        let limit = format!("SET statement_timeout = {}", self.timeout.as_millis());
+        sqlx::raw_sql(AssertSqlSafe(limit)).execute(&mut connection).await?;
+        let query = query::prepare(self, &mut connection).await?;
+        progress::step(format_args!("timing {}", self.name()));
+        let time = query::time(self, &query, &mut connection).await?;
+        let slots = match self.foreign() {
+            Some(_) => Some(foreign::slots(&mut connection).await?),
+            None => None,
+        };
+        connection.close().await?;
+        Ok((query, Measured { time, slots }))
+    }
+}
+
+impl fmt::Display for Data {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Dump(path) => write!(f, "the data of {}", path.display()),
+            Self::Foreign(foreign) => write!(f, "{foreign:?}"),
+        }
+    }
+}

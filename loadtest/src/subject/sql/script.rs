@@ -1,0 +1,265 @@
+//! A file of SQL, cut into statements where psql would cut it.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use sqlx::postgres::{PgDatabaseError, PgErrorPosition};
+
+use crate::model::error::bad_input;
+
+/// Enough to tell what kind of statement it is.
+const WORDS_KEPT: usize = 8;
+
+#[derive(Debug)]
+pub struct Script {
+    pub name: String,
+    text: String,
+}
+
+/// Without the comments before it, or its semicolon. A psql command, such as `\connect`, is one too.
+#[derive(Debug, Default)]
+pub struct Statement<'a> {
+    offset: usize,
+    pub text: &'a str,
+    /// Its first unquoted words, in capitals, each followed by a space.
+    pub opening: String,
+    /// The lines that follow `COPY … FROM stdin`.
+    pub rows: Option<&'a str>,
+}
+
+impl Script {
+    pub fn read(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let bytes = fs::read(path).map_err(|error| bad_input(format!("cannot read {name}: {error}")))?;
+        let text = decode(bytes).map_err(|why| bad_input(format!("{name} {why}")))?;
+        Ok(Self { name, text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n") })
+    }
+
+    pub fn statements(&self) -> impl Iterator<Item = Statement<'_>> {
+        let mut cursor = Cursor { text: &self.text, at: 0 };
+        std::iter::from_fn(move || cursor.statement())
+    }
+
+    /// A mistake at the start of a statement.
+    pub fn mistake(&self, statement: &Statement, why: &str) -> anyhow::Error {
+        self.mistake_at(statement.offset, why)
+    }
+
+    /// Postgres's own words, with the line that it points to.
+    pub fn refusal(&self, statement: &Statement, error: sqlx::Error) -> anyhow::Error {
+        let refused = error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>());
+        let Some(refused) = refused else { return error.into() };
+        let within = match refused.position() {
+            Some(PgErrorPosition::Original(nth)) => {
+                statement.text.char_indices().take(nth).last().map_or(0, |(offset, _)| offset)
+            }
+            _ => 0,
+        };
+        let words = [Some(refused.message()), refused.r#where(), refused.hint()];
+        self.mistake_at(
+            statement.offset + within,
+            &words.into_iter().flatten().collect::<Vec<_>>().join(". "),
+        )
+    }
+
+    fn mistake_at(&self, offset: usize, why: &str) -> anyhow::Error {
+        let number = self.text[..offset].matches('\n').count();
+        let line = self.text.lines().nth(number).unwrap_or_default().replace(char::is_control, " ");
+        bad_input(format!("{}, line {}: {why}\n  {:.200}", self.name, number + 1, line.trim()))
+    }
+}
+
+fn decode(bytes: Vec<u8>) -> Result<String, &'static str> {
+    if bytes.starts_with(b"PGDMP") {
+        return Err("is an archive: turn it into SQL with `pg_restore -f`");
+    }
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    text.ok_or("is not plain text in UTF-8: unpack it, save it so, or dump it with `pg_dump -E UTF8`")
+}
+
+struct Cursor<'a> {
+    text: &'a str,
+    at: usize,
+}
+
+impl<'a> Cursor<'a> {
+    fn statement(&mut self) -> Option<Statement<'a>> {
+        let mut token = std::iter::from_fn(|| self.token()).find(|token| *token != ";")?;
+        let offset = self.at - token.len();
+        if token == "\\" {
+            self.pass("\n");
+            return Some(Statement {
+                offset,
+                text: self.text[offset..self.at].trim(),
+                ..Statement::default()
+            });
+        }
+        let (mut opening, mut words, mut depth, mut end) = (String::new(), 0, 0_usize, offset);
+        let (mut previous, mut takes_rows, mut in_body) = ("", false, false);
+        while token != ";" || depth > 0 {
+            let is = |word: &str| token.eq_ignore_ascii_case(word);
+            let follows = |word: &str| previous.eq_ignore_ascii_case(word);
+            // The body of a function in standard SQL has semicolons of its own.
+            in_body |= follows("BEGIN") && is("ATOMIC");
+            if token == "(" || in_body && (is("ATOMIC") || is("CASE")) {
+                depth += 1;
+            } else if token == ")" || in_body && is("END") {
+                depth = depth.saturating_sub(1);
+            }
+            takes_rows |= opening.starts_with("COPY ") && follows("FROM") && is("STDIN");
+            if words < WORDS_KEPT && token.chars().all(is_of_a_word) {
+                (opening, words) = (opening + &token.to_ascii_uppercase() + " ", words + 1);
+            }
+            (previous, end) = (token, self.at);
+            let Some(next) = self.token() else { break };
+            token = next;
+        }
+        let rows = takes_rows.then(|| self.rows());
+        Some(Statement { offset, text: &self.text[offset..end], opening, rows })
+    }
+
+    /// The next word, quoted text or sign, after any spaces and comments. What is left open runs to the end.
+    fn token(&mut self) -> Option<&'a str> {
+        loop {
+            self.at = self.text.len() - self.rest().trim_start().len();
+            let (start, rest) = (self.at, self.rest());
+            let first = rest.chars().next()?;
+            self.at += first.len_utf8();
+            match first {
+                '-' if rest.starts_with("--") => {
+                    self.pass("\n");
+                    continue;
+                }
+                '/' if rest.starts_with("/*") && self.pass_comment() => continue,
+                '\'' => self.pass("'"),
+                '"' => self.pass("\""),
+                'e' | 'E' if self.rest().starts_with('\'') => self.pass_escaped_string(),
+                '$' => {
+                    let tag = self.rest().find(|c| c == '$' || !is_of_a_word(c)).unwrap_or(0);
+                    if self.rest()[tag..].starts_with('$')
+                        && !self.rest().starts_with(|c: char| c.is_ascii_digit())
+                    {
+                        self.at += tag + 1;
+                        self.pass(&rest[..tag + 2]);
+                    }
+                }
+                _ if is_of_a_word(first) => {
+                    self.at = start + rest.find(|c| !is_of_a_word(c)).unwrap_or(rest.len());
+                }
+                _ => {}
+            }
+            return Some(&self.text[start..self.at]);
+        }
+    }
+
+    fn rest(&self) -> &'a str {
+        &self.text[self.at..]
+    }
+
+    fn pass(&mut self, closing: &str) {
+        self.at = self.rest().find(closing).map_or(self.text.len(), |found| self.at + found + closing.len());
+    }
+
+    /// Comments nest. One that never closes is left for Postgres to refuse.
+    fn pass_comment(&mut self) -> bool {
+        let mut depth = 1;
+        self.at += 1;
+        while depth > 0 && self.at < self.text.len() {
+            match self.text.as_bytes()[self.at..] {
+                [b'/', b'*', ..] => (depth, self.at) = (depth + 1, self.at + 2),
+                [b'*', b'/', ..] => (depth, self.at) = (depth - 1, self.at + 2),
+                _ => self.at += 1,
+            }
+        }
+        depth == 0
+    }
+
+    fn pass_escaped_string(&mut self) {
+        self.at += 1;
+        loop {
+            match self.text.as_bytes()[self.at..] {
+                [] => return,
+                [b'\\', _, ..] | [b'\'', b'\'', ..] => self.at += 2,
+                [b'\'', ..] => return self.at += 1,
+                _ => self.at += 1,
+            }
+        }
+    }
+
+    fn rows(&mut self) -> &'a str {
+        self.pass("\n");
+        let rest = self.rest();
+        let length =
+            rest.split_inclusive('\n').take_while(|line| line.trim_end() != "\\.").map(str::len).sum();
+        self.at += length;
+        self.pass("\n");
+        &rest[..length]
+    }
+}
+
+fn is_of_a_word(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '$' || !c.is_ascii()
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::seq::IndexedRandom;
+    use rand::{SeedableRng, rngs::SmallRng};
+
+    use super::*;
+
+    fn cut(text: &str) -> Vec<String> {
+        let script = Script { name: "q.sql".into(), text: text.into() };
+        script.statements().map(|each| [each.text, each.rows.unwrap_or_default()].concat()).collect()
+    }
+
+    #[test]
+    fn a_semicolon_in_quotes_comments_or_a_body_ends_nothing() {
+        let whole = [
+            "select 'a;''b', \"c;\", 'd\\'",
+            "select E'it\\'s; ''\\';', date'2030-01-01'",
+            "select $$;$$, $x$ $$; $x$, $1, a$b$",
+            "select /* a /* ; */ ; */ 1 -- it's;\n + 2",
+            "create rule r as on insert to t do (select 1; select 2)",
+            "create function f() returns int begin atomic select case when true then 1 end; end",
+            "begin",
+        ];
+        assert_eq!(cut(&format!("-- lead\n{};; /* last */", whole.join(" ; -- next\n"))), whole);
+    }
+
+    #[test]
+    fn rows_and_psql_commands_are_not_read_as_sql() {
+        let dump = "\\restrict x\nCOPY t (a) FROM stdin;\nit's;\n\\N\n\\.\ncopy u from STDIN;\n\\.\nselect 1";
+        assert_eq!(
+            cut(dump),
+            ["\\restrict x", "COPY t (a) FROM stdinit's;\n\\N\n", "copy u from STDIN", "select 1"]
+        );
+    }
+
+    #[test]
+    fn no_text_panics_or_hangs() {
+        let parts = [
+            "'",
+            "\"",
+            "E'",
+            "$",
+            "$é$",
+            "--",
+            "/*",
+            "*/",
+            "\\",
+            "\n",
+            ";",
+            "(",
+            ")",
+            "é",
+            "copy from stdin ",
+        ];
+        let mut random = SmallRng::seed_from_u64(1);
+        for _ in 0..3000 {
+            let text: String = (0..10).filter_map(|_| parts.choose(&mut random).copied()).collect();
+            assert!(cut(&text).concat().len() <= text.len(), "{text}");
+        }
+    }
+}
