@@ -2,7 +2,7 @@
 
 mod attack;
 mod compare;
-mod completions;
+
 mod doctor;
 mod export;
 mod lab;
@@ -23,7 +23,7 @@ use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 use crate::host::{interrupt, limits, progress};
@@ -59,7 +59,9 @@ enum Command {
     /// Test a service of your own, in any language, against a stampede
     Attack(Box<attack::AttackArgs>),
     /// Print a completion script for your shell
-    Completions(completions::Args),
+    #[command(after_help = "Example:
+  stampede completions bash > ~/.local/share/bash-completion/completions/stampede")]
+    Completions { shell: clap_complete::Shell },
     /// Draw a saved run again, merge its shards, or compare several runs
     Report(report::Args),
     /// Compare cache-aside, write-through and write-behind on a slow database
@@ -102,7 +104,7 @@ fn dispatch() -> Result<Status> {
         Command::Seed(args) => seed::main(&args),
         Command::Serve(args) => serve::main(&args),
         Command::Attack(args) => attack::main(&args),
-        Command::Completions(args) => completions::main(&args),
+        Command::Completions { shell } => completions(shell),
         Command::Report(args) => report::main(args),
     }
 }
@@ -123,4 +125,12 @@ fn command_line(arguments: impl IntoIterator<Item = String>) -> String {
         .map(quoted)
         .collect::<Vec<_>>()
         .join(" ")
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<Status> {
+    // The generator panics if its reader has gone, so it writes to memory.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "stampede", &mut script);
+    print(String::from_utf8(script)?.trim_end());
+    Ok(Status::Held)
 }

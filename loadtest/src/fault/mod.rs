@@ -38,7 +38,7 @@ pub async fn carry_out(planned: &PlannedFault, fault: &mut dyn Fault, client: &A
     let recorder = &client.recorder;
     let (clock, kind) = (recorder.clock, planned.kind.name());
     let record = |at, label, repair| {
-        recorder.record(Record::Fault(history::Fault { at, kind: kind.clone(), label, repair }));
+        recorder.record(Record::Fault(history::Fault { at, kind: kind.into(), label, repair }));
     };
     let whole = async {
         clock.sleep_until(micros(planned.at)).await;

@@ -17,6 +17,7 @@ macro_rules! named {
         pub enum $kind { $($(#[$note])* #[serde(rename = $name)] $variant,)* }
 
         impl $kind {
+            #[allow(dead_code)]
             pub const ALL: [Self; [$($name),*].len()] = [$(Self::$variant),*];
 
             pub fn name(self) -> &'static str {

@@ -52,7 +52,7 @@ pub fn markdown(comparison: &Comparison) -> String {
 
 pub fn csv(comparison: &Comparison) -> Result<String> {
     let words = ["rank", "label", "setting", "value", "outcome", "survived", "runs", "origin_exact"];
-    let spread = |figure: Figure| ["", "_min", "_max"].map(|end| format!("{}{end}", figure.words().0));
+    let spread = |figure: Figure| ["", "_min", "_max"].map(|end| format!("{}{end}", figure.name()));
     let header = words.map(String::from).into_iter().chain(Figure::ALL.into_iter().flat_map(spread));
     let row = |entry: &Entry| {
         let words = [
@@ -101,7 +101,7 @@ pub(super) fn cell(entry: &Entry, figure: Figure) -> (String, Option<String>) {
 fn table(comparison: &Comparison) -> Sheet {
     let first = comparison.varied.as_deref().unwrap_or("Rank");
     let header =
-        [first, "Run", "Outcome", "Survived"].into_iter().chain(Figure::ALL.map(|figure| figure.words().1));
+        [first, "Run", "Outcome", "Survived"].into_iter().chain(Figure::ALL.map(|figure| figure.words().0));
     let row = |entry: &Entry| {
         let words = [
             entry.value.clone().or(entry.rank.map(|rank| rank.to_string())),

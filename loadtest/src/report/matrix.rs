@@ -69,8 +69,7 @@ pub fn csv(matrix: &Matrix) -> Result<String> {
         let figures = Figure::ALL.map(|figure| figure.of(summary?).map(sheet::number));
         words.into_iter().chain(figures).map(Option::unwrap_or_default).collect()
     };
-    let header =
-        words.into_iter().chain(Figure::ALL.map(|figure| figure.words().0)).map(Into::into).collect();
+    let header = words.into_iter().chain(Figure::ALL.map(Figure::name)).map(Into::into).collect();
     Sheet { header, rows: matrix.cells.iter().map(row).collect(), first_figure: words.len() }.csv()
 }
 

@@ -3,42 +3,33 @@
 use serde::{Serialize, Serializer};
 
 use crate::model::history::Stream;
+use crate::model::named;
 use crate::model::summary::Summary;
 use crate::model::units::{count, duration};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Figure {
-    OriginQueries,
-    Failed,
-    P99Ms,
-    MaxAgeMs,
-    StaleReads,
-    RedisCommands,
-    RecoveryMs,
+named! {
+    pub enum Figure {
+        OriginQueries = "origin_queries",
+        Failed = "failed",
+        P99Ms = "p99_ms",
+        MaxAgeMs = "max_age_ms",
+        StaleReads = "stale_reads",
+        RedisCommands = "redis_commands",
+        RecoveryMs = "recovery_ms",
+    }
 }
 
 impl Figure {
-    pub const ALL: [Self; 7] = [
-        Self::OriginQueries,
-        Self::Failed,
-        Self::P99Ms,
-        Self::MaxAgeMs,
-        Self::StaleReads,
-        Self::RedisCommands,
-        Self::RecoveryMs,
-    ];
-
-    /// Its name in JSON and CSV, its title, and what it means.
-    pub fn words(self) -> (&'static str, &'static str, &'static str) {
+    /// Its title, and what it means.
+    pub fn words(self) -> (&'static str, &'static str) {
         match self {
-            Self::OriginQueries => ("origin_queries", "Origin queries", "Queries that reached the database."),
-            Self::Failed => ("failed", "Failed", "Requests that failed, bystanders included."),
-            Self::P99Ms => ("p99_ms", "p99", "The p99 latency of the slowest stream."),
-            Self::MaxAgeMs => ("max_age_ms", "Oldest answer", "The age of the oldest value that was served."),
-            Self::StaleReads => ("stale_reads", "Stale reads", "Reads of a value that a write had replaced."),
-            Self::RedisCommands => ("redis_commands", "Redis commands", "Over the whole run, however long."),
-            Self::RecoveryMs => ("recovery_ms", "Recovery", "From the trigger until 2 s of calm began."),
+            Self::OriginQueries => ("Origin queries", "Queries that reached the database."),
+            Self::Failed => ("Failed", "Requests that failed, bystanders included."),
+            Self::P99Ms => ("p99", "The p99 latency of the slowest stream."),
+            Self::MaxAgeMs => ("Oldest answer", "The age of the oldest value that was served."),
+            Self::StaleReads => ("Stale reads", "Reads of a value that a write had replaced."),
+            Self::RedisCommands => ("Redis commands", "Over the whole run, however long."),
+            Self::RecoveryMs => ("Recovery", "From the trigger until 2 s of calm began."),
         }
     }
 

@@ -8,37 +8,27 @@ pub use resume::Folder;
 
 use crate::batch::compare::list;
 use crate::judge::Status;
+use crate::model::named;
 use crate::model::summary::{Checked, Summary};
 use crate::model::units::count;
 
 /// The version of `matrix.json`. Fields may be added within a version.
 const FORMAT: u32 = 1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Survived,
-    Lost,
-    /// The scenario has no terms of survival.
-    Unjudged,
-    Inconclusive,
-    /// The run could not be made.
-    Error,
-    Pending,
+named! {
+    pub enum State {
+        Survived = "survived",
+        Lost = "lost",
+        /// The scenario has no terms of survival.
+        Unjudged = "unjudged",
+        Inconclusive = "inconclusive",
+        /// The run could not be made.
+        Error = "error",
+        Pending = "pending",
+    }
 }
 
 impl State {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Survived => "survived",
-            Self::Lost => "lost",
-            Self::Unjudged => "unjudged",
-            Self::Inconclusive => "inconclusive",
-            Self::Error => "error",
-            Self::Pending => "pending",
-        }
-    }
-
     /// Whether another run could tell nothing new.
     pub fn is_settled(self) -> bool {
         matches!(self, Self::Survived | Self::Lost | Self::Unjudged)

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+
+use crate::model::named;
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -15,22 +17,22 @@ pub struct PlannedFault {
     pub lasts: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum FaultKind {
-    KillRedis,
-    FreezeRedis,
-    KillLockNode,
-    StopPostgres,
-    /// The instance whose origin query is running.
-    KillHolder,
-    FreezeHolder,
-    /// The hot key's data changes, and the key is invalidated.
-    Write,
-    /// The same, in the middle of an origin query.
-    RacingWrite,
-    InvalidateAll,
-    StopWarmer,
+named! {
+    pub enum FaultKind {
+        KillRedis = "kill-redis",
+        FreezeRedis = "freeze-redis",
+        KillLockNode = "kill-lock-node",
+        StopPostgres = "stop-postgres",
+        /// The instance whose origin query is running.
+        KillHolder = "kill-holder",
+        FreezeHolder = "freeze-holder",
+        /// The hot key's data changes, and the key is invalidated.
+        Write = "write",
+        /// The same, in the middle of an origin query.
+        RacingWrite = "racing-write",
+        InvalidateAll = "invalidate-all",
+        StopWarmer = "stop-warmer",
+    }
 }
 
 impl PlannedFault {
@@ -40,10 +42,6 @@ impl PlannedFault {
 }
 
 impl FaultKind {
-    pub fn name(self) -> String {
-        serde_json::to_value(self).ok().and_then(|name| Some(name.as_str()?.to_owned())).unwrap_or_default()
-    }
-
     pub fn can_be_repaired(self) -> bool {
         !self.writes() && !matches!(self, Self::KillHolder | Self::InvalidateAll | Self::StopWarmer)
     }

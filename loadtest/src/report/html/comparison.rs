@@ -94,7 +94,7 @@ fn curves(entries: &[Entry]) -> Vec<Chart> {
             let shape = if index % 2 == 0 { Shape::Line } else { Shape::Dashes };
             Series::new(&line[0].label, index % (colour::GREY + 1), shape, labels.iter().map(at).collect())
         });
-        let (id, title, about) = figure.words();
+        let (id, (title, about)) = (figure.name(), figure.words());
         let unit = if figure.is_time() { Unit::Ms } else { Unit::Count };
         Chart {
             x: X::Labels { labels: labels.clone() },
