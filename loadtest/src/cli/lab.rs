@@ -50,7 +50,7 @@ pub fn main(args: &Args) -> Result<Status> {
     super::print(if args.output.json { json } else { format!("\n{}", results.terminal()) });
     let summaries = || results.patterns.iter().map(|pattern| &pattern.summary);
     for summary in summaries() {
-        let failed = summary.requirements.iter().filter(|term| !term.held);
+        let failed = summary.requirements.iter().filter(|term| term.failed());
         let failed = failed.map(|term| format!("{} did not hold ({})", term.requirement, term.actual));
         for problem in summary.doubts.iter().map(|doubt| doubt.problem.clone()).chain(failed) {
             progress::step(format_args!("{}: {problem}", summary.name));

@@ -10,7 +10,7 @@ use crate::fault::{Evictor, Miss, Stall};
 use crate::host::{interrupt, limits, progress};
 use crate::model::error::{BadInput, bad_input};
 use crate::model::history::{Generator, History};
-use crate::observe::{self, Counter, Observer, RemoteObserver, Sampler};
+use crate::observe::{self, Counter, Observer, RemoteObserver, Sampler, Settle};
 use crate::subject::remote::reach::{self, Trust};
 use crate::subject::remote::{AttackPlan, Count, Remote, Site};
 
@@ -65,29 +65,37 @@ async fn warm<'a>(plan: &'a AttackPlan, generator: &mut Generator) -> Result<(Re
     let site = Arc::new(Site::reach(plan, &trust).await?);
     let (mut origin, mut miss, mut expiry) = (None, Miss::default(), None);
     if plan.leads() {
-        origin = observer(plan, &trust).await?;
         if let Some(eviction) = &plan.miss {
             miss.evictor = Some(Evictor::connect(eviction, &trust).await?);
         }
         if let Some((url, (table, hold))) = plan.database_url.as_ref().zip(plan.stall.as_ref()) {
             miss.stall = Some(Stall::prepare(url, table, *hold).await?);
         }
+        origin = observer(plan, miss.stall.as_ref(), &trust).await?;
     }
     let connecting =
         CONNECT_AHEAD + CONNECT_EACH * plan.users / plan.shard.map_or(1, |shard| shard.count.into());
     if let Some(start) = plan.start_at {
         progress::step(format_args!("waiting for {}", humantime::format_rfc3339_seconds(start)));
     }
+    // Other shards warm at the same time as this one, so its control comes before, if there is time for that.
+    let has_time = |start| SystemTime::now() + Settle::LONGEST_CONTROL + WARM_AHEAD + connecting < start;
+    let mut settle = Settle::new(plan.settle, plan.start_at.is_none_or(has_time));
+    if plan.shard.is_some() {
+        control(&mut origin, settle).await?;
+    }
     plan.sleep_until_start_is(connecting + WARM_AHEAD).await;
     if let Some(evictor) = &mut miss.evictor {
         progress::step("warming the entry");
-        site.warm().await?;
+        settle.query_took(site.warm().await?);
         evictor.check().await?;
     }
     if plan.shard.is_some() {
         let mut kept = None;
         let clock = observe::estimate_offset(async || site.greet(&mut kept).await).await;
         (generator.clock_offset_ms, generator.clock_error_ms) = clock.unzip();
+    } else {
+        control(&mut origin, settle).await?;
     }
     if let Some(fresh_for) = plan.fresh_for {
         if let Some(mut evictor) = miss.evictor.take() {
@@ -99,13 +107,18 @@ async fn warm<'a>(plan: &'a AttackPlan, generator: &mut Generator) -> Result<(Re
     Ok((Remote { plan, site, expiry }, origin, miss))
 }
 
-async fn observer(plan: &AttackPlan, trust: &Trust) -> Result<Origin> {
+async fn control(origin: &mut Origin, settle: Settle) -> Result<()> {
+    let Some(origin) = origin else { return Ok(()) };
+    progress::step("watching the origin without load");
+    origin.control(settle).await
+}
+
+async fn observer(plan: &AttackPlan, stall: Option<&Stall>, trust: &Trust) -> Result<Origin> {
     let matching = if let Count::Matching(text) = &plan.count { Some(text.as_str()) } else { None };
+    let stall = stall.map(|stall| (stall.table.clone(), stall.hold));
     Ok(match (&plan.count, &plan.database_url) {
-        (Count::Metrics(counters), _) => {
-            Some(Box::new(Counter::connect(counters, trust, plan.timeout).await?))
-        }
-        (_, Some(url)) => Some(Box::new(Sampler::connect(url, matching, plan.passing_count()).await?)),
+        (Count::Metrics(counters), _) => Some(Box::new(Counter::connect(counters, plan, trust).await?)),
+        (_, Some(url)) => Some(Box::new(Sampler::connect(url, matching, plan.passing_count(), stall).await?)),
         (_, None) => None,
     })
 }

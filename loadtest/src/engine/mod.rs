@@ -19,8 +19,8 @@ pub use workload::{Turns, Workload};
 use crate::host::{interrupt, limits, progress};
 use crate::load::{Client, Herd};
 use crate::model::history::{
-    Clock, Generator, Header, History, MarkKind, Record, Recorder, Recording, Stream, Watcher,
-    default_slo_ms, micros, millis,
+    Clock, Doubt, Generator, Header, History, MarkKind, Record, Recorder, Recording, Stream, Watcher, micros,
+    millis,
 };
 use crate::model::units::{count, duration, lasting};
 use crate::model::{pace, secrets};
@@ -52,6 +52,7 @@ impl Experiment<'_> {
     pub async fn conduct(mut self, output: &Output<'_>) -> Result<History> {
         let (herd, zero) = interrupt::unless(self.prepare()).await?;
         let header = self.workload.describe(self.subject.header());
+        announce(&header);
         output.record(header.clone(), zero, async |recorder| self.load(&header, &herd, recorder).await).await
     }
 
@@ -88,8 +89,7 @@ impl Experiment<'_> {
             doubt_late_shard(recorder, generator.shard);
             return Ok(());
         }
-        let (scenario, slo_ms) =
-            (&workload.scenario, header.rules.slo_ms.unwrap_or(default_slo_ms(header.query_ms)));
+        let (scenario, slo_ms) = (&workload.scenario, header.slo_ms(None));
         let (policy, slo) = (scenario.client.clone(), (slo_ms * 1000.0) as i64);
         let client = Client::new(
             recorder.clone(),
@@ -150,8 +150,17 @@ impl Output<'_> {
     }
 }
 
+/// The terms are fixed before the load, so they cannot be fitted to what it shows.
+fn announce(header: &Header) {
+    let slo = duration(header.slo_ms(None));
+    let is_fixed = header.rules.slo_ms.or(header.query_ms).is_some();
+    let rule = if is_fixed { "" } else { ", or three times the query's own time if that is more" };
+    progress::step(format_args!("to survive: {}; the SLO is {slo}{rule}", header.rules.terms().join(", ")));
+}
+
 /// A late shard sends nothing, because that would disturb the others' run.
 fn doubt_late_shard(recorder: &Recorder, index: u16) {
     let late = duration(millis(recorder.clock.now()));
-    recorder.doubt(format!("shard {index} was ready {late} late"), "choose a later --start-at");
+    let problem = format!("shard {index} was ready {late} late");
+    recorder.record(Record::Doubt(Doubt::of_generator(problem, "choose a later --start-at")));
 }

@@ -30,6 +30,9 @@ impl<'a> DemoFault<'a> {
 impl Fault for DemoFault<'_> {
     async fn apply(&mut self, client: &Arc<Client>, at: &mut Micros) -> Result<Option<String>> {
         let (demo, redis) = (self.demo, &self.demo.servers.redis);
+        if !demo.plan.is_touched_by(self.kind) {
+            return Ok(None);
+        }
         if matches!(self.kind, FaultKind::KillHolder | FaultKind::FreezeHolder | FaultKind::RacingWrite) {
             self.target = holder(client).await?;
             *at = client.recorder.clock.now();
@@ -74,10 +77,7 @@ impl Fault for DemoFault<'_> {
                 for (_, instance) in demo.in_service() {
                     stopped |= instance.control.call::<bool>("stop-warmer", &()).await?;
                 }
-                if !stopped {
-                    client.recorder.note("This strategy has no warmer, so there was none to stop.");
-                    return Ok(None);
-                }
+                ensure!(stopped, "the warmer was not running");
                 "warmer stopped".into()
             }
         }))

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use redis::AsyncConnectionConfig;
@@ -44,11 +44,12 @@ impl<'a> Evictor<'a> {
         let began = Instant::now();
         for key in keys.iter() {
             while !redis::cmd("EXISTS").arg(key).query_async::<bool>(redis).await.context("Redis failed")? {
-                ensure!(
-                    began.elapsed() < STORED_WITHIN,
-                    "the key `{key}` does not exist after warming: check its prefix and the database \
-                     number in --redis-url (`redis-cli --scan` lists keys)"
-                );
+                if began.elapsed() > STORED_WITHIN {
+                    let others = super::keys::alike(redis, key).await;
+                    bail!(
+                        "the key `{key}` does not exist after warming ({others}): check its prefix, and the database number in --redis-url"
+                    );
+                }
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         }

@@ -2,6 +2,7 @@
 
 mod demo;
 mod evict;
+mod keys;
 mod miss;
 mod stall;
 
@@ -44,7 +45,10 @@ pub async fn carry_out(planned: &PlannedFault, fault: &mut dyn Fault, client: &A
         clock.sleep_until(micros(planned.at)).await;
         let mut at = clock.now();
         let applied = timeout(TAKES_EFFECT_WITHIN, fault.apply(client, &mut at)).await;
-        let Some(label) = applied.context("it hung")?? else { return Ok(()) };
+        let Some(label) = applied.context("it hung")?? else {
+            recorder.record(Record::Untouched(kind.into()));
+            return Ok(());
+        };
         record(at, label, false);
         if let Some(lasts) = planned.lasts {
             clock.sleep_until(at + micros(lasts)).await;

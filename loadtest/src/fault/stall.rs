@@ -9,16 +9,19 @@ use url::Url;
 
 use crate::model::error::bad_input;
 use crate::model::history::{Fault, Micros, Record, Recorder, micros};
+use crate::model::requirement::most_alike;
 use crate::servers::foreign::{SimpleConnection, literal};
 
 /// Beyond the planned time, before Postgres ends the session itself.
 const GRACE: Duration = Duration::from_secs(1);
+const TABLES: &str = "SELECT /* stampede observer */ oid::regclass::text FROM pg_class WHERE relkind IN ('r', 'p', 'v') \
+    AND relnamespace::regnamespace::text NOT IN ('pg_catalog', 'information_schema') LIMIT 10000";
 
 pub struct Stall {
     session: SimpleConnection,
     /// As Postgres quotes it.
-    table: String,
-    hold: Duration,
+    pub table: String,
+    pub hold: Duration,
 }
 
 impl Stall {
@@ -28,7 +31,14 @@ impl Stall {
         let unusable = |why: String| bad_input(format!("--stall {table}: {why}"));
         let found = session.ask(include_str!("stall_check.sql").replace("{table}", &literal(table))).await;
         let found = found.map_err(|error| unusable(format!("{error:#}")))?;
-        let row = found.first().ok_or_else(|| unusable("this database has no such table".into()))?;
+        let Some(row) = found.first() else {
+            let tables = session.ask(TABLES.into()).await?;
+            let tables =
+                most_alike(table, tables.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>()?);
+            let others =
+                if tables.is_empty() { ", or any other".into() } else { format!("; it has {tables}") };
+            return Err(unusable(format!("this database has no such table{others}")));
+        };
         let (quoted, role): (String, String) = (row.try_get("quoted")?, row.try_get("role")?);
         if !row.try_get::<bool, _>("lockable")? {
             return Err(unusable(

@@ -4,6 +4,9 @@
 use std::io;
 use std::sync::LazyLock;
 
+/// One each for the generator, the service and Redis.
+const ROOM_FOR_ALL: usize = 3;
+
 /// Read once, before any thread has been pinned.
 static ALLOWED: LazyLock<Vec<usize>> = LazyLock::new(system::allowed);
 
@@ -22,6 +25,16 @@ impl Cpus {
                 Self { wanted, database: ALLOWED[left..].into(), others: ALLOWED[..left].into() }
             }
             _ => Self { wanted, ..Self::default() },
+        }
+    }
+
+    /// For the service and Redis. Beside the generator on one or two CPUs they would queue while Postgres's
+    /// is idle, and that wait would be reported as the strategy's. So there they may use all.
+    pub fn shared(&self) -> Vec<usize> {
+        if self.others.len() < ROOM_FOR_ALL {
+            [&self.others[..], &self.database].concat()
+        } else {
+            self.others.clone()
         }
     }
 

@@ -1,7 +1,8 @@
 //! The folder that a run is saved in. An earlier run is never written over.
 
-use std::fs;
-use std::io::ErrorKind;
+use std::fs::{self, Permissions};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -50,6 +51,21 @@ pub fn slug(text: &str) -> String {
     text.chars().take(60).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect()
 }
 
+/// A file is replaced whole or not at all.
 pub fn write(path: &Path, text: &str) -> Result<()> {
-    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+    let write = || {
+        let path = path.canonicalize().unwrap_or(path.into());
+        let mode = fs::metadata(&path).map_or(Permissions::from_mode(0o666), |old| old.permissions());
+        let beside = tempfile::Builder::new().permissions(mode).tempfile_in(path.parent().unwrap_or(&path));
+        match beside {
+            Ok(mut new) if path.is_file() || !path.exists() => {
+                new.write_all(text.as_bytes())?;
+                // A file that is mounted by itself cannot be replaced.
+                new.persist(&path).map(drop).or_else(|_| fs::write(&path, text))
+            }
+            // A pipe, a device, or a file in a folder that is not ours to write.
+            _ => fs::write(&path, text),
+        }
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
 }

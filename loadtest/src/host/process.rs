@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::cpus;
+use super::cpus::{self, Cpus};
 
 const ENDS_WITHIN: Duration = Duration::from_secs(10);
 
@@ -30,8 +30,8 @@ pub struct Placement {
 
 impl Placement {
     /// For what shares the generator's CPUs: a send must never wait for its victim.
-    pub fn below_the_generator() -> Self {
-        Self { cpus: Vec::new(), niceness: 15, last_signal: Signal::SIGKILL }
+    pub fn below_the_generator(cpus: &Cpus) -> Self {
+        Self { cpus: cpus.shared(), niceness: 15, last_signal: Signal::SIGKILL }
     }
 }
 

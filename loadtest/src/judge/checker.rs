@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use crate::model::history::{History, Key, Micros, Request, Stream, millis};
+use crate::model::history::{History, Key, Micros, Request, SECOND, Stream, millis};
 use crate::model::summary::{Evidence, Freshness, Violation};
 use crate::model::units::{count, duration};
 
@@ -51,10 +51,21 @@ impl<'a> Replacements<'a> {
     }
 }
 
-pub fn check(history: &History) -> (Freshness, Vec<Violation>) {
+pub struct Findings {
+    pub freshness: Freshness,
+    pub violations: Vec<Violation>,
+    /// The ends of the reads whose value had been replaced for over a second, in order.
+    pub stale_until: Vec<Micros>,
+}
+
+pub fn check(history: &History) -> Findings {
     let replacements = Replacements::of(history);
     let reads = || history.reads().filter(|read| read.failure.is_none());
-    let has_versions = reads().any(|read| read.version.is_some());
+    let first_write = |key| replacements.of_seeded.get(&key);
+    // Only a read that follows a write could have been stale.
+    let was_tested = reads()
+        .any(|read| read.version.is_some() && first_write(read.key).is_some_and(|it| read.sent > it.done));
+    let was_written = history.stored.iter().any(|stored| first_write(stored.key).is_some());
     let stale = || {
         reads().filter_map(|read| {
             let write = replacements.of_version(read.key, read.version?)?;
@@ -91,11 +102,14 @@ pub fn check(history: &History) -> (Freshness, Vec<Violation>) {
     }
     let freshness = Freshness {
         max_age_ms: reads().filter_map(|read| read.age_ms).max().map(f64::from),
-        stale_reads: has_versions.then_some(stale_reads),
-        max_stale_ms: has_versions.then(|| stalest.map_or(0.0, |(staleness, ..)| millis(staleness))),
-        lost_writes: (!history.stored.is_empty()).then_some(lost.len() as u64),
+        stale_reads: was_tested.then_some(stale_reads),
+        max_stale_ms: was_tested.then(|| stalest.map_or(0.0, |(staleness, ..)| millis(staleness))),
+        lost_writes: was_written.then_some(lost.len() as u64),
     };
-    (freshness, violations)
+    let mut stale_until: Vec<Micros> =
+        stale().filter(|(late, ..)| *late > SECOND).map(|(_, read, _)| read.done).collect();
+    stale_until.sort_unstable();
+    Findings { freshness, violations, stale_until }
 }
 
 /// An instance that served the new value from the cache and later the old one has had it stored over.

@@ -1,31 +1,33 @@
 //! Turns a history into numbers and a judgement. Nothing here looks at a strategy's name.
 
 mod checker;
-mod foreign;
+pub mod evidence;
+pub mod generator;
 mod origin;
 mod outcome;
+mod premise;
 mod recovery;
 mod requests;
-pub mod requirements;
+mod requirements;
+mod spans;
 mod status;
 #[cfg(test)]
 mod tests;
-mod verdict;
+mod wording;
 
 pub use status::Status;
 
-use crate::model::history::{History, Stream, default_slo_ms, millis};
+use crate::model::history::{History, Stream, millis};
 use crate::model::summary::{FORMAT, Redis, Summary};
 
 pub fn summarize(history: &History) -> Summary {
     let header = &history.header;
-    let wait_ms = header.query_ms.or_else(|| foreign::wait_ms(history).filter(|_| header.strategy.is_none()));
-    let slo_ms = header.rules.slo_ms.unwrap_or_else(|| default_slo_ms(wait_ms));
+    let slo_ms = header.slo_ms(spans::query_ms(history));
     let of_stream =
         |stream| requests::figures(history.requests.iter().filter(move |request| request.stream == stream));
-    let recovery = recovery::find(history, slo_ms);
     let (origin, overlap) = origin::figures(history);
-    let (freshness, stale) = checker::check(history);
+    let checker::Findings { freshness, violations, stale_until } = checker::check(history);
+    let recovery = recovery::find(history, slo_ms, &stale_until);
 
     let mut summary = Summary {
         format: FORMAT,
@@ -51,17 +53,12 @@ pub fn summarize(history: &History) -> Summary {
             evictions: history.redis.iter().map(|sample| sample.evictions).max(),
         },
         generator: requests::generator(history),
-        violations: overlap.into_iter().chain(stale).collect(),
+        violations: overlap.into_iter().chain(violations).collect(),
         notes: history.notes.clone(),
         ..Summary::default()
     };
-    summary.notes.extend(foreign::note(history, &summary));
-    summary.doubts = outcome::doubts(history, &summary);
-    summary.outcome = outcome::outcome(history, &summary);
-    summary.verdict = verdict::sentence(history, &summary);
-    summary.survival = requirements::check(&header.rules.survive, &summary);
-    summary.survived = (summary.doubts.is_empty() && !summary.survival.is_empty())
-        .then(|| summary.survival.iter().all(|term| term.held));
-    summary.requirements = requirements::check(&header.rules.require, &summary);
+    summary.notes.extend(origin::note(history, &summary));
+    summary.notes.extend(generator::machine_was_the_limit(history, &summary));
+    evidence::judge(history, &mut summary);
     summary
 }

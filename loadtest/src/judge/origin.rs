@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use super::requests::{busiest_second, largest};
-use crate::model::history::{Counting, History, Micros, Query, millis};
-use crate::model::summary::{Evidence, Origin, Pool, Violation};
+use crate::model::history::{Counting, History, Micros, OriginCount, Query, millis};
+use crate::model::summary::{Evidence, Origin, Pool, Summary, Violation};
 
 /// The most queries that ran at once within any one group, and the query whose start made that peak.
 /// A query that ends as another starts does not overlap it.
@@ -40,6 +40,8 @@ pub fn figures(history: &History) -> (Origin, Option<Violation>) {
 
     let origin = Origin {
         queries: total,
+        at_least: total.map(|total| total.saturating_sub(closing.unsure)),
+        at_most: total.and_then(|total| at_most(history, &closing, total)),
         peak_concurrent: has_spans.then(|| peak(queries, |_| ()).map_or(0, |(most, _)| most)),
         peak_per_key: has_spans.then(|| per_key.map_or(0, |(most, _)| most)),
         peak_per_second: counting.by_records().then(|| busiest_second(&starts)),
@@ -51,8 +53,33 @@ pub fn figures(history: &History) -> (Origin, Option<Violation>) {
         refused: logged.then_some(history.refusals.len() as u64),
         statements: closing.statements,
     };
-    let over_budget = per_key.filter(|(most, _)| *most > history.header.rules.origin_budget);
+    let over_budget =
+        per_key.filter(|(most, _)| most.saturating_sub(closing.unsure) > history.header.rules.origin_budget);
     (origin, over_budget.map(|(most, last)| overlap(queries, most, last)))
+}
+
+/// A query's answer reaches someone. So if users waited all through a session's repeated wait and none was
+/// answered, the wait before it was a driver preparing the statement, and both are one fill.
+fn at_most(history: &History, closing: &OriginCount, total: u64) -> Option<u64> {
+    let is_a_step = |(from, to): &&(Micros, Micros)| {
+        history.reads().any(|read| read.sent < *from && read.done > *to)
+            && !history.reads().any(|read| (*from..=*to).contains(&read.done))
+    };
+    let steps = closing.repeats.iter().filter(is_a_step).count() as u64;
+    if closing.exact { Some(total) } else { Some(closing.at_most?.saturating_sub(steps).max(total)) }
+}
+
+/// Steady readers may see a well-protected entry refreshed twice, which the budget cannot tell from a duplicate.
+pub fn note(history: &History, summary: &Summary) -> Option<String> {
+    let (rules, seen) = (&history.header.rules, history.queries.len() as u64);
+    let in_turn = summary.origin.queries == Some(seen) && summary.origin.peak_concurrent == Some(1);
+    (rules.counting == Counting::Estimated
+        && in_turn
+        && seen > rules.origin_budget
+        && summary.steady.scheduled > 0)
+        .then(|| {
+            "The queries ran one at a time. If each was a refresh that was due, raise --origin-budget.".into()
+        })
 }
 
 fn overlap(queries: &[Query], most: u64, last: &Query) -> Violation {

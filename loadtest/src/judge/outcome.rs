@@ -1,82 +1,30 @@
-//! The outcome, and the reasons not to give one.
+//! The outcome: whether the origin was overrun, and whether users were hurt.
 
-use super::{foreign, origin};
-use crate::model::history::{Counting, Doubt, Failure, History, MarkKind, Stream};
+use super::{origin, spans};
+use crate::model::history::{History, Stream};
 use crate::model::summary::{Outcome, Summary};
-use crate::model::units::{count, duration};
 
-const LATE_LIMIT_MS: f64 = 50.0;
-
-pub fn doubts(history: &History, summary: &Summary) -> Vec<Doubt> {
-    let mut doubts = Vec::new();
-    if history.mark(MarkKind::Finished).is_none() {
-        doubts.push(Doubt::new("the run was cut short", "let it run to its end"));
-    }
-    doubts.extend(history.doubts.iter().cloned());
-    doubts.extend(history.header.shard.map(|shard| {
-        let problem = format!("it is only shard {} of {}", shard.index, shard.count);
-        Doubt::new(problem, "give `stampede report` the history of every shard")
-    }));
-    if let Some(late) = summary.generator.late_p99_ms.filter(|late| *late > LATE_LIMIT_MS) {
-        doubts.push(Doubt::new(
-            format!("the generator fell behind (p99 lateness {}, limit {LATE_LIMIT_MS} ms)", duration(late)),
-            "stop other work on this machine, lower --users or the rate, or widen --window",
-        ));
-    }
-    let unsent = summary.requests.failures[&Failure::Generator];
-    if unsent > 0 {
-        doubts.push(Doubt::new(
-            format!("the generator had no descriptor or port for {}", count(unsent, "request")),
-            "raise the limits that `stampede doctor` names, or lower --users, the rate or --timeout",
-        ));
-    }
-    if summary.herd.scheduled + summary.steady.scheduled == 0 && doubts.is_empty() {
-        doubts.push(Doubt::new("no read was put to the test", "give the run a herd or steady readers"));
-    }
-    if doubts.is_empty() && !hurt(summary) && met_no_crowd(history) {
-        doubts.push(Doubt::new(
-            "no second read arrived while the origin query ran, so nothing was put to the test",
-            "raise --users, --rate or --query-time, or shorten --window",
-        ));
-    }
-    if doubts.is_empty() && foreign::applies(history) {
-        doubts.extend(foreign::doubt(history, summary));
-    }
-    doubts
-}
-
-/// Any code gets away with a miss that only one reader meets. Faults and writes test something else.
-fn met_no_crowd(history: &History) -> bool {
-    let [query] = &history.queries[..] else { return false };
-    let only_reads =
-        history.faults.is_empty() && history.requests.iter().all(|it| it.stream != Stream::Write);
-    let met = history
-        .reads()
-        .filter(|read| read.done >= query.start && query.end.is_none_or(|end| read.sent <= end));
-    history.header.rules.counting == Counting::Logged && only_reads && met.count() < 2
-}
-
-pub fn outcome(history: &History, summary: &Summary) -> Option<Outcome> {
-    if !summary.doubts.is_empty() {
-        return Some(Outcome::Inconclusive);
-    }
-    Some(match (overrun(history, summary)?, hurt(summary)) {
-        (false, false) => Outcome::Protected,
-        (false, true) => Outcome::Degraded,
-        (true, false) => Outcome::Duplicated,
-        (true, true) => Outcome::Stampede,
-    })
-}
-
-fn overrun(history: &History, summary: &Summary) -> Option<bool> {
-    let budget = history.header.rules.origin_budget;
-    match history.header.rules.counting {
-        Counting::Unseen => None,
-        Counting::Estimated => Some(summary.origin.queries? > budget),
-        Counting::Logged | Counting::Sampled => {
-            Some(summary.origin.peak_per_key? > budget || filled_a_pool(history))
-        }
-    }
+/// The outcomes that the history leaves possible, the best first. `untimed` queries may have run without a
+/// record. Unless the run was `sound`, users may have fared worse than was seen.
+pub fn possible(history: &History, summary: &Summary, untimed: f64, sound: bool) -> Vec<Outcome> {
+    let (rules, origin) = (&history.header.rules, &summary.origin);
+    let (budget, peak) = (rules.origin_budget, origin.peak_per_key.unwrap_or(0));
+    let (overrun, maybe_overrun) = match rules.counting.limits_total() {
+        true => (origin.at_least > Some(budget), !sound || origin.at_most.is_none_or(|most| most > budget)),
+        false => (peak > budget || filled_a_pool(history), peak as f64 + untimed > budget as f64),
+    };
+    // A query that was never timed may itself take longer than the default SLO.
+    let header = &history.header;
+    let slo_is_known = rules.slo_ms.or(header.query_ms).is_some() || !spans::of_queries(history).is_empty();
+    let hurt = summary.requests.failed > 0 || is_slow(summary) && slo_is_known;
+    let maybe_hurt = !sound || is_slow(summary);
+    let outcomes = [
+        (Outcome::Protected, !overrun && !hurt),
+        (Outcome::Duplicated, (overrun || maybe_overrun) && !hurt),
+        (Outcome::Degraded, !overrun && (hurt || maybe_hurt)),
+        (Outcome::Stampede, (overrun || maybe_overrun) && (hurt || maybe_hurt)),
+    ];
+    outcomes.into_iter().filter_map(|(outcome, is_possible)| is_possible.then_some(outcome)).collect()
 }
 
 /// Acquires also time out when Postgres is down, which is no overrun: origin queries must have held the pool.
@@ -89,8 +37,8 @@ fn filled_a_pool(history: &History) -> bool {
     })
 }
 
-fn hurt(summary: &Summary) -> bool {
-    summary.requests.failed > 0 || slowest_stream(summary).is_some_and(|(_, p99_ms)| p99_ms > summary.slo_ms)
+fn is_slow(summary: &Summary) -> bool {
+    slowest_stream(summary).is_some_and(|(_, p99_ms)| p99_ms > summary.slo_ms)
 }
 
 pub fn slowest_stream(summary: &Summary) -> Option<(Stream, f64)> {

@@ -4,7 +4,8 @@ use crate::model::history::{CALM, History, MarkKind, Micros, millis};
 
 /// The time from the trigger to recovery, `Some(None)` if the load ended first, and `None` where no
 /// traffic after the trigger could show it. A bad request spoils all of its time, from plan to answer.
-pub fn find(history: &History, slo_ms: f64) -> Option<Option<Micros>> {
+/// So does a read of a long-replaced value, which ends at one of the times in `stale_until`.
+pub fn find(history: &History, slo_ms: f64, stale_until: &[Micros]) -> Option<Option<Micros>> {
     let trigger = history.mark(MarkKind::Trigger)?;
     let load_end = history.mark(MarkKind::LoadEnd)?;
     let mut calm_from = trigger;
@@ -14,7 +15,8 @@ pub fn find(history: &History, slo_ms: f64) -> Option<Option<Micros>> {
         if request.planned >= calm_from.max(last_fault) + CALM {
             break;
         }
-        if request.failure.is_some() || millis(request.latency()) > slo_ms {
+        let is_stale = stale_until.binary_search(&request.done).is_ok();
+        if is_stale || request.failure.is_some() || millis(request.latency()) > slo_ms {
             calm_from = calm_from.max(request.done);
         }
     }

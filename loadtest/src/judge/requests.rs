@@ -1,6 +1,6 @@
 //! Figures about requests. Percentiles are exact, by nearest rank.
 
-use crate::model::history::{History, Micros, Request, SECOND, Source, Stream, millis};
+use crate::model::history::{Failure, History, Micros, Request, SECOND, Source, Stream, millis};
 use crate::model::summary::{Cache, Generator, Requests, Warmer};
 
 /// The warmer is overdue once it has been silent for this many of its intervals, as in the alert rule.
@@ -20,6 +20,9 @@ pub fn figures<'a>(requests: impl Iterator<Item = &'a Request>) -> Requests {
         if let Some(cause) = request.failure {
             figures.failed += 1;
             *figures.failures.0.entry(cause).or_default() += 1;
+        }
+        if let Some(status) = request.status.filter(|_| request.failure == Some(Failure::Status)) {
+            *figures.statuses.entry(status).or_default() += 1;
         }
     }
     latencies.sort_unstable();

@@ -1,49 +1,89 @@
-//! Checks requirements and terms against a summary.
+//! Checks requirements and terms against the values that a figure may really have had.
+
+use std::cmp::Ordering;
 
 use serde_json::Value;
 
 use crate::model::requirement::Requirement;
 use crate::model::summary::{Checked, Summary};
 
+pub enum Possible {
+    Anything,
+    OneOf(Vec<Value>),
+    Between(f64, f64),
+}
+
 impl Requirement {
-    /// What was not measured passes no requirement. Neither does a stream that sent nothing.
-    fn check(&self, summary: &Value) -> Checked {
+    /// A stream that sent nothing has measured nothing.
+    fn actual(&self, summary: &Value) -> Value {
         let group = &summary[self.field.split('.').next().unwrap_or_default()];
         let idle = group["scheduled"] == 0 && !self.field.ends_with(".scheduled");
-        let actual = if idle {
+        if idle {
             Value::Null
         } else {
             self.field.split('.').fold(summary, |value, name| &value[name]).clone()
+        }
+    }
+
+    /// What was not measured passes no requirement.
+    fn holds_of(&self, value: &Value) -> bool {
+        let order = match (value.as_f64(), self.wanted.as_f64()) {
+            (Some(value), Some(wanted)) => value.partial_cmp(&wanted),
+            _ if value.is_null() => None,
+            _ => Some(if *value == self.wanted { Ordering::Equal } else { Ordering::Less }),
         };
-        let order = match (actual.as_f64(), self.wanted.as_f64()) {
-            (Some(actual), Some(wanted)) => actual.partial_cmp(&wanted),
-            _ if actual.is_null() => None,
-            _ => {
-                Some(if actual == self.wanted { std::cmp::Ordering::Equal } else { std::cmp::Ordering::Less })
-            }
-        };
-        let held = order.is_some_and(|order| match self.operator {
+        order.is_some_and(|order| match self.operator {
             "<=" => order.is_le(),
             ">=" => order.is_ge(),
             "<" => order.is_lt(),
             ">" => order.is_gt(),
             "!=" => order.is_ne(),
             _ => order.is_eq(),
-        });
-        Checked { requirement: self.to_string(), actual, held }
+        })
+    }
+
+    /// Whether it holds, if every possible value agrees on that.
+    fn decide(&self, possible: Possible) -> Option<bool> {
+        let values = match possible {
+            Possible::Anything => return None,
+            Possible::OneOf(values) => values,
+            // The answer can change only at the wanted value.
+            Possible::Between(low, high) => {
+                let turning = self.wanted.as_f64().filter(|wanted| (low..=high).contains(wanted));
+                [low, high.min(f64::MAX)].into_iter().chain(turning).map(Value::from).collect()
+            }
+        };
+        let first = self.holds_of(values.first()?);
+        values.iter().all(|value| self.holds_of(value) == first).then_some(first)
     }
 }
 
-/// Checks requirements as a history stores them. One that cannot be read does not hold.
-pub fn check(requirements: &[String], summary: &Summary) -> Vec<Checked> {
+/// Checks requirements as a history stores them. `possible` is given a field and its value in the summary.
+pub fn check(
+    terms: &[String],
+    summary: &Summary,
+    possible: impl Fn(&str, &Value) -> Possible,
+) -> Vec<Checked> {
     let summary = serde_json::to_value(summary).unwrap_or_default();
-    let unreadable = |text: &String| Checked { requirement: text.clone(), actual: Value::Null, held: false };
-    requirements
-        .iter()
-        .map(|text| {
-            text.parse::<Requirement>().map_or_else(|_| unreadable(text), |parsed| parsed.check(&summary))
-        })
-        .collect()
+    let check = |text: &String| {
+        let Ok(term) = text.parse::<Requirement>() else {
+            return Checked { requirement: text.clone(), proven: true, ..Checked::default() };
+        };
+        let actual = term.actual(&summary);
+        let decided = term.decide(possible(&term.field, &actual));
+        Checked {
+            requirement: term.to_string(),
+            actual,
+            held: decided == Some(true),
+            proven: decided.is_some(),
+        }
+    };
+    terms.iter().map(check).collect()
+}
+
+/// Checks one requirement against the figure as it stands.
+pub fn as_measured(term: &Requirement, summary: &Summary) -> Checked {
+    check(&[term.to_string()], summary, |_, actual| Possible::OneOf(vec![actual.clone()])).remove(0)
 }
 
 #[cfg(test)]
@@ -56,8 +96,7 @@ mod tests {
             Summary { outcome: Some(Outcome::Protected), recovered: Some(true), ..Summary::default() };
         summary.origin.queries = Some(2);
         summary.herd.scheduled = 10;
-        requirement.parse::<Requirement>().unwrap();
-        check(&[requirement.into()], &summary)[0].held
+        as_measured(&requirement.parse().unwrap(), &summary).held
     }
 
     #[test]

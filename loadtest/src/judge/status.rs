@@ -1,7 +1,7 @@
 //! Exit statuses.
 
 use crate::model::error::BadInput;
-use crate::model::summary::{Outcome, Summary};
+use crate::model::summary::{Checked, Summary, Verdict};
 
 /// In order of precedence, so the status of several runs is their maximum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,12 +15,13 @@ pub enum Status {
 
 impl Status {
     pub fn of(summary: &Summary) -> Self {
-        if summary.outcome == Some(Outcome::Inconclusive) {
-            Self::Unproven
-        } else if summary.requirements.iter().all(|requirement| requirement.held) {
-            Self::Held
-        } else {
+        if summary.requirements.iter().any(Checked::failed) {
             Self::RequirementFailed
+        } else if summary.result == Verdict::Inconclusive || summary.requirements.iter().any(|it| !it.proven)
+        {
+            Self::Unproven
+        } else {
+            Self::Held
         }
     }
 

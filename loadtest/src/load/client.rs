@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
-use http::response::Parts;
 use nix::errno::Errno;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -13,7 +12,7 @@ use tokio::sync::watch;
 
 use super::connection::Broken;
 use super::pending::Pending;
-use super::{Call, Connection, Reading, Target};
+use super::{Answer, Call, Connection, Reading, Target};
 use crate::model::history::{Failure, MarkKind, Micros, Record, Recorder, Request, SentSample, Stream};
 use crate::model::pace::Arrival;
 use crate::model::scenario::ClientSettings;
@@ -153,13 +152,14 @@ impl Client {
         let answer =
             tokio::time::timeout(self.policy.timeout, exchange).await.unwrap_or(Err(Failure::Timeout));
         let reading = match &answer {
-            Ok(head) => self.target.read(head),
+            Ok(answer) => self.target.read(call, answer),
             Err(failure) => Reading { failure: Some(*failure), ..Reading::default() },
         };
         request.instance = instance as u16;
-        request.status = answer.ok().map(|head| head.status.as_u16());
+        request.status = answer.ok().map(|answer| answer.status().as_u16());
         request.failure = reading.failure;
         request.source = reading.source;
+        request.shape = reading.shape;
         request.age_ms = reading.age_ms;
         request.version = call.version.or(reading.version);
         request.caught = changes.is_multiple_of(2) && endpoint.changes() != changes;
@@ -171,7 +171,7 @@ impl Client {
         instance: usize,
         mut kept: Option<Connection>,
         reconnected: &mut bool,
-    ) -> Result<Parts, Failure> {
+    ) -> Result<Answer, Failure> {
         let endpoint = &self.target.fleet(call.stream).0[instance];
         let began = self.recorder.clock.now();
         loop {
@@ -180,10 +180,13 @@ impl Client {
                 Some(connection) => connection,
                 None => endpoint.connect().await.map_err(|error| connect_failure(&error))?,
             };
-            match connection.exchange(self.target.request(call, instance)).await {
-                Ok(head) => {
+            match connection
+                .exchange_keeping(self.target.request(call, instance), self.target.body_limit())
+                .await
+            {
+                Ok(answer) => {
                     endpoint.keep_idle(connection, self.recorder.clock.now());
-                    return Ok(head);
+                    return Ok(answer);
                 }
                 Err(Broken::Unanswered(_))
                     if was_kept && self.recorder.clock.now() - began < CLOSED_WHILE_IDLE =>

@@ -7,7 +7,6 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::response::Parts;
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
@@ -16,7 +15,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use super::HttpRequest;
+use super::{Answer, HttpRequest, LONGEST_BODY};
 
 #[derive(Clone)]
 pub struct Tls {
@@ -63,17 +62,23 @@ impl Connection {
         self.driver.is_some()
     }
 
-    /// Sends a request and reads its answer to the last byte, keeping only the head.
-    pub async fn exchange(&mut self, request: HttpRequest) -> Result<Parts, Broken> {
+    pub async fn exchange(&mut self, request: HttpRequest) -> Result<Answer, Broken> {
+        self.exchange_keeping(request, LONGEST_BODY).await
+    }
+
+    /// Sends a request and reads its answer to the last byte, keeping up to `limit` bytes of the body.
+    pub async fn exchange_keeping(&mut self, request: HttpRequest, limit: usize) -> Result<Answer, Broken> {
         let Self { sender, driver } = self;
         let mut answer = pin!(async {
             sender.ready().await.map_err(Broken::Unanswered)?;
             let (head, mut body) =
                 sender.send_request(request).await.map_err(Broken::Unanswered)?.into_parts();
+            let mut kept = Vec::new();
             while let Some(frame) = body.frame().await {
-                frame.map_err(Broken::MidAnswer)?;
+                let data = frame.map_err(Broken::MidAnswer)?.into_data().unwrap_or_default();
+                kept.extend_from_slice(&data[..data.len().min(limit - kept.len())]);
             }
-            Ok(head)
+            Ok(Answer::from_parts(head, kept.into()))
         });
         poll_fn(|context| {
             drive(driver, context);

@@ -13,8 +13,8 @@ use crate::model::history::{Micros, SECOND};
 const KEPT_IDLE: Micros = 10 * SECOND;
 
 pub struct Endpoint {
-    address: SocketAddr,
-    tls: Option<Tls>,
+    pub address: SocketAddr,
+    pub tls: Option<Tls>,
     /// Each with the time of its last use, the oldest first.
     idle: Mutex<VecDeque<(Micros, Connection)>>,
     /// Goes up by one when the instance is taken out, and again when it returns: odd means out.

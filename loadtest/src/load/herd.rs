@@ -128,7 +128,8 @@ impl Shared {
         let warm_up = self.target.warm_up(instance)?;
         let connect = async {
             let mut connection = self.target.fleet(Stream::Herd).0[instance].connect().await.ok()?;
-            connection.exchange(warm_up).await.ok()?;
+            let asked = Instant::now();
+            self.target.warmed(&connection.exchange(warm_up).await.ok()?, asked.elapsed());
             connection.is_open().then_some(connection)
         };
         // Boxed so that a waiting user does not keep room for it.

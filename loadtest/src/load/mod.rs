@@ -9,12 +9,13 @@ mod steady;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use bytes::Bytes;
-use http::response::Parts;
 use http_body_util::Full;
 
 pub use client::Client;
-pub use connection::{Connection, Tls};
+pub use connection::{Broken, Connection, Tls};
 pub use fleet::{Endpoint, Fleet};
 pub use herd::Herd;
 pub use steady::stream;
@@ -22,6 +23,10 @@ pub use steady::stream;
 use crate::model::history::{Failure, Key, Source, Stream};
 
 pub type HttpRequest = http::Request<Full<Bytes>>;
+pub type Answer = http::Response<Bytes>;
+
+/// A longer body is read to its end, but only this much of it is checked.
+pub const LONGEST_BODY: usize = 8 << 20;
 
 /// The service under load: where it is, how to ask it, and how to read its answers.
 pub trait Target: Send + Sync + 'static {
@@ -33,7 +38,15 @@ pub trait Target: Send + Sync + 'static {
     /// its time comes, because a silent connection blocks some servers.
     fn warm_up(&self, instance: usize) -> Option<HttpRequest>;
 
-    fn read(&self, answer: &Parts) -> Reading;
+    /// Hears the answer to a warm-up, and how long it took.
+    fn warmed(&self, _: &Answer, _: Duration) {}
+
+    /// How much of each body it needs to see.
+    fn body_limit(&self) -> usize {
+        LONGEST_BODY
+    }
+
+    fn read(&self, call: &Call, answer: &Answer) -> Reading;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,11 +57,12 @@ pub struct Call {
     pub version: Option<i64>,
 }
 
-/// What an answer's head says.
+/// What an answer says.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Reading {
     pub failure: Option<Failure>,
     pub source: Option<Source>,
     pub age_ms: Option<u32>,
+    pub shape: Option<u16>,
     pub version: Option<i64>,
 }

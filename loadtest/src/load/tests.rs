@@ -31,8 +31,8 @@ impl Target for Plain {
         http::Request::get("/warm").body(Full::default()).ok()
     }
 
-    fn read(&self, answer: &Parts) -> Reading {
-        Reading { failure: (!answer.status.is_success()).then_some(Failure::Status), ..Reading::default() }
+    fn read(&self, _: &Call, answer: &Answer) -> Reading {
+        Reading { failure: (!answer.status().is_success()).then_some(Failure::Status), ..Reading::default() }
     }
 }
 

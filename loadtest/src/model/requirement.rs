@@ -5,8 +5,10 @@ use std::str::FromStr;
 
 use serde_json::Value;
 
-use crate::model::summary::{Outcome, Summary};
+use crate::model::summary::{Outcome, Summary, Verdict};
 
+/// The fields that follow from the terms, and so cannot be terms themselves.
+pub const JUDGEMENTS: [&str; 4] = ["result", "reason", "survived", "verdict"];
 const OPERATORS: [&str; 7] = ["<=", ">=", "==", "!=", "<", ">", "="];
 
 #[derive(Clone, Debug)]
@@ -49,13 +51,14 @@ impl fmt::Display for Requirement {
 }
 
 fn value(field: &str, text: &str) -> Result<Value, String> {
+    let one_of = |known: &[&str]| {
+        let unknown = || format!("`{text}` is no {field}: choose from {}", known.join(", "));
+        known.contains(&text).then(|| text.into()).ok_or_else(unknown)
+    };
     match field {
-        "outcome" => {
-            let outcomes = Outcome::ALL.map(Outcome::name);
-            let unknown = || format!("`{text}` is not an outcome: choose from {}", outcomes.join(", "));
-            outcomes.contains(&text).then(|| text.into()).ok_or_else(unknown)
-        }
-        "name" | "scenario" | "strategy" | "verdict" | "origin.method" => Ok(text.into()),
+        "outcome" => one_of(&Outcome::ALL.map(Outcome::name)),
+        "result" => one_of(&Verdict::ALL.map(Verdict::name)),
+        "name" | "scenario" | "strategy" | "verdict" | "reason" | "origin.method" => Ok(text.into()),
         "survived" | "recovered" | "origin.exact" => {
             text.parse().map(Value::Bool).map_err(|_| format!("`{field}` is true or false, not `{text}`"))
         }
@@ -67,6 +70,14 @@ fn value(field: &str, text: &str) -> Result<Value, String> {
 
 pub fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     known.max_by(|a, b| strsim::jaro_winkler(word, a).total_cmp(&strsim::jaro_winkler(word, b)))
+}
+
+/// A few of the `known` names, those most like `word` first.
+pub fn most_alike(word: &str, mut known: Vec<String>) -> String {
+    let likeness = |name: &String| (name.contains(word), strsim::sorensen_dice(word, name).to_bits());
+    known.sort_by_cached_key(|name| (std::cmp::Reverse(likeness(name)), name.clone()));
+    known.dedup();
+    known.iter().take(6).map(|name| format!("`{name:.80}`")).collect::<Vec<_>>().join(", ")
 }
 
 /// Every field that holds a single value, as a dotted path.

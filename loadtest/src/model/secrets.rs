@@ -9,6 +9,7 @@ const HARMLESS_HEADERS: [&str; 7] =
     ["accept", "accept-encoding", "accept-language", "cache-control", "content-type", "host", "user-agent"];
 /// Hiding every "1" would make a message unreadable.
 const SHORTEST_SECRET: usize = 4;
+const SHORTEST_TOKEN: usize = 12;
 
 /// The URL without its user, password, query values and fragment.
 pub fn url(url: &Url) -> String {
@@ -23,6 +24,22 @@ pub fn url(url: &Url) -> String {
     shown.set_query(query.as_deref());
     shown.set_fragment(None);
     shown.into()
+}
+
+/// The same for a URL that may be relative, whose query is hidden whole.
+pub fn reference(text: &str) -> String {
+    match (Url::parse(text), text.split_once(['?', '#'])) {
+        (Ok(whole), _) => url(&whole),
+        (_, Some((path, _))) => format!("{path}?{HIDDEN}"),
+        _ => text.into(),
+    }
+}
+
+/// A cache key or the like, without the long runs of letters and digits that may be a session's token.
+pub fn name(text: &str) -> String {
+    let runs = text.as_bytes().chunk_by(|a, b| a.is_ascii_alphanumeric() == b.is_ascii_alphanumeric());
+    let runs = runs.map(String::from_utf8_lossy);
+    runs.map(|run| if run.len() >= SHORTEST_TOKEN && run.is_ascii() { HIDDEN.into() } else { run }).collect()
 }
 
 /// `Name: value`, with the value only if that header never holds a secret.
@@ -81,6 +98,7 @@ mod tests {
         assert_eq!(shown("redis://:pass@h:1/0"), "redis://***@h:1/0");
         assert_eq!(shown("postgres:///app?password=x"), "postgres:///app?password=***");
         assert_eq!(shown("http://h/a"), "http://h/a");
+        assert_eq!([reference("/in?next=x"), name("session:k3j4h5g6f7d8:é")], ["/in?***", "session:***:é"]);
         assert_eq!([header("X-Key: abc"), header("Accept: */*")], ["X-Key: ***", "Accept: */*"]);
     }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::history::Stream;
 use crate::model::history::{Doubt, Failure, Statement};
 use crate::model::named;
+use crate::model::units::thousands;
 
 pub const FORMAT: u32 = 1;
 
@@ -19,10 +20,13 @@ pub struct Summary {
     pub name: String,
     pub scenario: String,
     pub strategy: Option<String>,
+    pub result: Verdict,
+    /// Why that is the result, without a capital or a stop.
+    pub reason: String,
     pub outcome: Option<Outcome>,
     /// What happened, in one plain sentence.
     pub verdict: String,
-    /// Whether the scenario's terms of survival held.
+    /// The result again: absent unless it is survived or lost.
     pub survived: Option<bool>,
     pub query_ms: Option<f64>,
     pub slo_ms: f64,
@@ -49,6 +53,24 @@ pub struct Summary {
 }
 
 named! {
+    /// Whether the terms held. The worst of several is their maximum.
+    #[derive(Default)]
+    pub enum Verdict {
+        Survived = "survived",
+        NotApplicable = "not_applicable",
+        #[default]
+        Inconclusive = "inconclusive",
+        Lost = "lost",
+    }
+}
+
+impl Verdict {
+    pub fn words(self) -> String {
+        self.name().replace('_', " ")
+    }
+}
+
+named! {
     pub enum Outcome {
         Protected = "protected",
         Duplicated = "duplicated",
@@ -62,6 +84,9 @@ named! {
 #[serde(default)]
 pub struct Origin {
     pub queries: Option<u64>,
+    /// What is proved of the true count. There is no most where queries could have gone unseen.
+    pub at_least: Option<u64>,
+    pub at_most: Option<u64>,
     /// The most queries running at once, over all keys.
     pub peak_concurrent: Option<u64>,
     /// The most queries running at once for one key.
@@ -76,6 +101,23 @@ pub struct Origin {
     /// Connections that Postgres refused with 53300.
     pub refused: Option<u64>,
     pub statements: Vec<Statement>,
+}
+
+impl Origin {
+    /// Whether the true count may be another than `queries`.
+    pub fn is_estimate(&self) -> bool {
+        self.at_least != self.at_most
+    }
+
+    /// The count as far as it is proved: "4", "at least 4" or "1 to 4".
+    pub fn range(&self) -> Option<String> {
+        let least = thousands(self.at_least?);
+        Some(match self.at_most {
+            _ if !self.is_estimate() => least,
+            Some(most) => format!("{least} to {}", thousands(most)),
+            None => format!("at least {least}"),
+        })
+    }
 }
 
 /// Size and peaks are those of one instance's pool, the worst. Timeouts are summed over instances.
@@ -108,6 +150,8 @@ pub struct Requests {
     pub reconnections: u64,
     /// Every cause, also those that did not occur.
     pub failures: Failures,
+    /// Those of the cause `status`, by their number.
+    pub statuses: BTreeMap<u16, u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -196,6 +240,8 @@ pub struct Checked {
     pub requirement: String,
     pub actual: serde_json::Value,
     pub held: bool,
+    /// Whether the run decided it, either way. What is not proven has not held.
+    pub proven: bool,
 }
 
 impl Summary {
@@ -210,6 +256,19 @@ impl Summary {
 }
 
 impl Checked {
+    pub fn failed(&self) -> bool {
+        self.proven && !self.held
+    }
+
+    /// "held", "failed" or "unproven".
+    pub fn state(&self) -> &'static str {
+        match (self.proven, self.held) {
+            (false, _) => "unproven",
+            (true, true) => "held",
+            (true, false) => "failed",
+        }
+    }
+
     /// The term, with the value that it met.
     pub fn broken(&self) -> String {
         let was = if self.actual.is_null() { "" } else { "was " };

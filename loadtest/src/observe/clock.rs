@@ -3,21 +3,21 @@
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use http::response::Parts;
+use crate::load::Answer;
 
 const PAUSE: Duration = Duration::from_millis(4);
 const PATIENCE: Duration = Duration::from_millis(2200);
 
 /// How far this clock is ahead and the error of that, in milliseconds.
 /// `None` if the answers that `ask` gets have no `Date` that moves.
-pub async fn estimate_offset(mut ask: impl AsyncFnMut() -> Option<Parts>) -> Option<(f64, f64)> {
+pub async fn estimate_offset(mut ask: impl AsyncFnMut() -> Option<Answer>) -> Option<(f64, f64)> {
     let began = Instant::now();
     let mut previous = None;
     while began.elapsed() < PATIENCE {
         let asked = unix_ms(SystemTime::now());
         let answer = tokio::time::timeout(PATIENCE, ask()).await.ok()??;
         let answered = unix_ms(SystemTime::now());
-        let date = unix_ms(httpdate::parse_http_date(answer.headers.get("date")?.to_str().ok()?).ok()?);
+        let date = unix_ms(httpdate::parse_http_date(answer.headers().get("date")?.to_str().ok()?).ok()?);
         if let Some((asked_before, _)) = previous.filter(|(_, earlier)| date - earlier == 1000.0) {
             return Some(((asked_before + answered) / 2.0 - date, (answered - asked_before) / 2.0));
         }

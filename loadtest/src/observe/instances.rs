@@ -48,6 +48,7 @@ async fn sample(instance: &Instance, number: u16, recorder: &Recorder) {
         timeouts: sample.timeouts,
         tasks: sample.tasks,
         rss_mb: instance.rss_mb(),
+        cpu_wait_ms: instance.cpu_wait_ms(),
         warmer_silence_ms: sample.warmer_silence_ms.map(f64::round),
         warmer_interval_ms: sample.warmer_interval_ms,
         queued_writes: sample.queued_writes,

@@ -1,4 +1,4 @@
-//! Watches the servers during a run, and records what it sees. Nothing here changes what they do.
+//! Watches the servers during a run, and records what it sees. Only the turnstile makes them wait.
 
 mod clock;
 mod database;
@@ -6,6 +6,7 @@ mod instances;
 mod metric;
 mod redis;
 mod sessions;
+mod settle;
 mod statements;
 mod statistics;
 
@@ -21,6 +22,7 @@ pub use instances::Instances;
 pub use metric::{Counter, Selector};
 pub use redis::Nodes;
 pub use sessions::Sessions;
+pub use settle::Settle;
 pub use statements::Statements;
 pub use statistics::Sampler;
 
@@ -43,6 +45,8 @@ pub trait Observer {
 pub trait RemoteObserver: Observer {
     /// A count that rises with each origin query, however short, where there is one.
     async fn total(&mut self) -> Result<Option<u64>>;
+    /// Looks for other clients' queries before any load, and says how long to wait for late ones after it.
+    async fn control(&mut self, settle: Settle) -> Result<()>;
     /// What to do if nothing is ever counted.
     fn remedy(&self) -> String;
 }

@@ -13,7 +13,7 @@ use stampede_service::seed::Query;
 use tokio_util::sync::CancellationToken;
 
 use super::Observer;
-use crate::model::history::{Key, Micros, OriginCount, Record, Recorder};
+use crate::model::history::{Doubt, Key, Micros, OriginCount, Record, Recorder};
 use crate::model::units::count;
 use crate::subject::demo::{APPLICATION, Demo};
 
@@ -24,7 +24,6 @@ pub struct Sessions<'a> {
     every_ms: u64,
     sent_before: Vec<u64>,
     seen: u64,
-    peak: usize,
 }
 
 impl<'a> Sessions<'a> {
@@ -32,7 +31,7 @@ impl<'a> Sessions<'a> {
     pub async fn connect(demo: &'a Demo, comment: &'a str) -> Result<Self> {
         let connection = database::connect(&demo.servers.database()?).await?;
         let every_ms = (demo.time_of(Query::Trending).as_millis() / 4).clamp(2, 10) as u64;
-        Ok(Self { demo, connection, comment, every_ms, sent_before: Vec::new(), seen: 0, peak: 0 })
+        Ok(Self { demo, connection, comment, every_ms, sent_before: Vec::new(), seen: 0 })
     }
 
     async fn sample(&mut self, recorder: &Recorder) -> Result<Infallible> {
@@ -57,7 +56,7 @@ impl<'a> Sessions<'a> {
             ended
                 .into_values()
                 .for_each(|id| recorder.record(Record::QueryEnd { id, at: last_asked, error: None }));
-            (self.peak, last_asked) = (self.peak.max(running.len()), asked);
+            last_asked = asked;
         }
     }
 
@@ -78,7 +77,7 @@ impl Observer for Sessions<'_> {
         Ok(())
     }
 
-    /// The service's own count is never the result, but it can show that samples missed some.
+    /// The service's own count is never the result, but it bounds what the samples missed.
     async fn watch(&mut self, recorder: &Recorder, stop: &CancellationToken) -> Result<()> {
         tokio::select! {
             Err(error) = self.sample(recorder) => return Err(error),
@@ -93,16 +92,11 @@ impl Observer for Sessions<'_> {
             .sum();
         let missed = sent.saturating_sub(self.seen);
         let problem = format!("samples missed {} of the service's {sent} queries", count(missed, ""));
-        match missed {
-            0 => {}
-            _ if self.peak as u64 > self.demo.plan.scenario.judge.origin_budget => {
-                recorder.note(format!("The count is short: {problem}."))
-            }
-            _ => recorder.doubt(problem, "use --schema, where every query is counted"),
-        }
+        let gap = (missed > 0).then(|| Doubt::new(problem, "use --schema, where every query is counted"));
         let method =
             format!("samples of pg_stat_activity every {} ms, which miss shorter queries", self.every_ms);
-        recorder.record(Record::OriginCount(OriginCount { method, ..OriginCount::default() }));
+        let at_most = Some(sent.max(self.seen));
+        recorder.record(Record::OriginCount(OriginCount { method, at_most, gap, ..OriginCount::default() }));
         Ok(())
     }
 }

@@ -10,6 +10,7 @@ use super::sheet::{self, Sheet};
 use crate::batch::compare::{Comparison, Entry, Figure};
 use crate::host::folder::{self, REPORT, write};
 use crate::model::history::History;
+use crate::model::summary::Verdict;
 
 /// Makes the folder of a comparison's `number`th run, and gives its name.
 pub fn subfolder(folder: &Path, number: usize, label: &str) -> Result<String> {
@@ -54,6 +55,8 @@ pub fn csv(comparison: &Comparison) -> Result<String> {
     let words = ["rank", "label", "setting", "value", "outcome", "survived", "runs", "origin_exact"];
     let spread = |figure: Figure| ["", "_min", "_max"].map(|end| format!("{}{end}", figure.name()));
     let header = words.map(String::from).into_iter().chain(Figure::ALL.into_iter().flat_map(spread));
+    // Last, so that the earlier columns keep their places.
+    let header = header.chain(["result".into()]);
     let row = |entry: &Entry| {
         let words = [
             entry.rank.map(|rank| rank.to_string()),
@@ -63,13 +66,18 @@ pub fn csv(comparison: &Comparison) -> Result<String> {
             entry.outcome.map(|outcome| outcome.name().into()),
             entry.survived.map(|survived| survived.to_string()),
             Some(entry.runs.len().to_string()),
-            entry.median(Figure::OriginQueries).map(|_| (!entry.is_estimate()).to_string()),
+            entry.typical().and_then(|run| run.summary.origin.exact).map(|exact| exact.to_string()),
         ];
         let figures = Figure::ALL.into_iter().flat_map(|figure| {
             entry.figures[&figure]
                 .map_or([None, None, None], |s| [s.median, s.min, s.max].map(sheet::number).map(Some))
         });
-        words.into_iter().chain(figures).map(Option::unwrap_or_default).collect()
+        words
+            .into_iter()
+            .chain(figures)
+            .chain([Some(entry.result.name().into())])
+            .map(Option::unwrap_or_default)
+            .collect()
     };
     let rows = comparison.entries.iter().map(row).collect();
     Sheet { header: header.collect(), rows, first_figure: words.len() }.csv()
@@ -80,14 +88,24 @@ pub(super) fn heading(comparison: &Comparison) -> String {
         comparison.varied.as_ref().map_or("Comparison".into(), |setting| format!("Sweep of {setting}"));
     let scenario = comparison.scenario.as_ref().map(|name| format!(" on {name}")).unwrap_or_default();
     let name = if comparison.name.is_empty() { String::new() } else { format!(": {}", comparison.name) };
-    kind + &scenario + &name
+    let of =
+        |result: Verdict| (result.name(), comparison.entries.iter().filter(|it| it.result == result).count());
+    format!("{kind}{scenario}{name}: {}", super::tally(Verdict::ALL.map(of)))
 }
 
 pub(super) fn footnotes(comparison: &Comparison) -> Vec<String> {
     let repeated = comparison.entries.iter().any(|entry| entry.runs.len() > 1);
     let repeats =
-        repeated.then(|| "Figures are medians, with their range; the outcome is the worst repeat's.".into());
-    comparison.rule.iter().cloned().chain(repeats).chain(comparison.notes.iter().cloned()).collect()
+        repeated.then(|| "Figures are medians, with their range; the result is the worst repeat's.".into());
+    let reasons = comparison
+        .entries
+        .iter()
+        .filter(|entry| matches!(entry.result, Verdict::Lost | Verdict::NotApplicable));
+    let reasons = reasons.filter_map(|entry| {
+        let run = entry.runs.iter().find(|run| run.summary.result == entry.result)?;
+        Some(format!("{}: {}.", comparison.title(entry), super::heading(&run.summary)))
+    });
+    reasons.chain(comparison.rule.clone()).chain(repeats).chain(comparison.notes.iter().cloned()).collect()
 }
 
 /// A figure's median, and its range where the repeats differed.
@@ -101,13 +119,13 @@ pub(super) fn cell(entry: &Entry, figure: Figure) -> (String, Option<String>) {
 fn table(comparison: &Comparison) -> Sheet {
     let first = comparison.varied.as_deref().unwrap_or("Rank");
     let header =
-        [first, "Run", "Outcome", "Survived"].into_iter().chain(Figure::ALL.map(|figure| figure.words().0));
+        [first, "Run", "Result", "Outcome"].into_iter().chain(Figure::ALL.map(|figure| figure.words().0));
     let row = |entry: &Entry| {
         let words = [
             entry.value.clone().or(entry.rank.map(|rank| rank.to_string())),
             Some(entry.label.clone()),
+            Some(if entry.result == Verdict::Lost { "LOST".into() } else { entry.result.words() }),
             entry.outcome.map(|outcome| outcome.name().into()),
-            entry.survived.map(|survived| if survived { "yes" } else { "no" }.into()),
         ];
         let figures = Figure::ALL.map(|figure| match cell(entry, figure) {
             (median, Some(range)) => format!("{median} ({range})"),

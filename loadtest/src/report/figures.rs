@@ -1,7 +1,7 @@
 //! One run's figures in words, the same in the terminal, in Markdown and on the page.
 
 use super::sheet::Sheet;
-use crate::model::history::Stream;
+use crate::model::history::{Failure, Stream};
 use crate::model::summary::Summary;
 use crate::model::units::{count, duration};
 
@@ -23,14 +23,22 @@ pub fn figures(summary: &Summary) -> Vec<(&'static str, String)> {
     let number = |value: Option<u64>, words: &str| value.map(|value| format!("{} {words}", count(value, "")));
     let some = |value: u64, words: &str| number(Some(value).filter(|value| *value > 0), words);
     let time = |words: &str, ms: Option<f64>| ms.map(|ms| format!("{words} {}", duration(ms)));
-    let floor = if origin.exact == Some(true) { "" } else { "at least " };
-    let causes =
-        requests.failures.iter().map(|(cause, failed)| some(*failed, &cause.name().replace('_', " ")));
+    let causes = requests.failures.iter().filter(|(cause, _)| **cause != Failure::Status);
+    let causes = causes.map(|(cause, failed)| some(*failed, &cause.name().replace('_', " ")));
+    let statuses =
+        requests.statuses.iter().map(|(status, failed)| some(*failed, &format!("with status {status}")));
     let mut rows = vec![
+        (
+            "outcome",
+            vec![
+                summary.outcome.map(|outcome| outcome.name().into()),
+                time("judged with an SLO of", Some(summary.slo_ms)),
+            ],
+        ),
         (
             "origin queries",
             vec![
-                origin.queries.map(|queries| format!("{floor}{}", count(queries, ""))),
+                origin.range(),
                 number(origin.peak_concurrent, "at once"),
                 time("each at rest", summary.query_ms),
                 some(origin.failed.unwrap_or(0), "failed"),
@@ -46,7 +54,7 @@ pub fn figures(summary: &Summary) -> Vec<(&'static str, String)> {
                 number(pool.timeouts, "timed out"),
             ],
         ),
-        ("failures", causes.collect()),
+        ("failures", statuses.chain(causes).collect()),
         (
             "client",
             vec![
@@ -73,7 +81,7 @@ pub fn figures(summary: &Summary) -> Vec<(&'static str, String)> {
             "freshness",
             vec![
                 time("oldest answer", freshness.max_age_ms),
-                number(freshness.stale_reads.filter(|_| summary.write.scheduled > 0), "stale reads"),
+                number(freshness.stale_reads, "stale reads"),
                 number(freshness.lost_writes, "lost writes"),
             ],
         ),
@@ -92,7 +100,7 @@ pub fn figures(summary: &Summary) -> Vec<(&'static str, String)> {
             "recovery",
             vec![match (summary.recovered, summary.recovery_ms) {
                 (Some(false), _) => Some("none by the end of the run".into()),
-                (_, Some(0.0)) => Some("the first 2 s were calm".into()),
+                (_, Some(0.0)) => Some("not needed: no request failed or missed the SLO at first".into()),
                 (_, ms) => time("after", ms),
             }],
         ),

@@ -3,31 +3,40 @@
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use crate::model::summary::Summary;
+use crate::model::summary::{Checked, Summary, Verdict};
 
 const CONCLUSIVE: &str = "the run is conclusive";
 
 pub fn render(summary: &Summary) -> Result<String> {
     let doubts: Vec<String> =
         summary.doubts.iter().map(|doubt| format!("{}: {}", doubt.problem, doubt.remedy)).collect();
-    let mut cases = vec![match doubts.is_empty() {
-        true => TestCase::new(CONCLUSIVE, TestCaseStatus::success()),
-        false => unsuccessful(CONCLUSIVE, NonSuccessKind::Error, &summary.verdict, &doubts.join("\n")),
+    let heading = super::heading(summary);
+    let mut cases = vec![match summary.result {
+        Verdict::Inconclusive => {
+            unsuccessful(CONCLUSIVE, NonSuccessKind::Error, &heading, &doubts.join("\n"))
+        }
+        Verdict::NotApplicable => skipped(CONCLUSIVE, &heading),
+        // A loss that no requirement forbids fails no build, but it must not look like a pass.
+        Verdict::Lost if !summary.requirements.iter().any(Checked::failed) => skipped(CONCLUSIVE, &heading),
+        _ => TestCase::new(CONCLUSIVE, TestCaseStatus::success()),
     }];
     cases.extend(summary.requirements.iter().map(|term| {
-        let name = &term.requirement;
-        if !doubts.is_empty() {
+        let (name, found) = (&term.requirement, format!("{heading}; found: {}", term.found()));
+        match (term.proven, summary.result) {
+            _ if term.failed() => unsuccessful(name, NonSuccessKind::Failure, &found, &summary.verdict),
             // A requirement that held in a run that proves nothing is no pass.
-            let mut skipped = TestCaseStatus::skipped();
-            skipped.set_message("the run is inconclusive");
-            TestCase::new(name, skipped)
-        } else if term.held {
-            TestCase::new(name, TestCaseStatus::success())
-        } else {
-            unsuccessful(name, NonSuccessKind::Failure, &format!("found: {}", term.found()), &summary.verdict)
+            (_, Verdict::Inconclusive) => skipped(name, "the run is inconclusive"),
+            (false, _) => unsuccessful(
+                name,
+                NonSuccessKind::Error,
+                "the run did not decide it",
+                &summary.notes.join("\n"),
+            ),
+            (true, _) => TestCase::new(name, TestCaseStatus::success()),
         }
     }));
-    document(if summary.name.is_empty() { &summary.scenario } else { &summary.name }, cases, &summary.verdict)
+    let name = if summary.name.is_empty() { &summary.scenario } else { &summary.name };
+    document(name, cases, &format!("{heading}\n{}", summary.verdict))
 }
 
 /// What stands in the file until the run ends, so that an earlier pass cannot be taken for this run's.
@@ -35,6 +44,12 @@ pub fn unfinished() -> Result<String> {
     let case =
         unsuccessful(CONCLUSIVE, NonSuccessKind::Error, "the run did not finish", "see its error output");
     document("attack", vec![case], "")
+}
+
+fn skipped(name: &str, message: &str) -> TestCase {
+    let mut status = TestCaseStatus::skipped();
+    status.set_message(message);
+    TestCase::new(name, status)
 }
 
 fn unsuccessful(name: &str, kind: NonSuccessKind, message: &str, description: &str) -> TestCase {
@@ -48,6 +63,7 @@ fn document(name: &str, mut cases: Vec<TestCase>, output: &str) -> Result<String
         case.set_classname(name);
     }
     let mut suite = TestSuite::new(name);
+    suite.add_properties(output.lines().next().map(|heading| ("result", heading)));
     suite.add_test_cases(cases).set_system_out(output);
     let mut report = Report::new("stampede");
     report.add_test_suite(suite);
@@ -58,20 +74,29 @@ fn document(name: &str, mut cases: Vec<TestCase>, output: &str) -> Result<String
 mod tests {
     use super::*;
     use crate::model::history::Doubt;
-    use crate::model::summary::Checked;
 
     #[test]
     fn requirements_are_tests_and_an_inconclusive_run_passes_none() {
-        let term = |text: &str, held| Checked { requirement: text.into(), actual: 4.into(), held };
+        let term =
+            |text: &str, held| Checked { requirement: text.into(), actual: 4.into(), held, proven: true };
         let mut summary = Summary {
             name: "<a> & b".into(),
+            result: Verdict::Lost,
             requirements: vec![term("origin.queries<=1", false), term("origin.queries<=9", true)],
             ..Summary::default()
         };
         let xml = render(&summary).unwrap();
-        for part in [r#"tests="3""#, r#"failures="1""#, r#"errors="0""#, "found: 4", "&lt;a&gt; &amp; b"] {
+        for part in [
+            r#"tests="3""#,
+            r#"failures="1""#,
+            r#"errors="0""#,
+            "found: 4",
+            "LOST, because",
+            "&lt;a&gt; &amp; b",
+        ] {
             assert!(xml.contains(part), "{part} in {xml}");
         }
+        (summary.result, summary.requirements[0].proven) = (Verdict::Inconclusive, false);
         summary.doubts.push(Doubt::new("no query matched", "check --match"));
         let xml = render(&summary).unwrap();
         assert!(xml.contains(r#"errors="1""#) && xml.contains("check --match"), "{xml}");

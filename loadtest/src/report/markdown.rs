@@ -5,10 +5,11 @@ use crate::model::summary::{Checked, Summary};
 
 pub fn render(summary: &Summary) -> String {
     let name = if summary.name.is_empty() { &summary.scenario } else { &summary.name };
-    let outcome = summary.outcome.map_or("no verdict", |outcome| outcome.name());
-    let mut parts = vec![format!("### {}: {outcome}", text(name)), text(&summary.verdict)];
+
+    let mut parts =
+        vec![format!("### {}: {}", text(name), text(&super::heading(summary))), text(&summary.verdict)];
     parts.push(streams(summary).markdown().trim_end().into());
-    let rows: String = summary.requirements.iter().map(|term| row(term, summary.doubts.is_empty())).collect();
+    let rows: String = summary.requirements.iter().map(row).collect();
     parts.extend((!rows.is_empty()).then(|| format!("| Required | Found | Result |\n|---|---|---|{rows}")));
     let doubts =
         summary.doubts.iter().map(|doubt| format!("Doubt: {}. Remedy: {}.", doubt.problem, doubt.remedy));
@@ -19,14 +20,9 @@ pub fn render(summary: &Summary) -> String {
     parts.join("\n\n") + "\n"
 }
 
-fn row(term: &Checked, proven: bool) -> String {
-    let result = if term.held { "held" } else { "**failed**" };
-    format!(
-        "\n| {} | {} | {} |",
-        text(&term.requirement),
-        text(&term.found()),
-        if proven { result } else { "unproven" }
-    )
+fn row(term: &Checked) -> String {
+    let result = if term.failed() { "**failed**" } else { term.state() };
+    format!("\n| {} | {} | {result} |", text(&term.requirement), text(&term.found()))
 }
 
 /// Keeps a name or a statement from becoming markup, a link or a table cell.
@@ -45,23 +41,25 @@ pub fn text(plain: &str) -> String {
 mod tests {
     use super::*;
     use crate::model::history::Statement;
-    use crate::model::summary::Outcome;
+    use crate::model::summary::Verdict;
 
     #[test]
     fn foreign_text_stays_text() {
         let mut summary = Summary {
             name: "<b>\n[x](y)".into(),
-            outcome: Some(Outcome::Duplicated),
+            result: Verdict::Lost,
+            reason: "4 ran".into(),
             requirements: vec![Checked {
                 requirement: "origin.queries<=1".into(),
                 actual: 4.into(),
                 held: false,
+                proven: true,
             }],
             ..Summary::default()
         };
         summary.origin.statements.push(Statement { text: "select a || b, * from t".into(), calls: 1200 });
         let page = render(&summary);
-        assert!(page.starts_with("### \\<b\\> \\[x\\](y): duplicated\n"), "{page}");
+        assert!(page.starts_with("### \\<b\\> \\[x\\](y): LOST, because 4 ran\n"), "{page}");
         assert!(page.contains("| origin.queries\\<=1 | 4 | **failed** |"), "{page}");
         assert!(page.contains("1,200 × select a \\|\\| b, \\* from t"), "{page}");
     }

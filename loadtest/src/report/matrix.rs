@@ -11,7 +11,7 @@ use crate::batch::compare::Figure;
 use crate::batch::matrix::{Cell, Matrix, State};
 use crate::host::folder::{REPORT, write};
 
-pub(super) const KEY: &str = "✓ survived, ✗ lost, ? no verdict, · not run yet, – no terms of survival.";
+pub(super) const KEY: &str = "✓ survived, ✗ lost, ? no verdict, · not run yet, – does not apply.";
 
 pub fn save(folder: &Path, matrix: &Matrix) -> Result<()> {
     write(&folder.join("matrix.json"), &(serde_json::to_string_pretty(matrix)? + "\n"))?;
@@ -25,6 +25,7 @@ pub fn terminal(matrix: &Matrix) -> String {
         |lines: Vec<String>| lines.iter().map(|line| sheet::plain(line)).collect::<Vec<_>>().join("\n");
     let records = matrix.strategies.iter().map(|name| format!("{name} {}.", matrix.record(name)));
     let parts = [
+        tally(matrix),
         grid(matrix, |cell| sign(cell.state).into()).terminal(),
         KEY.into(),
         lines(records.collect()),
@@ -34,10 +35,15 @@ pub fn terminal(matrix: &Matrix) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
+fn tally(matrix: &Matrix) -> String {
+    let of = |state: State| (state.name(), matrix.cells.iter().filter(|cell| cell.state == state).count());
+    super::tally(State::ALL.map(of))
+}
+
 /// Stands alone: it links to no run, so it can be published without them.
 pub fn markdown(matrix: &Matrix) -> String {
     let queries = |cell: &Cell| {
-        let judged = cell.summary.as_ref().filter(|_| cell.state.is_settled());
+        let judged = cell.summary.as_ref().filter(|_| cell.state.is_judged());
         let queries = judged.and_then(|summary| Figure::OriginQueries.of(summary));
         let queries = queries.map(|queries| format!("\u{a0}{}", Figure::OriginQueries.show(queries)));
         sign(cell.state).to_owned() + &queries.unwrap_or_default()
@@ -79,7 +85,7 @@ pub(super) fn sign(state: State) -> &'static str {
         State::Lost => "✗",
         State::Inconclusive | State::Error => "?",
         State::Pending => "·",
-        State::Unjudged => "–",
+        State::NotApplicable => "–",
     }
 }
 

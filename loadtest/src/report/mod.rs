@@ -23,12 +23,38 @@ use anyhow::Result;
 use crate::host::folder;
 use crate::judge;
 use crate::model::history::{Header, History};
-use crate::model::summary::Summary;
+use crate::model::summary::{Checked, Summary, Verdict};
 
 /// A run's name, unless it only repeats the scenario and the strategy.
 pub fn given_name(header: &Header) -> Option<&str> {
     let stock = header.strategy.as_ref().map(|strategy| format!("{} under {strategy}", header.scenario));
     Some(header.name.as_str()).filter(|name| !name.is_empty() && Some(*name) != stock.as_deref())
+}
+
+/// The result, and why unless it is a pass: what every report opens with.
+pub fn heading(summary: &Summary) -> String {
+    let result = summary.result.words().to_uppercase();
+    match (summary.result, summary.outcome) {
+        (Verdict::Survived, Some(outcome)) => format!("{result} ({})", outcome.name()),
+        (Verdict::Survived, None) => result,
+        _ => format!("{result}, because {}", summary.reason),
+    }
+}
+
+/// How many runs had each result: "2 survived, 1 LOST".
+fn tally(results: impl IntoIterator<Item = (&'static str, usize)>) -> String {
+    let words = results.into_iter().filter(|(_, runs)| *runs > 0).map(|(name, runs)| match name {
+        "lost" => format!("{runs} LOST"),
+        _ => format!("{runs} {}", name.replace('_', " ")),
+    });
+    words.collect::<Vec<_>>().join(", ")
+}
+
+/// The terms of survival, unless they only repeat the requirements.
+fn own_terms(summary: &Summary) -> &[Checked] {
+    let is_required =
+        |term: &Checked| summary.requirements.iter().any(|it| it.requirement == term.requirement);
+    if summary.survival.iter().all(is_required) { &[] } else { &summary.survival }
 }
 
 /// Judges a history, and writes its summary and report into `folder`.

@@ -6,18 +6,21 @@ use crate::model::summary::{Checked, Summary};
 pub fn render(summary: &Summary) -> String {
     let title = [Some(&summary.scenario), summary.strategy.as_ref()].into_iter().flatten();
     let title = title.map(String::as_str).collect::<Vec<_>>().join(", ");
-    let outcome = summary.outcome.map_or("no verdict".into(), |outcome| outcome.name().to_uppercase());
+
     let figures: Vec<_> =
         figures(summary).iter().map(|(topic, facts)| format!(" {topic:<15} {facts}")).collect();
-    let mut parts = vec![format!("{title}: {outcome}"), streams(summary).terminal(), figures.join("\n")];
+    let mut parts = vec![
+        format!("{title}: {}", super::heading(summary)),
+        streams(summary).terminal(),
+        figures.join("\n"),
+    ];
     for violation in &summary.violations {
         let events =
             violation.evidence.iter().map(|e| format!("\n  {:>9.3} s  {}", e.at_ms / 1000.0, e.event));
         parts.push(format!("Found: {}{}", violation.claim, events.collect::<String>()));
     }
-    let doubted = !summary.doubts.is_empty();
-    parts.push(terms("To survive", &summary.survival, doubted));
-    parts.push(terms("Required", &summary.requirements, doubted));
+    parts.push(terms("To survive", super::own_terms(summary)));
+    parts.push(terms("Required", &summary.requirements));
     parts.extend(summary.notes.iter().map(|note| format!("Note: {note}")));
     parts.extend(
         summary.doubts.iter().map(|doubt| format!("Doubt: {}.\n  Remedy: {}.", doubt.problem, doubt.remedy)),
@@ -28,14 +31,10 @@ pub fn render(summary: &Summary) -> String {
     parts.join("\n\n").replace(|c: char| c.is_control() && c != '\n', " ")
 }
 
-fn terms(title: &str, terms: &[Checked], doubted: bool) -> String {
+fn terms(title: &str, terms: &[Checked]) -> String {
     let line = |term: &Checked| {
-        let result = match (doubted, term.held) {
-            (true, _) => "unproven",
-            (false, true) => "held  ",
-            (false, false) => "FAILED",
-        };
-        format!("\n  {result}  {} ({})", term.requirement, term.found())
+        let result = if term.failed() { "FAILED" } else { term.state() };
+        format!("\n  {result:<6}  {} ({})", term.requirement, term.found())
     };
     if terms.is_empty() {
         String::new()

@@ -114,10 +114,12 @@ async fn cpu_sets(cpus: &Cpus) -> Result<(Option<String>, Option<String>)> {
     Ok(if engine.cpu_set != Some(true) || count <= cpus.wanted {
         (None, None)
     } else if cpus.database.last().is_some_and(|last| *last < count) {
-        (list(&cpus.database), list(&cpus.others))
+        (list(&cpus.database), list(&cpus.shared()))
     } else {
         let all: Vec<usize> = (0..count).collect();
-        (list(&all[count - cpus.wanted..]), list(&all[..count - cpus.wanted]))
+        let (others, database) = all.split_at(count - cpus.wanted);
+        let theirs = Cpus { wanted: cpus.wanted, database: database.into(), others: others.into() };
+        (list(database), list(&theirs.shared()))
     })
 }
 

@@ -17,21 +17,25 @@ pub struct SimpleConnection(PgConnection);
 impl SimpleConnection {
     pub async fn open(url: &Url) -> Result<Self> {
         let options = options(url)?.application_name("stampede observer").extra_float_digits(None);
-        let connected = patiently(options.disable_statement_logging().connect()).await;
+        let connected = within(PATIENCE, options.disable_statement_logging().connect()).await;
         Ok(Self(connected.with_context(|| format!("cannot connect to {}", secrets::url(url)))?))
     }
 
     /// Any user's text in `sql` has gone through [`literal`], or was quoted by Postgres.
     pub async fn ask(&mut self, sql: String) -> Result<Vec<PgRow>> {
-        patiently(sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut self.0)).await
+        self.ask_within(sql, PATIENCE).await
+    }
+
+    pub async fn ask_within(&mut self, sql: String, patience: Duration) -> Result<Vec<PgRow>> {
+        within(patience, sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut self.0)).await
     }
 }
 
-async fn patiently<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    match tokio::time::timeout(PATIENCE, work).await {
+async fn within<T>(patience: Duration, work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    match tokio::time::timeout(patience, work).await {
         Ok(Err(sqlx::Error::Database(error))) => Err(anyhow!("{}", error.message())),
         Ok(done) => done.map_err(|error| anyhow!("{error}")),
-        Err(_) => Err(anyhow!("Postgres did not answer within {} s", PATIENCE.as_secs())),
+        Err(_) => Err(anyhow!("Postgres did not answer within {} s", patience.as_secs())),
     }
 }
 

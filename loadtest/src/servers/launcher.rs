@@ -93,7 +93,7 @@ impl Launcher {
         let settings = ["--save", "", "--requirepass", password].map(String::from).into();
         let host = match self.in_docker {
             true => docker::redis(port, settings, cpus).await?,
-            false => local::redis(self.folder.path(), port, settings)?,
+            false => local::redis(self.folder.path(), port, settings, cpus)?,
         };
         let server = Server::new(port, format!("redis://:{password}@127.0.0.1:{port}"), host, false);
         interrupt::unless(server.ready()).await.map(|()| server)

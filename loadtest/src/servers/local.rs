@@ -140,12 +140,13 @@ pub(super) fn postgres(
     Ok((server, !cpus.database.is_empty()))
 }
 
-pub(super) fn redis(folder: &Path, port: u16, settings: Vec<String>) -> Result<Host> {
-    let (program, folder) = (find_redis()?, folder.to_owned());
+pub(super) fn redis(folder: &Path, port: u16, settings: Vec<String>, cpus: &Cpus) -> Result<Host> {
+    let (program, folder, placement) =
+        (find_redis()?, folder.to_owned(), Placement::below_the_generator(cpus));
     Program::start(move || {
         let mut redis = Command::new(&program);
         redis.args(["--bind", "127.0.0.1", "--port", &port.to_string()]).args(&settings);
         redis.current_dir(&folder).stdout(Stdio::null()).stderr(Stdio::null());
-        Process::spawn(redis, Placement::below_the_generator())
+        Process::spawn(redis, placement.clone())
     })
 }

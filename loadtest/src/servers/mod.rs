@@ -3,7 +3,7 @@
 pub(crate) mod docker;
 pub(crate) mod foreign;
 mod launcher;
-pub(crate) mod local;
+pub mod local;
 mod server;
 
 use anyhow::{Context, Result};

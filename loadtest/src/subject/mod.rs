@@ -1,5 +1,6 @@
 //! The service under test: our own demonstration, or one that already runs somewhere.
 
+pub mod answers;
 pub mod demo;
 pub mod remote;
 pub mod sql;

@@ -10,10 +10,6 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// What a busy machine can do to any run. It says nothing about the service, so the run is made again.
-const BUSY: [&str; 3] = ["the generator fell behind", "after the herd landed", "was ready"];
-const ATTEMPTS: usize = 8;
-
 /// `stampede`, running in an empty folder.
 pub struct Running {
     pub child: Child,
@@ -50,16 +46,6 @@ pub fn spawn(line: &str) -> Running {
 
 pub fn stampede(line: &str) -> Ended {
     spawn(line).end()
-}
-
-pub fn undisturbed(mut run: impl FnMut() -> Ended) -> Ended {
-    for _ in 1..ATTEMPTS {
-        let ended = run();
-        if !BUSY.iter().any(|sign| ended.stdout.contains(sign)) {
-            return ended;
-        }
-    }
-    run()
 }
 
 impl Running {

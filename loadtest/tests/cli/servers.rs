@@ -21,8 +21,11 @@ impl Started {
     /// Without settings it is a Redis.
     fn new(postgres: Option<Vec<String>>) -> Self {
         let in_docker = env::var("STAMPEDE_BACKEND").is_ok_and(|backend| backend == "docker");
+        Self::on(if in_docker { Backend::Docker } else { Backend::Local }, postgres)
+    }
+
+    fn on(backend: Backend, postgres: Option<Vec<String>>) -> Self {
         let start = async move {
-            let backend = if in_docker { Backend::Docker } else { Backend::Local };
             let launcher = Launcher::new(backend, PASSWORD.into()).await?;
             let server = match postgres {
                 Some(settings) => launcher.postgres(&settings).await?.0,
@@ -54,6 +57,12 @@ pub struct Postgres {
 impl Postgres {
     pub fn start() -> Self {
         Self::start_with(&[])
+    }
+
+    /// Whatever the backend, so that it is of the same version as this machine's `pg_dump`.
+    pub fn local() -> Self {
+        let started = Started::on(Backend::Local, Some(vec!["fsync=off".into()]));
+        Self { url: started.server().url.clone(), started }
     }
 
     /// Each setting is `name=value`.
@@ -96,6 +105,10 @@ impl Redis {
 
     pub fn port(&self) -> u16 {
         self.started.server().port
+    }
+
+    pub fn kill(&self) {
+        block_on(self.started.server().stop(nix::sys::signal::Signal::SIGKILL)).unwrap();
     }
 
     pub fn ask<T: redis::FromRedisValue + Send>(&self, words: &[&str]) -> T {

@@ -12,7 +12,7 @@ pub use rank::list;
 
 use crate::judge::{self, Status};
 use crate::model::history::{Header, History};
-use crate::model::summary::{Outcome, Summary};
+use crate::model::summary::{Outcome, Summary, Verdict};
 use crate::model::units::duration;
 
 /// The version of `comparison.json`. Fields may be added within a version.
@@ -46,6 +46,7 @@ pub struct Entry {
     /// Entries that the rule cannot tell apart share a rank.
     pub rank: Option<usize>,
     /// The worst among the repeats that count.
+    pub result: Verdict,
     pub outcome: Option<Outcome>,
     pub survived: Option<bool>,
     pub figures: BTreeMap<Figure, Option<Spread>>,
@@ -60,6 +61,7 @@ impl Entry {
             label,
             value,
             rank: None,
+            result: summaries().map(|summary| summary.result).max().unwrap_or_default(),
             outcome: summaries().filter_map(|summary| summary.outcome).max(),
             survived: summaries().filter_map(|summary| summary.survived).min(),
             figures: Figure::ALL.map(|figure| (figure, spread(figure))).into(),
@@ -82,7 +84,7 @@ impl Entry {
 
     /// Whether origin queries were only estimated, so that their number is a floor.
     pub fn is_estimate(&self) -> bool {
-        counted(&self.runs).any(|run| run.summary.origin.exact == Some(false))
+        counted(&self.runs).any(|run| run.summary.origin.is_estimate())
     }
 }
 
@@ -176,14 +178,14 @@ impl Comparison {
             let repeat = if entry.runs.len() > 1 { format!(" (repeat {number})") } else { String::new() };
             let who = self.title(entry) + &repeat;
             if let Some(doubt) = run.summary.doubts.first() {
-                let left_out = entry.outcome != Some(Outcome::Inconclusive);
+                let left_out = entry.result != Verdict::Inconclusive;
                 let fate = if left_out { " and left out of the figures" } else { "" };
                 troubles.push(format!(
                     "{who} is inconclusive{fate}: {}. Remedy: {}.",
                     doubt.problem, doubt.remedy
                 ));
             }
-            let failed = run.summary.requirements.iter().filter(|check| !check.held);
+            let failed = run.summary.requirements.iter().filter(|check| check.failed());
             troubles.extend(failed.map(|check| format!("{who} failed the requirement {}.", check.broken())));
         }
         troubles

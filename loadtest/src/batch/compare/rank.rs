@@ -11,12 +11,12 @@ const P99_STEP_MS: f64 = 100.0;
 
 /// Lower is better. An entry without a verdict has no place.
 fn merit(entry: &Entry) -> Option<(bool, Outcome, [u64; 4])> {
-    let outcome = entry.outcome.filter(|outcome| *outcome != Outcome::Inconclusive)?;
+    let (survived, outcome) = (entry.survived?, entry.outcome.unwrap_or(Outcome::Inconclusive));
     // Doubled, because a median may end in a half. What was not measured comes last.
     let counted = |figure| entry.median(figure).map_or(u64::MAX, |median| (2.0 * median) as u64);
     let p99 = entry.median(Figure::P99Ms).map_or(u64::MAX, |ms| (ms / P99_STEP_MS) as u64);
     let figures = [counted(Figure::Failed), counted(Figure::StaleReads), counted(Figure::OriginQueries), p99];
-    Some((entry.survived == Some(false), outcome, figures))
+    Some((!survived, outcome, figures))
 }
 
 pub fn rank(entries: &mut [Entry]) {

@@ -9,7 +9,7 @@ pub use resume::Folder;
 use crate::batch::compare::list;
 use crate::judge::Status;
 use crate::model::named;
-use crate::model::summary::{Checked, Summary};
+use crate::model::summary::{Checked, Summary, Verdict};
 use crate::model::units::count;
 
 /// The version of `matrix.json`. Fields may be added within a version.
@@ -19,8 +19,7 @@ named! {
     pub enum State {
         Survived = "survived",
         Lost = "lost",
-        /// The scenario has no terms of survival.
-        Unjudged = "unjudged",
+        NotApplicable = "not_applicable",
         Inconclusive = "inconclusive",
         /// The run could not be made.
         Error = "error",
@@ -29,9 +28,13 @@ named! {
 }
 
 impl State {
+    pub fn is_judged(self) -> bool {
+        matches!(self, Self::Survived | Self::Lost)
+    }
+
     /// Whether another run could tell nothing new.
     pub fn is_settled(self) -> bool {
-        matches!(self, Self::Survived | Self::Lost | Self::Unjudged)
+        matches!(self, Self::Survived | Self::Lost | Self::NotApplicable)
     }
 }
 
@@ -55,12 +58,12 @@ impl Cell {
 
     pub fn judge(&mut self, folder: String, summary: Summary) {
         let failed: Vec<String> =
-            summary.survival.iter().filter(|term| !term.held).map(Checked::broken).collect();
-        (self.state, self.reason) = match (summary.doubts.first(), summary.survived) {
-            (Some(doubt), _) => (State::Inconclusive, Some(doubt.problem.clone())),
-            (None, Some(true)) => (State::Survived, None),
-            (None, Some(false)) => (State::Lost, Some(failed.join(", "))),
-            (None, None) => (State::Unjudged, Some("the scenario has no terms of survival".into())),
+            summary.survival.iter().filter(|term| term.failed()).map(Checked::broken).collect();
+        (self.state, self.reason) = match summary.result {
+            Verdict::Survived => (State::Survived, None),
+            Verdict::Lost => (State::Lost, Some(failed.join(", "))),
+            Verdict::NotApplicable => (State::NotApplicable, Some(summary.reason.clone())),
+            Verdict::Inconclusive => (State::Inconclusive, Some(summary.reason.clone())),
         };
         (self.folder, self.summary) = (Some(folder), Some(summary));
     }
@@ -79,7 +82,7 @@ pub struct Matrix {
     pub scenarios: Vec<String>,
     /// Simplest first.
     pub strategies: Vec<String>,
-    /// The simplest strategy that survived every scenario with terms of survival.
+    /// The simplest strategy that survived every scenario that applies to it.
     pub recommended: Option<String>,
     pub advice: String,
     /// A row of strategies for each scenario in turn.
@@ -118,6 +121,11 @@ impl Matrix {
         self.scenarios_of(strategy, |other| other == state).len()
     }
 
+    /// How many scenarios are not known to leave it untouched.
+    pub fn applying(&self, strategy: &str) -> usize {
+        self.scenarios.len() - self.number(strategy, State::NotApplicable)
+    }
+
     fn open(&self, strategy: &str) -> Vec<&str> {
         self.scenarios_of(strategy, |state| !state.is_settled())
     }
@@ -146,12 +154,14 @@ impl Matrix {
                     2 => "both scenarios".into(),
                     all => format!("all {all} scenarios"),
                 };
-                format!("Of those tried, {name} is the simplest strategy that survived {all}.{caveat}")
+                let scope =
+                    if self.applying(name) < self.scenarios.len() { " that could touch it" } else { "" };
+                format!("Of those tried, {name} is the simplest strategy that survived {all}{scope}.{caveat}")
             }
             (None, Some(name)) => format!(
                 "No strategy is known to survive every scenario; {name} came nearest, with {} of {}.{caveat}",
                 self.number(name, State::Survived),
-                self.scenarios.len()
+                self.applying(name)
             ),
             (None, None) => format!("No strategy is known to survive any scenario.{caveat}"),
         }
@@ -161,6 +171,10 @@ impl Matrix {
     pub fn record(&self, strategy: &str) -> String {
         let lost = self.scenarios_of(strategy, |state| state == State::Lost);
         let lost = if lost.is_empty() { "lost nothing".into() } else { format!("lost {}", list(&lost)) };
+        let lost = match &self.scenarios_of(strategy, |state| state == State::NotApplicable)[..] {
+            [] => lost,
+            untouched => format!("{lost}; was not touched by {}", list(untouched)),
+        };
         match &self.open(strategy)[..] {
             [] => lost,
             open => format!("{lost}; no verdict on {}", list(open)),
@@ -174,7 +188,7 @@ impl Matrix {
             let who = format!("{} on {}", cell.strategy, cell.scenario);
             let reason = cell.reason.as_ref().filter(|_| !cell.state.is_settled());
             troubles.extend(reason.map(|reason| format!("{who} has no verdict: {reason}.")));
-            let failed = cell.summary.iter().flat_map(|run| &run.requirements).filter(|check| !check.held);
+            let failed = cell.summary.iter().flat_map(|run| &run.requirements).filter(|check| check.failed());
             troubles.extend(failed.map(|check| format!("{who} failed the requirement {}.", check.broken())));
         }
         let open = self.cells.iter().filter(|cell| !cell.state.is_settled()).count() as u64;

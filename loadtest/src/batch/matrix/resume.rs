@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::Cell;
-use crate::host::folder::{self, SUMMARY};
-use crate::judge::requirements;
+use crate::host::folder;
+use crate::judge;
 use crate::model::error::bad_input;
+use crate::model::history::History;
 use crate::model::summary::Summary;
 
 const LOCK: &str = "matrix.lock";
@@ -36,18 +37,17 @@ impl Folder {
         Ok(Self { path: path.to_owned(), _lock: lock })
     }
 
-    /// Fills a cell from its latest run of the same recipe, judged by today's requirements.
+    /// Fills a cell from its latest run of the same recipe, judged anew by today's requirements.
     pub fn recall(&self, cell: &mut Cell, recipe: &str, requirements: &[String]) {
         let saved = |number: usize| {
             let name = attempt(cell, number);
             let run = self.path.join(&name);
             fs::read_to_string(run.join(RECIPE)).ok().filter(|saved| saved == recipe)?;
-            let summary: Summary = serde_json::from_slice(&fs::read(run.join(SUMMARY)).ok()?).ok()?;
-            Some((name, summary))
+            Some((name, History::read(&run).ok()?))
         };
-        if let Some((name, mut summary)) = (1..=self.last_attempt(cell)).rev().find_map(saved) {
-            summary.requirements = requirements::check(requirements, &summary);
-            cell.judge(name, summary);
+        if let Some((name, mut history)) = (1..=self.last_attempt(cell)).rev().find_map(saved) {
+            history.header.rules.require = requirements.into();
+            cell.judge(name, judge::summarize(&history));
         }
     }
 

@@ -11,6 +11,8 @@ use crate::model::units::duration;
 
 /// As much as a generator may be late.
 const CLOCKS_APART_MS: f64 = 50.0;
+/// A server may renew its `Date` only once a second, and each of its workers at a moment of its own.
+const DATE_LAG_MS: f64 = 1000.0;
 
 /// Joins the shards of one run. Every request is kept, so percentiles stay exact.
 /// A missing shard is a doubt, and histories that are not of one run are bad input.
@@ -20,7 +22,7 @@ pub fn merge(mut shards: Vec<History>) -> Result<History> {
     let mut doubts = missing(&shards, count);
     for shard in shards.iter().filter(|shard| shard.mark(MarkKind::Finished).is_none()) {
         let problem = format!("the history of shard {} is cut short", index(shard));
-        doubts.push(Doubt::new(problem, "let it end, then fetch the whole of its history"));
+        doubts.push(Doubt::of_generator(problem, "let it end, then fetch the whole of its history"));
     }
     let sent = offered_load(&shards);
     let last = |kind| Some(Mark { kind, at: shards.iter().filter_map(|shard| shard.mark(kind)).max()? });
@@ -40,7 +42,19 @@ pub fn merge(mut shards: Vec<History>) -> Result<History> {
         }
     }
     doubts.append(&mut whole.doubts);
-    doubts.extend(clocks_apart(&whole.generator));
+    let remedy = "synchronise the machines' clocks with NTP";
+    match clocks_apart_ms(&whole.generator).filter(|apart| *apart > CLOCKS_APART_MS) {
+        Some(apart) if apart > CLOCKS_APART_MS + DATE_LAG_MS => {
+            let problem = format!("the shards' clocks are at least {} apart", duration(apart - DATE_LAG_MS));
+            doubts.push(Doubt::of_generator(problem, remedy));
+        }
+        Some(apart) => whole.notes.push(format!(
+            "The shards' clocks seem {} apart. The target's workers can cause that, by when they renew `Date`. \
+             To be sure, {remedy}.",
+            duration(apart)
+        )),
+        None => {}
+    }
     whole.doubts = doubts;
     whole.header.shard = None;
     whole.header.settings.push(("shards".into(), count.to_string()));
@@ -85,7 +99,7 @@ fn missing(shards: &[History], count: u16) -> Vec<Doubt> {
         [one] => format!("shard {one} of {count} is missing"),
         many => format!("shards {} of {count} are missing", many.join(", ")),
     };
-    vec![Doubt::new(problem, "give `stampede report` the history of every shard")]
+    vec![Doubt::of_generator(problem, "give `stampede report` the history of every shard")]
 }
 
 /// Each shard counts its own attempts from zero, so the whole is the sum of their latest counts.
@@ -106,17 +120,12 @@ fn offered_load(shards: &[History]) -> Vec<SentSample> {
     sums
 }
 
-/// Doubts only a gap that the estimates' errors cannot explain.
-fn clocks_apart(generators: &[Generator]) -> Option<Doubt> {
+/// The part of the gap that the estimates' errors cannot explain.
+fn clocks_apart_ms(generators: &[Generator]) -> Option<f64> {
     let estimates = || generators.iter().filter_map(|shard| shard.clock_offset_ms.zip(shard.clock_error_ms));
     let ahead = estimates().map(|(offset, error)| offset - error).reduce(f64::max)?;
     let behind = estimates().map(|(offset, error)| offset + error).reduce(f64::min)?;
-    (ahead - behind > CLOCKS_APART_MS).then(|| {
-        Doubt::new(
-            format!("the shards' clocks are at least {} apart", duration(ahead - behind)),
-            "synchronise the machines' clocks with NTP",
-        )
-    })
+    Some(ahead - behind)
 }
 
 fn clock_setting(shard: &Generator) -> (String, String) {

@@ -19,7 +19,11 @@ fn shard(index: u16, latencies: impl Iterator<Item = i64>) -> History {
 }
 
 fn first_doubt(shards: Vec<History>) -> Option<String> {
-    judge::summarize(&merge(shards).unwrap()).doubts.first().map(|doubt| doubt.problem.clone())
+    judge::summarize(&merge(shards).unwrap())
+        .doubts
+        .iter()
+        .find(|doubt| doubt.of_generator)
+        .map(|doubt| doubt.problem.clone())
 }
 
 #[test]
@@ -39,7 +43,7 @@ fn percentiles_are_of_all_requests_not_of_the_shards_percentiles() {
         (summary.herd.scheduled, summary.herd.p50_ms, summary.herd.p99_ms),
         (200, Some(100.0), Some(198.0))
     );
-    assert_eq!(summary.doubts, []);
+    assert_eq!(whole.doubts, []);
     assert_eq!(whole.sent.last().unwrap().attempts[0], 21);
 }
 
@@ -65,7 +69,7 @@ fn histories_of_different_runs_are_refused() {
 }
 
 #[test]
-fn clocks_are_doubted_only_beyond_their_errors() {
+fn clocks_are_doubted_only_beyond_their_errors_and_the_lag_of_a_date_header() {
     let apart = |offset: f64, error: f64| {
         let mut shards = vec![shard(0, 1..9), shard(1, 1..9)];
         for (shard, offset) in shards.iter_mut().zip([0.0, offset]) {
@@ -78,17 +82,17 @@ fn clocks_are_doubted_only_beyond_their_errors() {
         }
         first_doubt(shards)
     };
-    assert_eq!(apart(-120.0, 40.0), None);
-    assert_eq!(apart(-120.0, 5.0).unwrap(), "the shards' clocks are at least 110 ms apart");
+    assert_eq!([apart(-1120.0, 40.0), apart(877.0 - 102.0, 3.0)], [None, None]);
+    assert_eq!(apart(-1120.0, 5.0).unwrap(), "the shards' clocks are at least 110 ms apart");
 }
 
 #[tokio::test]
 async fn the_date_header_gives_the_offset_within_its_stated_error() {
     let behind = async || {
         let date = httpdate::fmt_http_date(SystemTime::now() - Duration::from_millis(7300));
-        Some(http::Response::builder().header("date", date).body(()).unwrap().into_parts().0)
+        Some(http::Response::builder().header("date", date).body(bytes::Bytes::new()).unwrap())
     };
     let (offset, error) = estimate_offset(behind).await.unwrap();
     assert!((offset - 7300.0).abs() <= error + 0.01, "{offset} ± {error}");
-    assert_eq!(estimate_offset(async || Some(http::Response::new(()).into_parts().0)).await, None);
+    assert_eq!(estimate_offset(async || Some(http::Response::default())).await, None);
 }

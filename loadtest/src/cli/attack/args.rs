@@ -61,6 +61,9 @@ pub struct AttackArgs {
     #[arg(long, value_name = "CODES", value_delimiter = ',', value_parser = value_parser!(u16).range(200..600))]
     #[arg(help_heading = REQUEST)]
     pub ok_status: Vec<u16>,
+    /// An answer is wrong unless its body holds this text
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = REQUEST)]
+    pub expect: Option<String>,
     /// Also trust the certificate authorities in this PEM file
     #[arg(long, value_name = "FILE", help_heading = REQUEST)]
     pub ca_cert: Option<PathBuf>,
@@ -106,7 +109,7 @@ pub struct AttackArgs {
     /// The service's PostgreSQL; without --match, list the statements that rose most
     #[arg(long, value_name = "URL", help_heading = ORIGIN)]
     pub database_url: Option<String>,
-    /// Count statements that contain this text, whatever their case and spacing
+    /// Count statements that contain this text, whatever their case, spacing and quotes
     #[arg(long = "match", value_name = "TEXT", requires = "database_url", allow_hyphen_values = true)]
     #[arg(help_heading = ORIGIN)]
     pub matching: Option<String>,
@@ -114,6 +117,12 @@ pub struct AttackArgs {
     #[arg(long, num_args = 2, value_names = ["URL", "NAME"], conflicts_with = "matching")]
     #[arg(help_heading = ORIGIN)]
     pub origin_metric: Vec<String>,
+    /// A header for the metrics pages alone; may be repeated
+    #[arg(long, value_name = "NAME: VALUE", requires = "origin_metric", help_heading = ORIGIN)]
+    pub metric_header: Vec<String>,
+    /// Go on counting after the load until no query has come for this long [default: three query times, and at least 2s]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, help_heading = ORIGIN)]
+    pub settle: Option<Duration>,
     /// Lock this table as the herd lands, so that a query which is quick on test data is slow
     #[arg(long, value_name = "TABLE", requires = "database_url", help_heading = ORIGIN)]
     pub stall: Option<String>,

@@ -3,7 +3,6 @@
 use anyhow::Result;
 use clap::parser::ValueSource;
 use clap::{Args, Command};
-use url::Url;
 
 use super::AttackArgs;
 use crate::batch::kubernetes::Word;
@@ -49,13 +48,11 @@ impl Given {
         let value = self.value.as_deref()?;
         let is_url = self.name().ends_with("url") || self.name() == "origin-metric" && self.starts;
         Some(match self.name() {
-            "header" => secrets::header(value),
+            "header" | "metric-header" => secrets::header(value),
             "body" | "trigger" => HIDDEN.into(),
             _ if is_url && !value.contains(['@', '?', '#']) => value.into(),
-            _ if is_url => match Url::parse(value) {
-                Ok(url) => secrets::url(&url),
-                Err(_) => format!("{}?{HIDDEN}", value.split(['?', '#']).next().unwrap_or_default()),
-            },
+            _ if is_url => secrets::reference(value),
+
             _ => value.into(),
         })
     }

@@ -16,6 +16,7 @@ use crate::subject::remote::{AttackPlan, Count, Eviction, LEAD_IN};
 const WEB: &[&str] = &["http", "https"];
 const MOST_RATE: f64 = 1e7;
 const LONGEST_STALL: Duration = Duration::from_secs(60);
+const LONGEST_SETTLE: Duration = Duration::from_secs(600);
 
 pub fn make(args: &AttackArgs, command: String) -> Result<AttackPlan> {
     let mut secrets = secrets::Known::default();
@@ -53,15 +54,16 @@ pub fn make(args: &AttackArgs, command: String) -> Result<AttackPlan> {
     };
     let warm_url = args.warm_url.as_ref().map(|text| warm_url(text, &urls)).transpose()?;
     warm_url.iter().for_each(|url| secrets.add_url(url));
-    args.header.iter().for_each(|line| secrets.add_header(line));
+    args.header.iter().chain(&args.metric_header).for_each(|line| secrets.add_header(line));
     let required = Some(args.output.requirements()).filter(|required| !required.is_empty());
 
     let plan = AttackPlan {
         urls,
         method: method(args)?,
-        headers: headers(&args.header)?,
+        headers: headers("--header", &args.header)?,
         body: body(args)?,
         ok_statuses: args.ok_status.clone(),
+        expect: args.expect.clone(),
         ca_cert: args.ca_cert.clone(),
         warm_url,
         bystander_url,
@@ -76,6 +78,8 @@ pub fn make(args: &AttackArgs, command: String) -> Result<AttackPlan> {
         fresh_for: args.fresh_for,
         database_url,
         count,
+        metric_headers: headers("--metric-header", &args.metric_header)?,
+        settle: args.settle,
         stall: args.stall.clone().map(|table| (table, args.stall_for)),
         shard: args.shard,
         start_at: args.start_at,
@@ -100,6 +104,8 @@ fn refusal(args: &AttackArgs, plan: &AttackPlan) -> Option<&'static str> {
             "--duration ends before the miss, which comes after --fresh-for, or else after 1s",
         ),
         (blank(&args.matching), "--match is empty, so it would match every statement"),
+        (blank(&args.expect), "--expect is empty, so every answer would hold it"),
+        (args.settle > Some(LONGEST_SETTLE), "--settle can be 10m at most"),
         (blank(&args.trigger), "--trigger is empty, so it would make no miss"),
         (
             counts_some_instances_only(plan),
@@ -138,7 +144,7 @@ fn method(args: &AttackArgs) -> Result<Method> {
     }
 }
 
-fn headers(lines: &[String]) -> Result<HeaderMap> {
+fn headers(flag: &str, lines: &[String]) -> Result<HeaderMap> {
     let header = |line: &str| {
         let (name, value) = line.split_once(':')?;
         Some((name.parse::<HeaderName>().ok()?, HeaderValue::from_bytes(value.trim().as_bytes()).ok()?))
@@ -146,7 +152,7 @@ fn headers(lines: &[String]) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     for (line, number) in lines.iter().zip(1..) {
         let how =
-            || bad_input(format!("--header number {number} must be one line such as 'Accept: text/html'"));
+            || bad_input(format!("{flag} number {number} must be one line such as 'Accept: text/html'"));
         let (name, value) = header(line).ok_or_else(how)?;
         headers.try_append(name, value).map_err(bad_input)?;
     }

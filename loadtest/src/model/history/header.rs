@@ -3,6 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::model::requirement::JUDGEMENTS;
+
 /// The version of the history's layout. Fields may be added within a version.
 pub const FORMAT: u32 = 1;
 
@@ -26,6 +28,13 @@ pub struct Header {
     pub instances: u16,
     /// How long the origin query takes with the database at rest.
     pub query_ms: Option<f64>,
+    /// How long the quickest answer from the warm cache took.
+    pub warm_ms: Option<f64>,
+    /// How long `--stall` was to hold the query.
+    pub stall_ms: Option<f64>,
+    /// The lock's lease, and how long a reader waits for its holder. Absent where there is no lock.
+    pub lease_ms: Option<f64>,
+    pub lock_wait_ms: Option<f64>,
     /// Connections in each instance's pool.
     pub pool_size: Option<u32>,
     pub max_connections: Option<u32>,
@@ -38,8 +47,10 @@ pub struct Header {
 pub struct Rules {
     pub counting: Counting,
     pub origin_budget: u64,
-    /// Absent for the default: three query times, and at least a second.
+    /// Absent for the default: three times the query or the stall, and at least a second.
     pub slo_ms: Option<f64>,
+    /// What the history must show for the terms to have been tested.
+    pub premise: Vec<String>,
     /// The scenario's terms of survival, written as requirements.
     pub survive: Vec<String>,
     pub require: Vec<String>,
@@ -58,12 +69,28 @@ pub enum Counting {
     Sampled,
     /// From statistics and samples of someone else's origin. The budget limits all matching queries.
     Estimated,
+    /// Each execution that passed our relay. The budget is as for `Estimated`.
+    Relayed,
+}
+
+impl Rules {
+    /// What decides the result: the scenario's terms, or else the requirements, or else the outcome.
+    pub fn terms(&self) -> Vec<String> {
+        let of_figures = self.require.iter().filter(|term| !JUDGEMENTS.iter().any(|it| term.starts_with(it)));
+        let choices = [self.survive.clone(), of_figures.cloned().collect()];
+        choices.into_iter().find(|terms| !terms.is_empty()).unwrap_or(vec!["outcome==protected".into()])
+    }
 }
 
 impl Counting {
     /// Whether the query records are themselves the count.
     pub fn by_records(self) -> bool {
-        matches!(self, Self::Logged | Self::Sampled)
+        matches!(self, Self::Logged | Self::Sampled | Self::Relayed)
+    }
+
+    /// Whether the budget limits all queries of the run, and not those for one key at once.
+    pub fn limits_total(self) -> bool {
+        matches!(self, Self::Estimated | Self::Relayed)
     }
 }
 
@@ -75,6 +102,12 @@ pub struct Shard {
 }
 
 impl Header {
+    /// The SLO, given how long the query takes if that was not known before the load.
+    pub fn slo_ms(&self, seen_query_ms: Option<f64>) -> f64 {
+        let waits = [self.query_ms.or(seen_query_ms), self.stall_ms].into_iter().flatten();
+        self.rules.slo_ms.unwrap_or_else(|| waits.map(|wait_ms| 3.0 * wait_ms).fold(1000.0, f64::max))
+    }
+
     pub(super) fn parse(line: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Version {
@@ -87,11 +120,6 @@ impl Header {
         );
         serde_json::from_str(line).context("its header is damaged")
     }
-}
-
-/// The latency that a user accepts, where none was given.
-pub fn default_slo_ms(query_ms: Option<f64>) -> f64 {
-    query_ms.map_or(0.0, |query_ms| 3.0 * query_ms).max(1000.0)
 }
 
 /// The highest count that could pass: the budget, or what the requirements allow if that is more.

@@ -3,18 +3,19 @@
 //! On disk it is `history.jsonl`: a header, then one record a line, in no promised order.
 
 mod header;
+mod migrate;
 mod record;
 mod recorder;
 mod write;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-pub use header::{Counting, FORMAT, Header, Rules, Shard, default_slo_ms, passing_count};
+pub use header::{Counting, FORMAT, Header, Rules, Shard, passing_count};
 pub use record::*;
 pub use recorder::{Clock, Recorder, Recording, Watcher};
 
@@ -40,6 +41,7 @@ pub struct History {
     pub queries: Vec<Query>,
     pub refusals: Vec<Micros>,
     pub faults: Vec<Fault>,
+    pub untouched: Vec<String>,
     pub instances: Vec<InstanceSample>,
     pub database: Vec<DatabaseSample>,
     pub redis: Vec<RedisSample>,
@@ -68,7 +70,7 @@ impl History {
         let Some((first, _)) = lines.next() else { bail!("the file is empty") };
         let header = Header::parse(first?.trim_start_matches('\u{feff}'))?;
         let mut failure = None;
-        let history = Self::from_records(
+        let mut history = Self::from_records(
             header,
             std::iter::from_fn(|| {
                 let (line, number) = lines.next()?;
@@ -84,12 +86,13 @@ impl History {
                 }
             }),
         );
+        history.migrate();
         failure.map_or(Ok(history), Err)
     }
 
     pub fn from_records(header: Header, records: impl IntoIterator<Item = Record>) -> Self {
         let mut history = Self { header, ..Self::default() };
-        let mut running = HashMap::new();
+        let (mut running, mut wrong) = (HashMap::new(), HashSet::new());
         for record in records {
             match record {
                 Record::Mark(mark) => history.marks.push(mark),
@@ -99,13 +102,16 @@ impl History {
                     history.queries.push(Query { start: at, end: None, key, instance, error: None });
                 }
                 Record::QueryEnd { id, at, error } => {
-                    if let Some(index) = running.remove(&id) {
+                    // A query that was taken to be over may go on, so the last word stands.
+                    if let Some(&index) = running.get(&id) {
                         history.queries[index].end = Some(at);
                         history.queries[index].error = error;
                     }
                 }
                 Record::Refusal { at } => history.refusals.push(at),
                 Record::Fault(fault) => history.faults.push(fault),
+                Record::Untouched(kind) => history.untouched.push(kind),
+                Record::WrongShape(shape) => drop(wrong.insert(shape)),
                 Record::Instance(sample) => history.instances.push(sample),
                 Record::Database(sample) => history.database.push(sample),
                 Record::Redis(sample) => history.redis.push(sample),
@@ -116,6 +122,10 @@ impl History {
                 Record::Doubt(doubt) => history.doubts.push(doubt),
                 Record::Note(note) => history.notes.push(note),
             }
+        }
+        for request in history.requests.iter_mut().filter(|it| it.shape.is_some_and(|it| wrong.contains(&it)))
+        {
+            request.failure = Some(Failure::WrongAnswer);
         }
         history.sort();
         history

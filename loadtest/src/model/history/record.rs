@@ -42,6 +42,10 @@ pub enum Record {
         at: Micros,
     },
     Fault(Fault),
+    /// The kind of a fault that was left out, because the subject does not use what it breaks.
+    Untouched(String),
+    /// Every answer of this shape was wrong, as warm answers showed after the load.
+    WrongShape(u16),
     Instance(InstanceSample),
     Database(DatabaseSample),
     Redis(RedisSample),
@@ -138,6 +142,9 @@ pub struct Request {
     /// It was in an instance when a fault killed or froze it, so it is reported apart from its stream.
     #[serde(default, skip_serializing_if = "is_default")]
     pub caught: bool,
+    /// Which kind of body it got, where no warm answer was known yet to hold that against.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shape: Option<u16>,
 }
 
 impl Request {
@@ -166,6 +173,8 @@ named! {
         Transport = "transport",
         /// The generator had no descriptor or port to send with.
         Generator = "generator",
+        /// The status was a success, but the body lacked the data.
+        WrongAnswer = "wrong_answer",
     }
 }
 
@@ -214,6 +223,8 @@ pub struct InstanceSample {
     pub timeouts: u64,
     pub tasks: u64,
     pub rss_mb: Option<f64>,
+    /// How long its threads have been ready to run but without a CPU, since it started.
+    pub cpu_wait_ms: Option<f64>,
     /// Time since the prewarmer's last success, and how often it should succeed.
     pub warmer_silence_ms: Option<f64>,
     pub warmer_interval_ms: Option<f64>,
@@ -259,7 +270,17 @@ pub struct Stored {
 pub struct OriginCount {
     /// Absent where the query records are themselves the count.
     pub queries: Option<u64>,
+    /// Every execution was recorded, and nothing else. Otherwise the next four fields bound the count.
     pub exact: bool,
+    /// How many of the queries may be another client's, or parts of one fill.
+    pub unsure: u64,
+    /// Absent where any number of queries could have gone unseen.
+    pub at_most: Option<u64>,
+    /// When a session's second or third wait for the table was held. Each is within `at_most`, since it may
+    /// be a query of its own, but not within `queries`, since it may be the next step of the same one.
+    pub repeats: Vec<(Micros, Micros)>,
+    /// Why the bounds lie apart, and what would bring them together.
+    pub gap: Option<Doubt>,
     /// How the count was made, and what it may miss.
     pub method: String,
     /// The statements that rose most, where none was named.
@@ -289,16 +310,23 @@ pub struct Generator {
     pub clock_error_ms: Option<f64>,
 }
 
-/// A reason not to trust the run. Any doubt makes it inconclusive.
+/// A reason not to trust the run. No run passes with one, but harm that was seen still stands.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Doubt {
     pub problem: String,
     pub remedy: String,
+    /// The load itself was not as planned, so not even harm proves anything.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub of_generator: bool,
 }
 
 impl Doubt {
     pub fn new(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { problem: problem.into(), remedy: remedy.into() }
+        Self { problem: problem.into(), remedy: remedy.into(), of_generator: false }
+    }
+
+    pub fn of_generator(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { of_generator: true, ..Self::new(problem, remedy) }
     }
 }
 

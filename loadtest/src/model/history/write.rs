@@ -12,13 +12,16 @@ use super::{FILE, History, Record};
 impl History {
     pub fn write(&self, folder: &Path) -> Result<()> {
         let path = folder.join(FILE);
+        let file = File::create_new(&path).with_context(|| format!("cannot create {}", path.display()))?;
         let write = || -> Result<()> {
-            let mut file = BufWriter::new(File::create_new(&path)?);
+            let mut file = BufWriter::new(file);
             write_line(&mut file, &self.header)?;
             self.records().try_for_each(|record| write_line(&mut file, &record))?;
             Ok(file.flush()?)
         };
-        write().with_context(|| format!("cannot write {}", path.display()))
+        // Half a history would be taken for a run that was cut short.
+        let written = write().inspect_err(|_| drop(std::fs::remove_file(&path)));
+        written.with_context(|| format!("cannot write {}", path.display()))
     }
 
     fn records(&self) -> impl Iterator<Item = Record> {
@@ -30,6 +33,7 @@ impl History {
             queries,
             refusals,
             faults,
+            untouched,
             instances,
             database,
             redis,
@@ -52,6 +56,7 @@ impl History {
             .chain(queries)
             .chain(refusals.iter().map(|at| Record::Refusal { at: *at }))
             .chain(faults.iter().cloned().map(Record::Fault))
+            .chain(untouched.iter().cloned().map(Record::Untouched))
             .chain(instances.iter().copied().map(Record::Instance))
             .chain(database.iter().copied().map(Record::Database))
             .chain(redis.iter().copied().map(Record::Redis))

@@ -7,6 +7,7 @@ use std::time::Duration;
 use stampede_cache::Strategy;
 
 use super::{FaultKind, Prime, Scenario};
+use crate::model::premise::Premise;
 use crate::model::requirement::Requirement;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -39,6 +40,10 @@ impl Scenario {
         for (index, term) in self.judge.survive.iter().enumerate() {
             let field = format!("judge.survive[{index}]");
             term.parse::<Requirement>().map_err(|why| Problem { field, why })?;
+        }
+        for (index, premise) in self.judge.premise.iter().enumerate() {
+            let field = format!("judge.premise[{index}]");
+            premise.parse::<Premise>().map_err(|why| Problem { field, why })?;
         }
         let valid = self.cache.apply(Strategy::shield(), self.pool.size).validate();
         valid.map_err(|error| {

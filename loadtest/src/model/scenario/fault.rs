@@ -46,6 +46,17 @@ impl FaultKind {
         !self.writes() && !matches!(self, Self::KillHolder | Self::InvalidateAll | Self::StopWarmer)
     }
 
+    /// What it breaks, for a reader.
+    pub fn target(self) -> &'static str {
+        match self {
+            Self::KillLockNode => "lock nodes",
+            Self::StopWarmer => "warmer",
+            Self::InvalidateAll => "cache",
+            Self::KillRedis | Self::FreezeRedis => "Redis",
+            _ => "such part",
+        }
+    }
+
     pub fn writes(self) -> bool {
         matches!(self, Self::Write | Self::RacingWrite)
     }

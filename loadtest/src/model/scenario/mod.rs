@@ -130,6 +130,7 @@ pub struct Judge {
     pub origin_budget: u64,
     #[serde(with = "humantime_serde")]
     pub slo: Option<Duration>,
+    pub premise: Vec<String>,
     pub survive: Vec<String>,
 }
 
@@ -266,6 +267,6 @@ impl Default for HerdSettings {
 
 impl Default for Judge {
     fn default() -> Self {
-        Self { origin_budget: 1, slo: None, survive: vec!["outcome==protected".into()] }
+        Self { origin_budget: 1, slo: None, premise: Vec::new(), survive: Vec::new() }
     }
 }

@@ -1,169 +1,239 @@
 //! Turns samples of `pg_stat_activity` into executions, never more than there were.
 //!
-//! Parse, Bind and Execute each restart a session's `query_start`. So an execution counts only once it
-//! is seen running twice, and what follows a wait for a table's lock belongs to the one that waited.
+//! Parse, Bind and Execute each restart a session's `query_start`, and some drivers send them in up to three
+//! transactions, with look-ups of their own between. So a step counts only if it waits for a lock or is seen running
+//! twice, and one that closely follows a brief step of the same session belongs to the same execution.
 
 use std::collections::HashMap;
 
 use crate::model::history::{Key, Micros, Record};
 
-/// The steps of one query follow each other sooner than this.
-const SAME_QUERY: Micros = 30_000;
+const MOST_STEPS: u8 = 3;
+/// A step that ran for longer than this, not counting waits, did more than prepare.
+const BRIEF: Micros = 100_000;
+/// A session is idle for less than this between the steps of one query.
+const CLOSELY: Micros = 250_000;
 
 /// A session's latest statement, in one sample.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Activity {
     pub pid: i32,
-    /// By Postgres's clock, to tell statements apart.
+    /// By Postgres's clock, to tell statements and transactions apart.
     pub started_us: i64,
+    pub transaction_us: Option<i64>,
     /// By the run's clock.
     pub start: Micros,
     pub text: String,
+    pub matches: bool,
     pub active: bool,
     pub blocked: bool,
 }
 
-struct Followed {
-    latest: Activity,
-    seen_running: u32,
+#[derive(Default)]
+struct Session {
+    previous: Activity,
+    /// It has been idle since no later than this, if it is idle.
+    idle_since: Option<Micros>,
+    execution: Option<Execution>,
+}
+
+struct Execution {
+    id: u64,
+    /// Its latest step.
+    step: Activity,
+    transactions: u8,
+    steps_in_transaction: u8,
     last_running: Micros,
-    counted: Option<u64>,
-    ended: bool,
-    /// How many more restarts are steps of this query.
-    steps_left: u8,
-    after_glimpse: bool,
+    ran: Micros,
+    is_running: bool,
+    may_go_on: bool,
 }
 
 #[derive(Default)]
 pub struct Executions {
-    sessions: HashMap<i32, Followed>,
+    sessions: HashMap<i32, Session>,
+    was_stalled: bool,
     /// The text of each counted execution.
     pub counted: Vec<String>,
-    /// Statements seen too briefly to count. Each suggests others that no sample saw.
-    pub glimpses: u64,
+    /// The spans of the waits that were taken as a later step, from the end of the step before.
+    pub repeats: Vec<(Micros, Micros)>,
+    /// The sessions in such a wait now, with the place of its span and the time at which it was first seen.
+    pub repeating: HashMap<i32, (usize, Micros)>,
+    /// How many statements each session was seen to begin, however briefly they ran.
+    pub begun: HashMap<i32, u64>,
+    /// Executions that waited for no lock.
+    pub unheld: u64,
+    /// Executions that were given up while they waited for a lock that was still held.
+    pub cancelled: u64,
+    pub has_repeat_in_transaction: bool,
+    /// Time that executions were seen to run, without their waits: of all, and of the longest.
+    pub ran: Micros,
+    pub longest: Micros,
 }
 
 impl Executions {
-    /// Takes the sample that was asked for at `at`, and returns the starts and ends that it proves.
-    pub fn sample(&mut self, at: Micros, activity: Vec<Activity>) -> Vec<Record> {
-        let mut records = Vec::new();
-        let mut before = std::mem::take(&mut self.sessions);
-        for row in activity {
-            let mut followed = match before.remove(&row.pid) {
-                Some(same) if same.latest.started_us == row.started_us => same,
-                Some(step) if step.steps_left > 0 && step.latest.text == row.text => {
-                    Followed { steps_left: step.steps_left - 1, ..step }
+    /// Takes the sample that was asked for at `at` and had come by `answered`, and returns the starts and ends
+    /// that it proves. `stalled` says that the stall's lock was still held.
+    pub fn sample(
+        &mut self,
+        (at, answered): (Micros, Micros),
+        stalled: bool,
+        rows: &[Activity],
+    ) -> Vec<Record> {
+        let (mut records, mut before) = (Vec::new(), std::mem::take(&mut self.sessions));
+        let stalled = std::mem::replace(&mut self.was_stalled, stalled) && stalled;
+        for row in rows {
+            let mut session = before.remove(&row.pid).unwrap_or_default();
+            let is_new = session.previous.started_us != row.started_us;
+            let rested = session.idle_since.is_some_and(|since| is_new && row.start - since > CLOSELY);
+            if let Some(execution) = &mut session.execution {
+                execution.may_go_on &= !rested;
+                if execution.step.started_us != row.started_us || !(row.active || row.blocked) {
+                    records.extend(self.pause(execution, stalled));
                 }
-                other => {
-                    let after_glimpse = other.as_ref().is_some_and(|other| {
-                        other.counted.is_none() && row.start - other.latest.start < SAME_QUERY
-                    });
-                    records.extend(other.and_then(|mut other| other.end()));
-                    self.glimpses += 1;
-                    Followed::new(row.clone(), after_glimpse)
+            }
+            if row.matches {
+                *self.begun.entry(row.pid).or_default() += u64::from(is_new);
+                if row.blocked || row.active && session.previous.active && !is_new {
+                    records.extend(self.see_running(&mut session.execution, row, at));
                 }
-            };
-            followed.see(at, row);
-            if followed.counted.is_none() && followed.seen_running >= 2 {
-                records.push(self.count(&mut followed));
             }
-            if !followed.latest.active && followed.steps_left == 0 {
-                records.extend(followed.end());
-            }
-            self.sessions.insert(followed.latest.pid, followed);
+            let was_idle = session.idle_since.filter(|_| !is_new);
+            session.idle_since = (!row.active && !row.blocked).then(|| was_idle.unwrap_or(answered));
+            self.sessions.insert(row.pid, Session { previous: row.clone(), ..session });
         }
-        records.extend(before.values_mut().filter_map(Followed::end));
+        for execution in before.values_mut().filter_map(|gone| gone.execution.as_mut()) {
+            records.extend(self.pause(execution, stalled));
+        }
         records
     }
 
-    fn count(&mut self, followed: &mut Followed) -> Record {
-        let id = self.counted.len() as u64;
-        self.counted.push(followed.latest.text.clone());
-        self.glimpses -= 1 + u64::from(followed.after_glimpse);
-        followed.counted = Some(id);
-        Record::QueryStart { id, at: followed.latest.start, key: Key::HOT, instance: None }
-    }
-
-    pub fn running(&self) -> usize {
-        self.sessions.values().filter(|followed| followed.latest.active).count()
-    }
-}
-
-impl Followed {
-    fn new(latest: Activity, after_glimpse: bool) -> Self {
-        let last_running = latest.start;
-        Self {
-            latest,
-            seen_running: 0,
-            last_running,
-            counted: None,
-            ended: false,
-            steps_left: 0,
-            after_glimpse,
+    fn see_running(&mut self, current: &mut Option<Execution>, row: &Activity, at: Micros) -> Option<Record> {
+        let known = current.take().and_then(|execution| self.continued(execution, row, at));
+        let is_new = known.is_none();
+        let execution = current.insert(known.unwrap_or_else(|| self.count(row)));
+        if !row.blocked {
+            let since = if execution.step.blocked { at } else { execution.last_running.max(row.start) };
+            execution.ran += (at - since).max(0);
+            (self.ran, self.longest) = (self.ran + (at - since).max(0), self.longest.max(execution.ran));
+        } else if let Some((place, _)) = self.repeating.get(&row.pid) {
+            self.repeats[*place].1 = at;
         }
+        (execution.step, execution.last_running, execution.is_running) =
+            (row.clone(), at.max(row.start), true);
+        is_new.then_some(Record::QueryStart {
+            id: execution.id,
+            at: row.start,
+            key: Key::HOT,
+            instance: None,
+        })
     }
 
-    fn see(&mut self, at: Micros, row: Activity) {
-        let same_step = self.latest.started_us == row.started_us;
+    /// The execution, if this row may still be of it.
+    fn continued(&mut self, mut execution: Execution, row: &Activity, at: Micros) -> Option<Execution> {
+        let is_close = execution.may_go_on && execution.ran < BRIEF && execution.step.text == row.text;
+        if execution.step.transaction_us == row.transaction_us {
+            if execution.step.started_us != row.started_us {
+                execution.steps_in_transaction = execution.steps_in_transaction.saturating_add(1);
+                self.has_repeat_in_transaction |= !is_close || execution.steps_in_transaction > MOST_STEPS;
+            }
+            return Some(execution);
+        }
+        self.repeating.remove(&row.pid);
+        if !is_close || execution.transactions == MOST_STEPS {
+            return None;
+        }
         if row.blocked {
-            self.steps_left = 2;
-        } else if same_step && !self.latest.blocked || !same_step && !row.active {
-            // It has run for a whole sample, rested for one, or is over: nothing follows.
-            self.steps_left = 0;
+            self.repeating.insert(row.pid, (self.repeats.len(), at));
+            self.repeats.push((execution.last_running, at));
         }
-        if row.active {
-            self.seen_running += 1;
-            self.last_running = at;
-        }
-        self.latest = row;
+        Some(Execution { transactions: execution.transactions + 1, steps_in_transaction: 1, ..execution })
     }
 
-    fn end(&mut self) -> Option<Record> {
-        let id = self.counted.filter(|_| !std::mem::replace(&mut self.ended, true))?;
-        Some(Record::QueryEnd { id, at: self.last_running, error: None })
+    fn count(&mut self, row: &Activity) -> Execution {
+        self.counted.push(row.text.clone());
+        self.unheld += u64::from(!row.blocked);
+        Execution {
+            id: self.counted.len() as u64 - 1,
+            step: row.clone(),
+            transactions: 1,
+            steps_in_transaction: 1,
+            last_running: row.start,
+            ran: 0,
+            is_running: true,
+            may_go_on: true,
+        }
+    }
+
+    /// It is over, unless another step follows.
+    fn pause(&mut self, execution: &mut Execution, stalled: bool) -> Option<Record> {
+        if !std::mem::take(&mut execution.is_running) {
+            return None;
+        }
+        self.repeating.remove(&execution.step.pid);
+        if execution.step.blocked && stalled {
+            (self.cancelled, execution.may_go_on) = (self.cancelled + 1, false);
+        }
+        Some(Record::QueryEnd { id: execution.id, at: execution.last_running, error: None })
+    }
+
+    pub fn statements_begun(&self) -> u64 {
+        self.begun.values().sum()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::history::{Header, History};
 
-    /// One session, sampled each 10 ms. A sample is its statement's start in milliseconds, and a letter:
-    /// running, blocked or idle. Returns the spans and the glimpses.
-    fn follow(samples: &[(i64, char)]) -> (Vec<(i64, i64)>, u64) {
-        let mut executions = Executions::default();
-        let mut records = Vec::new();
-        for (&(start, state), step) in samples.iter().zip(1..) {
-            let (start, active, blocked) = (start * 1000, state != 'i', state == 'b');
-            let row = Activity { pid: 1, started_us: start, start, text: "q".into(), active, blocked };
-            records.extend(executions.sample(step * 10_000, vec![row]));
+    /// One session, sampled each 10 ms. A step is its transaction, how many samples it spans, and a letter:
+    /// running, blocked, idle afterwards, or another statement running.
+    fn follow(steps: &[(i64, i64, char)]) -> Executions {
+        let (mut executions, mut now, mut row) = (Executions::default(), 0, Activity::default());
+        for &(transaction, samples, state) in steps {
+            if state != 'i' {
+                row = Activity {
+                    started_us: now + 1,
+                    start: now + 1,
+                    matches: state != 'o',
+                    ..Activity::default()
+                };
+            }
+            (row.active, row.blocked, row.transaction_us) = (state != 'i', state == 'b', Some(transaction));
+            for _ in 0..samples {
+                now += 10_000;
+                executions.sample((now, now), false, &[row.clone()]);
+            }
         }
-        records.extend(executions.sample(0, Vec::new()));
-        let queries = History::from_records(Header::default(), records).queries;
-        (
-            queries.iter().map(|query| (query.start / 1000, query.end.unwrap() / 1000)).collect(),
-            executions.glimpses,
-        )
+        executions
+    }
+
+    fn counted(steps: &[(i64, i64, char)]) -> usize {
+        follow(steps).counted.len()
     }
 
     #[test]
-    fn an_execution_counts_once_it_is_seen_running_twice() {
-        assert_eq!(follow(&[(5, 'r'), (5, 'r'), (5, 'r'), (5, 'i')]), (vec![(5, 30)], 0));
-        assert_eq!(follow(&[(5, 'r'), (5, 'i'), (5, 'i')]), (vec![], 1));
-        assert_eq!(follow(&[(5, 'r'), (5, 'r'), (25, 'r'), (25, 'r')]), (vec![(5, 20), (25, 40)], 0));
+    fn an_execution_counts_once_it_waits_or_is_seen_running_twice() {
+        assert_eq!([(1, 1, 'r'), (1, 2, 'r'), (1, 1, 'b')].map(|step| counted(&[step])), [0, 1, 1]);
+        assert_eq!(counted(&[(1, 20, 'r'), (2, 20, 'r'), (3, 20, 'r')]), 3);
     }
 
     #[test]
-    fn the_steps_of_one_query_are_one_execution() {
-        assert_eq!(follow(&[(9, 'r'), (11, 'r'), (11, 'r')]), (vec![(11, 30)], 0));
-        assert_eq!(follow(&[(5, 'b'), (5, 'b'), (25, 'r'), (25, 'r')]), (vec![(5, 40)], 0));
-        assert_eq!(follow(&[(5, 'b'), (5, 'b'), (29, 'r'), (31, 'r'), (31, 'r')]), (vec![(5, 50)], 0));
-        assert_eq!(follow(&[(5, 'b'), (5, 'b'), (5, 'i'), (31, 'r'), (31, 'r')]), (vec![(5, 50)], 0));
+    fn a_driver_that_looks_up_types_between_its_steps_makes_one_execution() {
+        let executions = follow(&[(1, 80, 'b'), (1, 60, 'o'), (1, 5, 'i'), (2, 15, 'b'), (2, 30, 'r')]);
+        assert_eq!((executions.counted.len(), &executions.repeats[..]), (1, &[(800_000, 1_600_000)][..]));
+        assert!(!executions.has_repeat_in_transaction);
     }
 
     #[test]
-    fn quick_queries_behind_a_stalled_one_leave_glimpses() {
-        assert_eq!(follow(&[(5, 'b'), (5, 'b'), (28, 'i'), (38, 'i'), (48, 'r')]), (vec![(5, 20)], 2));
+    fn no_execution_has_four_transactions_or_a_rest_between_them() {
+        assert_eq!(counted(&[(1, 80, 'b'), (2, 1, 'b'), (3, 1, 'b'), (4, 1, 'b')]), 2);
+        assert_eq!(counted(&[(1, 80, 'b'), (1, 30, 'i'), (2, 1, 'b')]), 2);
+    }
+
+    #[test]
+    fn what_repeats_within_a_transaction_may_be_a_cursor_and_so_proves_nothing_either_way() {
+        let executions = follow(&[(1, 20, 'r'), (1, 20, 'r')]);
+        assert_eq!((executions.counted.len(), executions.has_repeat_in_transaction), (1, true));
     }
 }

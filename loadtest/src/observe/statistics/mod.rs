@@ -1,179 +1,217 @@
-//! Counts queries at a Postgres whose log we cannot read. The count is a floor: the larger of
-//! the rise in `pg_stat_statements` and the executions that samples of `pg_stat_activity` prove.
+//! Counts queries at a Postgres whose log we cannot read, by its statistics and by samples of its sessions.
 
 mod executions;
+mod scope;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod turnstile;
+mod view;
 
-mod text;
-
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use sqlx::Row;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use executions::{Activity, Executions};
+use scope::{HIDDEN, is_legible};
+use tally::Tally;
+use turnstile::Turnstile;
+use view::{Sample, Totals, View};
 
-use super::{Observer, RemoteObserver};
-use crate::model::history::{Micros, OriginCount, Record, Recorder, Statement};
-use crate::model::units::count;
-use crate::servers::foreign::SimpleConnection;
+use super::{Observer, RemoteObserver, Settle};
+use crate::model::history::{Doubt, Micros, OriginCount, Record, Recorder};
+use crate::model::units::thousands;
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(10);
-/// A service may go on querying after its clients have left.
-pub const QUIET_FOR: Duration = Duration::from_millis(400);
-pub const QUIET_WITHIN: Duration = Duration::from_secs(10);
-const STATEMENTS_SHOWN: usize = 5;
-/// Each of our own statements holds this.
-const OURS: &str = "/* stampede observer */";
-const HIDDEN: &str = "<insufficient privilege>";
+/// While the turnstile keeps a query waiting.
+const HURRY: Duration = Duration::from_millis(1);
+const TOTALS_EVERY: Duration = Duration::from_millis(250);
+const WARMING_ENDS_WITHIN: Duration = Duration::from_secs(10);
+/// If a session's last step was a query, its answer reaches a user within this time.
+const REPEAT_HELD: Micros = 150_000;
+/// With this many queries too many, the turnstile has shown enough and would only slow the service.
+const AMPLE: u64 = 20;
+const MOST_OTHERS: usize = 1000;
 
-/// Calls of each statement so far.
-type Calls = HashMap<i64, (String, u64)>;
-
-/// Connect, take a `baseline` just before the load, then `watch`.
+/// Connect, run the `control`, take a `baseline` just before the load, then `watch`.
 pub struct Sampler {
-    session: SimpleConnection,
-    /// Folded. Without it, statements are listed instead of counted.
-    wanted: Option<String>,
-    /// The most queries with which the run could pass. A count above it needs no doubting.
-    budget: u64,
-    role: String,
-    /// The query for `pg_stat_statements`, where that works.
-    statements: Option<String>,
-    calls_before: Option<Calls>,
-    started_before: HashSet<(i32, i64)>,
-    saw_hidden: bool,
+    view: View,
+    url: Url,
+    /// The most queries with which the run could pass.
+    passing: u64,
+    /// The stalled table as Postgres quotes it, and how long the stall lasts.
+    stall: Option<(String, Duration)>,
+    turnstile: Option<Turnstile>,
+    settle: Settle,
+    totals_before: Option<Totals>,
+    /// When each session's statement began, as of the last sample.
+    latest: HashMap<i32, i64>,
+    /// The same at the baseline.
+    started_before: HashMap<i32, i64>,
+    saw_cut_text: bool,
 }
 
 impl Sampler {
-    pub async fn connect(url: &Url, matching: Option<&str>, budget: u64) -> Result<Self> {
-        let mut session = SimpleConnection::open(url).await?;
-        let setup = session.ask(include_str!("setup.sql").into()).await?;
-        let setup = setup.first().ok_or(sqlx::Error::RowNotFound)?;
-        let schema: Option<String> = setup.try_get("schema")?;
-        let mut sampler = Self {
-            session,
-            wanted: matching.map(text::folded),
-            budget,
-            role: setup.try_get("role")?,
-            statements: schema.map(|schema| include_str!("statements.sql").replace("{schema}", &schema)),
-            calls_before: None,
-            started_before: HashSet::new(),
-            saw_hidden: false,
-        };
-        // The extension can be created without being loaded.
-        if sampler.calls().await.is_err() {
-            sampler.statements = None;
-        }
-        Ok(sampler)
+    /// Without `matching`, statements are listed instead of counted.
+    pub async fn connect(
+        url: &Url,
+        matching: Option<&str>,
+        passing: u64,
+        stall: Option<(String, Duration)>,
+    ) -> Result<Self> {
+        Ok(Self {
+            view: View::connect(url, matching).await?,
+            url: url.clone(),
+            passing,
+            stall,
+            turnstile: None,
+            settle: Settle::new(None, false),
+            totals_before: None,
+            latest: HashMap::new(),
+            started_before: HashMap::new(),
+            saw_cut_text: false,
+        })
     }
 
-    fn count(&self, recorder: &Recorder, rises: Option<Vec<Statement>>, seen: &Executions) -> OriginCount {
-        let sampled = seen.counted.len() as u64;
-        let completed: Option<u64> = rises.map(|rises| rises.iter().map(|rise| rise.calls).sum());
-        let queries = completed.unwrap_or(0).max(sampled);
-        // Also so when --match holds a constant, which pg_stat_statements replaces.
-        let by_samples_alone = completed.is_none_or(|completed| completed < sampled.max(1));
-        if self.saw_hidden && queries == 0 && seen.glimpses == 0 {
-            recorder.doubt("this role cannot see the queries of other roles", self.grant());
-        } else if by_samples_alone && queries <= self.budget && seen.glimpses > 0 {
-            recorder.doubt(
-                format!("matching queries were too short to count ({} glimpsed)", count(seen.glimpses, "")),
-                "slow them with --stall TABLE, or use pg_stat_statements and a --match without constants",
+    /// A sample in which statements from before the baseline do not match. Also tallies the others.
+    async fn sample(&mut self, tally: &mut Tally, now: impl Fn() -> Micros) -> Result<Sample> {
+        let mut sample = self.view.sample(now).await?;
+        for session in &mut sample.sessions {
+            let is_new = self.latest.insert(session.pid, session.started_us) != Some(session.started_us);
+            if is_new && !session.matches && is_legible(&session.text) && tally.others.len() < MOST_OTHERS {
+                *tally.others.entry(session.text.clone()).or_default() += 1;
+                // The cut falls on a whole character.
+                self.saw_cut_text |= session.text.len() + 4 >= self.view.longest_text;
+            }
+            session.matches &= self.started_before.get(&session.pid) != Some(&session.started_us);
+        }
+        Ok(sample)
+    }
+
+    /// Returns whether a matching query is running.
+    async fn forget_the_past(&mut self) -> Result<bool> {
+        let sessions = self.view.sample(|| 0).await?.sessions;
+        self.latest = sessions.iter().map(|session| (session.pid, session.started_us)).collect();
+        self.started_before = self.latest.clone();
+        Ok(sessions.iter().any(|session| session.matches && session.active))
+    }
+
+    async fn queries_in(&mut self, window: Duration) -> Result<u64> {
+        self.forget_the_past().await?;
+        let (before, began, mut tally) = (self.view.completed().await?, Instant::now(), Tally::default());
+        while began.elapsed() < window {
+            tokio::time::sleep(SAMPLE_EVERY).await;
+            let sample = self.sample(&mut tally, || 0).await?;
+            tally.executions.sample((0, 0), false, &sample.sessions);
+        }
+        let completed = self.view.completed().await?.unwrap_or(0).saturating_sub(before.unwrap_or(0));
+        Ok(completed.max(tally.executions.statements_begun()))
+    }
+
+    /// Lets waiting sessions through, or opens the turnstile for good once it cannot or need not vouch for the count.
+    async fn turn(&mut self, sample: &Sample, tally: &mut Tally) -> Result<()> {
+        let Some(mut turnstile) = self.turnstile.take() else { return Ok(()) };
+        let (seen, counted) = (&tally.executions, tally.executions.counted.len() as u64);
+        let hold = counted <= self.passing
+            && seen.repeating.values().any(|(_, since)| sample.answered - since < REPEAT_HELD);
+        let install = |problem| Doubt::new(problem, "install pg_stat_statements");
+        let turned = if sample.sessions.iter().any(|session| session.blocked && session.text == HIDDEN) {
+            Err(Doubt::new("a session of another role used the table", self.view.scope.grant()))
+        } else if counted > self.passing + AMPLE {
+            Err(install("counting stopped once there were plainly too many".into()))
+        } else {
+            turnstile
+                .turn(sample, hold)
+                .await
+                .map_err(|why| install(format!("the table had to be let go ({why:#})")))
+        };
+        if turned.is_ok() {
+            self.turnstile = Some(turnstile);
+            return Ok(());
+        }
+        tally.turnstile = Some(turned);
+        turnstile.open(&mut self.view).await
+    }
+
+    async fn follow(
+        &mut self,
+        tally: &mut Tally,
+        recorder: &Recorder,
+        load_over: &CancellationToken,
+    ) -> Result<()> {
+        let (mut completed, mut asked_totals) = (None, Instant::now());
+        while !self.settle.is_over() {
+            let is_turning = self.turnstile.as_ref().is_some_and(Turnstile::is_turning);
+            tokio::time::sleep(if is_turning { HURRY } else { SAMPLE_EVERY }).await;
+            let (asked, begun, loading) =
+                (recorder.clock.now(), tally.executions.statements_begun(), !load_over.is_cancelled());
+            let sample = self.sample(tally, || recorder.clock.now()).await?;
+            let records = tally.executions.sample((asked, sample.answered), sample.stalled, &sample.sessions);
+            self.turn(&sample, tally).await?;
+            let mut is_busy = sample.sessions.iter().any(|it| it.matches && it.active)
+                || tally.executions.statements_begun() > begun;
+            // A pool that resets its connections leaves no trace of a quick query in the samples.
+            if !loading && self.view.scope.has_totals() && asked_totals.elapsed() > TOTALS_EVERY {
+                let now = self.view.completed().await?;
+                is_busy |= completed.replace(now).is_some_and(|then| then != now);
+                asked_totals = Instant::now();
+            }
+            let is_counting = self.view.scope.wanted.is_some();
+            records.into_iter().filter(|_| is_counting).for_each(|record| recorder.record(record));
+            self.settle.query_took(Duration::from_micros(tally.executions.longest.unsigned_abs()));
+            self.settle.saw(loading, is_busy && is_counting);
+        }
+        Ok(())
+    }
+
+    fn close(&self, tally: &Tally, recorder: &Recorder) -> OriginCount {
+        let view = &self.view;
+        if view.scope.wanted.is_none() {
+            let (statements, method) = (
+                tally.listed(),
+                if tally.rises.is_some() {
+                    "pg_stat_statements"
+                } else {
+                    "samples, which miss short queries"
+                },
             );
-        } else if self.saw_hidden {
-            recorder.note(format!("Queries of other roles are not counted. To see them: {}.", self.grant()));
-        }
-        let method = match completed {
-            Some(completed) => format!(
-                "pg_stat_statements ({completed}), which omits cancelled queries, \
-                 and samples of pg_stat_activity ({sampled}), which miss short ones"
-            ),
-            None => "samples of pg_stat_activity alone, which miss queries under about 30 ms".into(),
-        };
-        OriginCount { queries: Some(queries), method, ..OriginCount::default() }
-    }
-
-    fn list(&self, recorder: &Recorder, rises: Option<Vec<Statement>>, seen: &Executions) -> OriginCount {
-        let method = if rises.is_some() { "pg_stat_statements" } else { "samples, which miss short queries" };
-        let sampled = || seen.counted.iter().map(|text| Statement { text: text.clone(), calls: 1 }).collect();
-        let mut calls = HashMap::<String, u64>::new();
-        for rise in rises.unwrap_or_else(sampled) {
-            *calls.entry(text::shown(&rise.text)).or_default() += rise.calls;
-        }
-        let mut statements: Vec<_> =
-            calls.into_iter().map(|(text, calls)| Statement { text, calls }).collect();
-        statements.sort_by(|a, b| b.calls.cmp(&a.calls).then_with(|| a.text.cmp(&b.text)));
-        statements.truncate(STATEMENTS_SHOWN);
-        recorder.note(match statements.is_empty() {
-            true => "No statement was seen. Without pg_stat_statements, a short one needs --stall to show.",
-            false => "For a verdict, give --match a part of the statement that the cache should spare.",
-        });
-        if self.saw_hidden {
-            recorder.note(format!("Queries of other roles are not listed. To see them: {}.", self.grant()));
-        }
-        OriginCount { method: method.into(), statements, ..OriginCount::default() }
-    }
-
-    pub fn grant(&self) -> String {
-        format!("connect as the application's role, or run `GRANT pg_read_all_stats TO {}`", self.role)
-    }
-
-    fn matches(&self, statement: &str) -> bool {
-        let wanted = self.wanted.as_ref().is_none_or(|wanted| text::folded(statement).contains(wanted));
-        wanted && statement != HIDDEN && !statement.contains(OURS)
-    }
-
-    /// Matching statements that began since the baseline. Each start errs late, so no span is too long.
-    async fn activity(&mut self, now: impl Fn() -> Micros) -> Result<Vec<Activity>> {
-        let rows = self.session.ask(include_str!("activity.sql").into()).await?;
-        let answered = now();
-        let mut activity = Vec::new();
-        for row in rows {
-            let (pid, text) = (row.try_get("pid")?, row.try_get::<Option<&str>, _>("query")?.unwrap_or(""));
-            self.saw_hidden |= text == HIDDEN;
-            let Some(started_us) = row.try_get("started_us")? else { continue };
-            if self.matches(text) && !self.started_before.contains(&(pid, started_us)) {
-                activity.push(Activity {
-                    pid,
-                    started_us,
-                    start: answered - row.try_get::<i64, _>("age_us")?,
-                    text: text.into(),
-                    active: row.try_get("active")?,
-                    blocked: row.try_get("blocked")?,
-                });
+            recorder.note(match statements.is_empty() {
+                true => {
+                    "No statement was seen. Without pg_stat_statements, a short one needs --stall to show."
+                }
+                false => "For a verdict, give --match a part of the statement that the cache should spare.",
+            });
+            if view.saw_hidden {
+                recorder.note(format!(
+                    "Queries of other roles are not listed. To see them: {}.",
+                    view.scope.grant()
+                ));
             }
+            return OriginCount { method: method.into(), statements, ..OriginCount::default() };
         }
-        Ok(activity)
-    }
-
-    async fn calls(&mut self) -> Result<Option<Calls>> {
-        let Some(sql) = self.statements.clone() else { return Ok(None) };
-        let mut calls = Calls::new();
-        for row in self.session.ask(sql).await? {
-            calls.insert(row.try_get("id")?, (row.try_get("query")?, row.try_get::<i64, _>("calls")? as u64));
+        let mut closing = tally.count(&view.scope);
+        self.settle.qualify(&mut closing);
+        let (counted_none, glimpsed) = (closing.queries == Some(0), tally.executions.statements_begun() > 0);
+        if counted_none && glimpsed {
+            let remedy = if self.stall.is_some() {
+                "name a table that they read"
+            } else {
+                "slow them with --stall TABLE"
+            };
+            recorder.doubt("matching queries were too short to count", remedy);
+        } else if counted_none && view.saw_hidden {
+            recorder.doubt("this role cannot see the queries of other roles", view.scope.grant());
+        } else if counted_none && self.saw_cut_text && !view.scope.has_totals() {
+            let bytes = thousands(view.longest_text as u64 - 1);
+            recorder.doubt(
+                format!("no query matched, and Postgres cut the text of one off at {bytes} bytes"),
+                "match a text from its start, or raise track_activity_query_size",
+            );
         }
-        Ok(Some(calls))
-    }
-
-    /// How far each matching statement rose since the baseline.
-    async fn rises(&mut self) -> Result<Option<Vec<Statement>>> {
-        let Some((after, before)) = self.calls().await?.zip(self.calls_before.take()) else {
-            return Ok(None);
-        };
-        let mut rises = Vec::new();
-        for (id, (text, calls)) in after {
-            // A count that fell was reset, and began again from nothing.
-            let calls = calls.checked_sub(before.get(&id).map_or(0, |(_, calls)| *calls)).unwrap_or(calls);
-            self.saw_hidden |= calls > 0 && text == HIDDEN;
-            if calls > 0 && self.matches(&text) {
-                rises.push(Statement { text, calls });
-            }
-        }
-        Ok(Some(rises))
+        closing
     }
 }
 
@@ -181,70 +219,57 @@ impl Sampler {
 impl Observer for Sampler {
     /// Lets queries from warming end, and notes where the counts stand.
     async fn baseline(&mut self) -> Result<()> {
-        let began = Instant::now();
-        let mut activity = self.activity(|| 0).await?;
-        while self.wanted.is_some()
-            && activity.iter().any(|seen| seen.active)
-            && began.elapsed() < QUIET_WITHIN
-        {
+        let (began, is_counting) = (Instant::now(), self.view.scope.wanted.is_some());
+        while self.forget_the_past().await? && is_counting && began.elapsed() < WARMING_ENDS_WITHIN {
             tokio::time::sleep(SAMPLE_EVERY).await;
-            activity = self.activity(|| 0).await?;
         }
-        self.started_before = activity.iter().map(|seen| (seen.pid, seen.started_us)).collect();
-        self.calls_before = self.calls().await?;
+        if let Some((table, hold)) =
+            self.stall.as_ref().filter(|_| is_counting && !self.view.scope.has_totals())
+        {
+            self.turnstile = Some(Turnstile::close(&self.url, table, *hold).await?);
+            self.view.reads_locks = true;
+        }
+        self.totals_before = self.view.totals().await?;
+        self.settle.begin();
         Ok(())
     }
 
     /// Records queries until the load is over and the database is quiet, then the count.
     async fn watch(&mut self, recorder: &Recorder, load_over: &CancellationToken) -> Result<()> {
-        let mut executions = Executions::default();
-        let (mut last_busy, mut last_load) = (Instant::now(), Instant::now());
-        while last_busy.elapsed() < QUIET_FOR && last_load.elapsed() < QUIET_WITHIN {
-            tokio::time::sleep(SAMPLE_EVERY).await;
-            let (asked, glimpses) = (recorder.clock.now(), executions.glimpses);
-            let records = executions.sample(asked, self.activity(|| recorder.clock.now()).await?);
-            if !load_over.is_cancelled() {
-                (last_busy, last_load) = (Instant::now(), Instant::now());
-            }
-            if self.wanted.is_some() {
-                records.into_iter().for_each(|record| recorder.record(record));
-                if executions.running() > 0 || executions.glimpses != glimpses {
-                    last_busy = Instant::now();
-                }
-            }
+        let turnstile = self.turnstile.as_ref().map(|_| Ok(()));
+        let mut tally = Tally { turnstile, ..Tally::default() };
+        let followed = self.follow(&mut tally, recorder, load_over).await;
+        if let Some(turnstile) = self.turnstile.take() {
+            turnstile.open(&mut self.view).await?;
         }
-        if last_busy.elapsed() < QUIET_FOR {
-            let problem = "matching queries were still running when the run ended";
-            match executions.counted.len() as u64 > self.budget {
-                true => recorder.note(format!("The count is short: {problem}.")),
-                false => recorder.doubt(problem, "stop other clients that run them, or narrow --match"),
-            }
+        followed?;
+        if let Some((before, after)) = self.totals_before.take().zip(self.view.totals().await?) {
+            tally.take_totals(&self.view.scope, before, after);
         }
-        let rises = self.rises().await?;
-        let closing = match self.wanted {
-            Some(_) => self.count(recorder, rises, &executions),
-            None => self.list(recorder, rises, &executions),
-        };
-        recorder.record(Record::OriginCount(closing));
+        recorder.record(Record::OriginCount(self.close(&tally, recorder)));
         Ok(())
     }
 }
 
 #[async_trait(?Send)]
 impl RemoteObserver for Sampler {
-    /// Matching queries that have ever completed, if Postgres keeps that count.
     async fn total(&mut self) -> Result<Option<u64>> {
-        let calls = self.calls().await?.filter(|_| self.wanted.is_some());
-        self.saw_hidden |= calls.iter().flat_map(Calls::values).any(|(text, _)| text == HIDDEN);
-        Ok(calls
-            .map(|calls| calls.values().filter(|(text, _)| self.matches(text)).map(|(_, calls)| calls).sum()))
+        self.view.completed().await
+    }
+
+    async fn control(&mut self, settle: Settle) -> Result<()> {
+        self.settle = match self.view.scope.wanted {
+            Some(_) => settle.control(async |window| self.queries_in(window).await).await?,
+            None => settle,
+        };
+        Ok(())
     }
 
     fn remedy(&self) -> String {
-        if self.saw_hidden {
-            self.grant()
+        if self.view.saw_hidden {
+            self.view.scope.grant()
         } else {
-            "check that time, and that --match holds no constant".into()
+            "check that time, and the text to match".into()
         }
     }
 }

@@ -121,7 +121,8 @@ impl Run<'_> {
 
     fn failures(&self) -> Chart {
         let failed = |cause| self.requests(move |request| request.failure == Some(cause)).map(|r| r.done);
-        let causes = Failure::ALL.into_iter().zip([RED, PINK, GREEN, ORANGE, BLUE, SKY, GREY]);
+        let causes =
+            Failure::ALL.into_iter().zip([RED, PINK, GREEN, ORANGE, BLUE, SKY, GREY].into_iter().cycle());
         let mut series: Vec<Series> = causes
             .filter(|(cause, _)| failed(*cause).next().is_some())
             .map(|(cause, colour)| {

@@ -51,7 +51,7 @@ fn row(comparison: &Comparison, entry: &Entry) -> Value {
         "label": entry.label,
         "title": comparison.title(entry),
         "outcome": entry.outcome,
-        "survived": entry.survived,
+        "result": entry.result,
         "links": entry.runs.iter().map(|run| super::link(&run.folder)).collect::<Vec<_>>(),
         "cells": cells,
     })

@@ -16,7 +16,7 @@ pub fn matrix(matrix: &Matrix) -> Result<String> {
             "sign": sign(cell.state),
             "reason": cell.reason,
             "verdict": summary.map(|summary| &summary.verdict),
-            "queries": summary.filter(|_| cell.state.is_settled()).and_then(|summary| summary.origin.queries),
+            "queries": summary.filter(|_| cell.state.is_judged()).and_then(|summary| summary.origin.queries),
             "link": cell.folder.as_deref().map(super::link),
         })
     };
@@ -26,6 +26,7 @@ pub fn matrix(matrix: &Matrix) -> Result<String> {
             "name": name,
             "record": matrix.record(name),
             "survived": matrix.scenarios_of(name, |state| state == State::Survived).len(),
+            "applying": matrix.applying(name),
             "lost": lost.map(cell).collect::<Value>(),
         })
     };

@@ -27,6 +27,7 @@ pub fn render(history: &History, summary: &Summary) -> Result<String> {
     let headlines = [origin, failed, latency, pool, recovery, bystanders, median];
     let context = json!({
         "summary": summary,
+        "terms": crate::report::own_terms(summary),
         "header": history.header,
         "name": crate::report::given_name(&history.header),
         "started": started(history.header.epoch_us),
@@ -35,7 +36,7 @@ pub fn render(history: &History, summary: &Summary) -> Result<String> {
         "distribution": distribution(history, summary.slo_ms),
         "streams": { "header": streams.header, "rows": streams.rows },
         "causes": causes(history),
-    "figures": figures(summary),
+        "figures": figures(summary),
         "faults": faults,
     });
     super::page("run.html", context)
@@ -50,13 +51,12 @@ fn started(epoch_us: i64) -> Option<String> {
 }
 
 fn origin(summary: &Summary) -> Option<Headline> {
-    let floor = if summary.origin.exact == Some(true) { "" } else { "≥ " };
     let at_once = summary.origin.peak_concurrent.filter(|most| *most > 1);
     let at_rest = summary.query_ms.map(|ms| format!("{} at rest", duration(ms)));
-    let how = if floor.is_empty() { "counted exactly" } else { "not an exact count" };
+    let how = if summary.origin.is_estimate() { "not an exact count" } else { "no more and no fewer" };
     Some(Headline {
         label: "Origin queries",
-        value: format!("{floor}{}", count(summary.origin.queries?, "")),
+        value: summary.origin.range()?.replace("at least", "≥"),
         detail: at_once.map(|most| format!("{} at once", count(most, ""))).or(at_rest).unwrap_or(how.into()),
         bad: matches!(summary.outcome, Some(Outcome::Stampede | Outcome::Duplicated)),
     })
@@ -106,7 +106,7 @@ fn pool(summary: &Summary) -> Option<Headline> {
 fn recovery(summary: &Summary) -> Option<Headline> {
     let (value, detail) = match (summary.recovered?, summary.recovery_ms) {
         (true, Some(ms)) if ms > 0.0 => (duration(ms), "until 2 s of calm began"),
-        (true, _) => ("0 s".into(), "the first 2 s were calm"),
+        (true, _) => ("0 s".into(), "none failed or missed the SLO at first"),
         (false, _) => ("not seen".into(), "no 2 s of calm before the end"),
     };
     Some(Headline { label: "Recovery", value, detail: detail.into(), bad: summary.recovery_ms != Some(0.0) })

@@ -21,7 +21,7 @@ fn ranks(comparison: &Comparison) -> Vec<(&str, Option<usize>)> {
 }
 
 fn doubted(mut history: History) -> History {
-    history.doubts.push(Doubt::new("the fault missed", "run it again"));
+    history.doubts.push(Doubt::of_generator("the generator fell behind", "run it again"));
     history
 }
 
@@ -55,6 +55,8 @@ fn repeats_give_a_median_and_range_the_worst_outcome_and_leave_out_the_inconclus
     assert_eq!(entry.figures[&Figure::OriginQueries], Some(Spread { median: 2.0, min: 1.0, max: 9.0 }));
     assert_eq!((entry.outcome, entry.survived), (Some(Outcome::Stampede), Some(false)));
     assert!(terminal(&comparison).contains("2 (1 to 9)"));
+    assert!(terminal(&comparison).starts_with("Comparison on expiry: 1 LOST\n"));
+    assert!(terminal(&comparison).contains("x: LOST, because 7 of 300 requests failed."));
     assert!(comparison.notes[0].starts_with("x (repeat 3) is inconclusive and left out"));
     assert_eq!(Spread::of([4.0, 1.0].into_iter()).unwrap().median, 2.5);
 }
@@ -68,7 +70,7 @@ fn never_recovering_is_told_apart_from_not_being_measured() {
     let figures = &serde_json::to_value(&comparison).unwrap()["entries"][0]["figures"];
     assert_eq!(figures["recovery_ms"]["median"], "never");
     assert!(figures["redis_commands"].is_null());
-    assert!(csv(&comparison).unwrap().ends_with(",,,,never,never,never\n"));
+    assert!(csv(&comparison).unwrap().ends_with(",,,,never,never,never,lost\n"));
 }
 
 #[test]

@@ -2,16 +2,21 @@
 
 use crate::batch::matrix::*;
 use crate::judge::{self, Status};
-use crate::model::history::Doubt;
+use crate::model::history::{Doubt, History};
 use crate::model::summary::Summary;
 use crate::report::example::history;
 use crate::report::{html, matrix as text};
 
-/// `+` survived, `-` lost, `?` inconclusive.
-fn summary(sign: char) -> Summary {
+/// `+` survived, `-` lost, `?` inconclusive, `0` not applicable.
+fn run_of(sign: char) -> History {
     let mut history = if sign == '-' { history("x", 20, 80) } else { history("x", 1, 0) };
     history.doubts.extend((sign == '?').then(|| Doubt::new("the fault missed", "run it again")));
-    judge::summarize(&history)
+    history.untouched.extend((sign == '0').then(|| "stop-warmer".into()));
+    history
+}
+
+fn summary(sign: char) -> Summary {
+    judge::summarize(&run_of(sign))
 }
 
 fn matrix(rows: &[(&str, &str)]) -> Matrix {
@@ -48,6 +53,22 @@ fn an_inconclusive_run_is_neither_survived_nor_lost() {
 }
 
 #[test]
+fn advice_comes_from_the_scenarios_that_apply() {
+    let matrix = matrix(&[("expiry", "-++"), ("warmer-dies", "000")]);
+    assert!(
+        matrix
+            .advice
+            .ends_with("mutex is the simplest strategy that survived the scenario that could touch it.")
+    );
+    assert_eq!(
+        (matrix.record("mutex"), matrix.status()),
+        ("lost nothing; was not touched by warmer-dies".into(), Status::Held)
+    );
+    assert!(text::terminal(&matrix).starts_with("2 survived, 1 LOST, 3 not applicable\n"));
+    assert_eq!(self::matrix(&[("warmer-dies", "000")]).recommended, None);
+}
+
+#[test]
 fn where_none_survives_everything_none_is_advised() {
     let matrix = matrix(&[("a", "-++"), ("b", "--+"), ("c", "+--")]);
     assert_eq!(matrix.recommended, None);
@@ -69,10 +90,7 @@ fn only_a_completed_run_of_the_same_recipe_is_recalled() {
     let folder = Folder::open(directory.path()).unwrap();
     let run = |sign| {
         let save = |path: &std::path::Path| {
-            crate::host::folder::write(
-                &path.join(crate::host::folder::SUMMARY),
-                &serde_json::to_string(&summary(sign))?,
-            )?;
+            run_of(sign).write(path)?;
             anyhow::ensure!(sign != '!', "interrupted");
             Ok(summary(sign))
         };

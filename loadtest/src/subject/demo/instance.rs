@@ -50,7 +50,8 @@ impl Instance {
                 serve.env("LOCK_NODE_URLS", lock_nodes.join(","));
             }
             serve.stdout(Stdio::piped()).stderr(File::create(&log)?);
-            started.push((Process::spawn(serve, Placement::below_the_generator())?, log));
+            let placement = Placement::below_the_generator(&servers.launcher.cpus);
+            started.push((Process::spawn(serve, placement)?, log));
         }
         let mut instances = Vec::new();
         for (process, log) in started {
@@ -70,6 +71,20 @@ impl Instance {
     /// The last line of its log, if it has ended.
     pub fn last_words(&self) -> Option<String> {
         (!self.process.is_running()).then(|| last_line(&self.log))
+    }
+
+    /// How long its threads have waited for a CPU. On Linux only.
+    pub fn cpu_wait_ms(&self) -> Option<f64> {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.process.child().id())).ok()?;
+        let wait_ns = |thread: std::fs::DirEntry| {
+            std::fs::read_to_string(thread.path().join("schedstat"))
+                .ok()?
+                .split(' ')
+                .nth(1)?
+                .parse::<f64>()
+                .ok()
+        };
+        threads.flatten().filter_map(wait_ns).reduce(|a, b| a + b).map(|wait_ns| (wait_ns / 1e6).round())
     }
 
     /// On Linux only.

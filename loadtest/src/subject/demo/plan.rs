@@ -38,10 +38,20 @@ impl RunPlan {
         Some(&self.sql.as_ref()?.foreign()?.url)
     }
 
-    /// The nodes are there for any strategy if the scenario kills one, so that the fault always lands.
     pub fn lock_nodes(&self) -> u8 {
-        let killed = self.scenario.faults.iter().any(|fault| fault.kind == FaultKind::KillLockNode);
-        if self.strategy.lock == Lock::Redlock || killed { self.scenario.redis.lock_nodes } else { 0 }
+        if self.strategy.lock == Lock::Redlock { self.scenario.redis.lock_nodes } else { 0 }
+    }
+
+    /// Whether the strategy uses what this fault breaks.
+    pub fn is_touched_by(&self, fault: FaultKind) -> bool {
+        match fault {
+            FaultKind::KillLockNode => self.strategy.lock == Lock::Redlock,
+            FaultKind::StopWarmer => self.strategy.prewarm,
+            FaultKind::KillRedis | FaultKind::FreezeRedis | FaultKind::InvalidateAll => {
+                self.strategy.store != Store::Nothing
+            }
+            _ => true,
+        }
     }
 
     pub fn serve_flags(&self) -> Vec<String> {
@@ -62,6 +72,7 @@ impl RunPlan {
     /// The part of the header that is known before anything has started.
     pub fn header(&self) -> Header {
         let scenario = &self.scenario;
+        let of_lock = |time| (self.strategy.lock != Lock::None).then(|| millis(micros(time)));
         Header {
             format: FORMAT,
             name: self
@@ -74,12 +85,15 @@ impl RunPlan {
             command: self.command.clone(),
             settings: self.settings(),
             instances: scenario.instances,
+            lease_ms: of_lock(self.strategy.lease),
+            lock_wait_ms: of_lock(self.strategy.lock_wait),
             pool_size: Some(scenario.pool.size),
             max_connections: Some(scenario.origin.max_connections),
             rules: Rules {
                 counting: Counting::Logged,
                 origin_budget: scenario.judge.origin_budget,
                 slo_ms: scenario.judge.slo.map(|slo| millis(micros(slo))),
+                premise: scenario.judge.premise.clone(),
                 survive: scenario.judge.survive.clone(),
                 require: self.require.clone(),
             },

@@ -3,12 +3,11 @@
 use std::net::SocketAddr;
 
 use http::header::{CONTENT_TYPE, HOST};
-use http::response::Parts;
 use http::{HeaderValue, Method, Uri};
 use serde_json::json;
 use stampede_service::ERROR_HEADER;
 
-use crate::load::{Call, Endpoint, Fleet, HttpRequest, Reading, Target};
+use crate::load::{Answer, Call, Endpoint, Fleet, HttpRequest, Reading, Target};
 use crate::model::history::{Failure, Key, Source, Stream};
 
 pub struct Routes(pub Fleet);
@@ -42,16 +41,23 @@ impl Target for Routes {
         Some(get(Uri::from_static("/healthz")))
     }
 
-    fn read(&self, answer: &Parts) -> Reading {
+    /// The head says which data it is, so it is enough to see that there is a body.
+    fn body_limit(&self) -> usize {
+        1
+    }
+
+    fn read(&self, call: &Call, answer: &Answer) -> Reading {
         let header =
-            |name| answer.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+            |name| answer.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let mut reading = Reading::default();
-        if !answer.status.is_success() {
+        if !answer.status().is_success() {
             let cause = header(ERROR_HEADER);
             reading.failure =
                 Failure::ALL.into_iter().find(|known| known.name() == cause).or(Some(Failure::Status));
             return reading;
         }
+        reading.failure =
+            (call.stream.reads_cache() && answer.body().is_empty()).then_some(Failure::WrongAnswer);
         let status = header(http::header::CACHE_STATUS);
         for (name, value) in status.split("; ").filter_map(|parameter| parameter.split_once('=')) {
             match name {

@@ -25,6 +25,7 @@ pub struct AttackPlan {
     pub headers: HeaderMap,
     pub body: Bytes,
     pub ok_statuses: Vec<u16>,
+    pub expect: Option<String>,
     pub ca_cert: Option<PathBuf>,
     pub warm_url: Option<Url>,
     pub bystander_url: Option<Url>,
@@ -42,6 +43,8 @@ pub struct AttackPlan {
 
     pub database_url: Option<Url>,
     pub count: Count,
+    pub metric_headers: HeaderMap,
+    pub settle: Option<Duration>,
     /// A table, and how long it stays locked after the herd lands.
     pub stall: Option<(String, Duration)>,
 
@@ -124,12 +127,13 @@ impl AttackPlan {
             versions: vec![("stampede".into(), env!("CARGO_PKG_VERSION").into())],
             instances: self.urls.len() as u16,
             shard: self.shard,
+            stall_ms: self.stall.as_ref().map(|(_, hold)| hold.as_secs_f64() * 1000.0),
             rules: Rules {
                 counting,
                 origin_budget: self.origin_budget,
                 slo_ms: self.slo.map(|slo| slo.as_secs_f64() * 1000.0),
-                survive: Vec::new(),
                 require: self.require.clone(),
+                ..Rules::default()
             },
             ..Header::default()
         }

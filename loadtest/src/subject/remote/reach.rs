@@ -5,7 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
+use http::HeaderMap;
+use http::header::HOST;
+use http::uri::Authority;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -21,6 +25,11 @@ use crate::model::secrets;
 use crate::servers::foreign;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A problem and its remedy.
+pub const ONLY_HTTP2: (&str, &str) = (
+    "speaks only HTTP/2",
+    "the load is HTTP/1.1, so enable that, or test through the proxy before the service",
+);
 
 /// Refuses a plan that names any server beyond loopback, before one of them is contacted.
 pub async fn guard(plan: &AttackPlan) -> Result<()> {
@@ -57,10 +66,13 @@ async fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
 }
 
 /// The first of the URL's addresses that accepts a connection: `localhost` has two, and many servers one.
-pub async fn endpoint(url: &Url, trust: &Trust) -> Result<Endpoint> {
+/// A `Host` among the `headers` names the server for TLS too, as it would if DNS led here.
+pub async fn endpoint(url: &Url, headers: &HeaderMap, trust: &Trust) -> Result<Endpoint> {
     let host = host(url).context("the URL has no host")?;
+    let named = headers.get(HOST).and_then(|named| Authority::try_from(named.as_bytes()).ok());
+    let name = named.map_or(host.clone(), |named| named.host().trim_matches(['[', ']']).to_owned());
     let tls = match url.scheme() {
-        "https" => Some(Tls { connector: trust.connector()?, name: ServerName::try_from(host.clone())? }),
+        "https" => Some(Tls { connector: trust.connector()?, name: ServerName::try_from(name)? }),
         _ => None,
     };
     let mut failure = anyhow!("it has no address");
@@ -70,7 +82,11 @@ pub async fn endpoint(url: &Url, trust: &Trust) -> Result<Endpoint> {
                 drop(probe);
                 let endpoint = Endpoint::new(address, tls);
                 let greeted = tokio::time::timeout(CONNECT_TIMEOUT, endpoint.connect()).await;
-                greeted.unwrap_or_else(|late| Err(late.into())).with_context(|| {
+                let greeted = greeted.unwrap_or_else(|late| Err(late.into()));
+                if greeted.is_err() && answers_http2(&endpoint).await {
+                    bail!("{} {}: {}", secrets::url(url), ONLY_HTTP2.0, ONLY_HTTP2.1);
+                }
+                greeted.with_context(|| {
                     format!("no TLS session with {} (a private CA needs --ca-cert)", secrets::url(url))
                 })?;
                 return Ok(endpoint);
@@ -80,6 +96,21 @@ pub async fn endpoint(url: &Url, trust: &Trust) -> Result<Endpoint> {
         }
     }
     Err(failure.context(format!("cannot connect to {} (is the service up?)", secrets::url(url))))
+}
+
+/// Whether it answers the opening of HTTP/2 with a frame of settings, as only such a server does.
+pub async fn answers_http2(endpoint: &Endpoint) -> bool {
+    async fn greet(mut socket: impl AsyncRead + AsyncWrite + Unpin) -> std::io::Result<bool> {
+        socket.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await?;
+        let mut frame = [0; 9];
+        socket.read_exact(&mut frame).await.map(|_| frame[3] == 4)
+    }
+    let ask = async {
+        let socket = TcpStream::connect(endpoint.address).await?;
+        let Some(Tls { connector, name }) = &endpoint.tls else { return greet(socket).await };
+        greet(connector.with_alpn(vec![b"h2".into()]).connect(name.clone(), socket).await?).await
+    };
+    matches!(tokio::time::timeout(Duration::from_secs(1), ask).await, Ok(Ok(true)))
 }
 
 /// The user's own certificate authorities, which are trusted beside the system's.

@@ -1,22 +1,23 @@
 //! The user's service as a target of load: its requests, and which answers count as a success.
 
-use std::time::Duration;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use http::header::{AGE, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, USER_AGENT};
-use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Method};
 use http_body_util::Full;
 use url::{Position, Url};
 
 use super::AttackPlan;
 use super::reach::{self, Trust};
-use crate::load::{Call, Connection, Fleet, HttpRequest, Reading, Target};
+use crate::load::{Answer, Broken, Call, Connection, Fleet, HttpRequest, Reading, Target};
 use crate::model::error::bad_input;
-use crate::model::history::{Failure, Stream};
+use crate::model::history::{Failure, Micros, Stream, micros, millis};
 use crate::model::secrets;
+use crate::subject::answers::{Answers, WARM_ANSWERS};
 
 pub struct Site {
     instances: Fleet,
@@ -25,7 +26,10 @@ pub struct Site {
     requests: Vec<HttpRequest>,
     warm_ups: Vec<Option<HttpRequest>>,
     bystander: Option<(Fleet, HttpRequest)>,
-    ok_statuses: Vec<u16>,
+    /// Whether connections are opened with the request under test.
+    warms_up_on_it: bool,
+    pub answers: Answers,
+    quickest_warm: AtomicI64,
     timeout: Duration,
 }
 
@@ -38,7 +42,9 @@ impl Site {
             requests: Vec::new(),
             warm_ups: Vec::new(),
             bystander: None,
-            ok_statuses: plan.ok_statuses.clone(),
+            warms_up_on_it: plan.warm_url.is_none(),
+            answers: Answers::new(plan.expect.clone(), plan.ok_statuses.clone()),
+            quickest_warm: AtomicI64::new(Micros::MAX),
             timeout: plan.timeout,
         };
         for url in &plan.urls {
@@ -49,21 +55,24 @@ impl Site {
                 None => (!plan.is_cold()).then(|| under_test.clone()),
             });
             site.requests.push(under_test);
-            site.instances.0.push(reach::endpoint(url, trust).await?);
+            site.instances.0.push(reach::endpoint(url, &plan.headers, trust).await?);
         }
         if let Some(url) = &plan.bystander_url {
             let request = get(url, headers(plan, url, trust)?)?;
-            site.bystander = Some((Fleet(vec![reach::endpoint(url, trust).await?]), request));
+            site.bystander = Some((Fleet(vec![reach::endpoint(url, &plan.headers, trust).await?]), request));
         }
         Ok(site)
     }
 
-    /// Asks each instance in turn, so that warming is no stampede itself.
-    pub async fn warm(&self) -> Result<()> {
+    /// Asks each instance in turn, so that warming is no stampede itself. Returns the longest wait.
+    pub async fn warm(&self) -> Result<Duration> {
+        let mut longest = Duration::ZERO;
         for instance in 0..self.requests.len() {
+            let asked = Instant::now();
             self.ask(instance).await?;
+            longest = longest.max(asked.elapsed());
         }
-        Ok(())
+        Ok(longest)
     }
 
     /// Asks all instances at once, so that entries which they keep apart expire together.
@@ -71,26 +80,54 @@ impl Site {
         try_join_all((0..self.requests.len()).map(|instance| self.ask(instance))).await.map(drop)
     }
 
+    /// Asks for more warm answers, if it has too few to know a right one by. It gives up after `patience`.
+    pub async fn learn_answers(&self, patience: Duration) {
+        let began = Instant::now();
+        for turn in self.answers.learned()..WARM_ANSWERS {
+            if self.ask(turn % self.requests.len()).await.is_err() || began.elapsed() > patience {
+                return;
+            }
+        }
+    }
+
+    pub fn warm_ms(&self) -> Option<f64> {
+        Some(self.quickest_warm.load(Ordering::Relaxed))
+            .filter(|quickest| *quickest < Micros::MAX)
+            .map(millis)
+    }
+
+    /// Whether the first instance fails a request because it takes nothing but HTTP/2.
+    pub async fn speaks_only_http2(&self) -> bool {
+        let asked = tokio::time::timeout(reach::CONNECT_TIMEOUT, self.exchange(0));
+        reach::answers_http2(&self.instances.0[0]).await && asked.await.is_ok_and(|asked| asked.is_err())
+    }
+
+    async fn exchange(&self, instance: usize) -> Result<Answer> {
+        let mut connection = self.instances.0[instance].connect().await?;
+        Ok(connection.exchange(self.requests[instance].clone()).await?)
+    }
+
     async fn ask(&self, instance: usize) -> Result<()> {
-        let url = &self.shown[instance];
-        let exchange = async {
-            let mut connection = self.instances.0[instance].connect().await?;
-            anyhow::Ok(connection.exchange(self.requests[instance].clone()).await?)
-        };
-        let answer = tokio::time::timeout(self.timeout, exchange).await;
+        let (url, asked) = (&self.shown[instance], Instant::now());
+        let answer = tokio::time::timeout(self.timeout, self.exchange(instance)).await;
         let answer = answer.unwrap_or_else(|_| Err(anyhow!("no answer within --timeout")));
+        if answer.as_ref().is_err_and(|error| error.is::<Broken>())
+            && reach::answers_http2(&self.instances.0[instance]).await
+        {
+            bail!("{url} {}: {}", reach::ONLY_HTTP2.0, reach::ONLY_HTTP2.1);
+        }
         let answer = answer.with_context(|| format!("cannot warm {url}"))?;
-        ensure!(
-            self.read(&answer).failure.is_none(),
-            "{url} answered {} before any load: check the URL and --header, or add --ok-status {}",
-            answer.status,
-            answer.status.as_u16()
-        );
+        self.learn(&answer, asked.elapsed()).map_err(|why| anyhow!("before any load, {url} {why}"))
+    }
+
+    fn learn(&self, answer: &Answer, took: Duration) -> Result<(), String> {
+        self.answers.learn(answer)?;
+        self.quickest_warm.fetch_min(micros(took), Ordering::Relaxed);
         Ok(())
     }
 
     /// Sends the first instance what opens a connection, reusing `kept`.
-    pub async fn greet(&self, kept: &mut Option<Connection>) -> Option<Parts> {
+    pub async fn greet(&self, kept: &mut Option<Connection>) -> Option<Answer> {
         let request = self.warm_up(0)?;
         let connection = match kept.take().filter(Connection::is_open) {
             Some(open) => open,
@@ -117,14 +154,20 @@ impl Target for Site {
         self.warm_ups[instance].clone()
     }
 
-    fn read(&self, answer: &Parts) -> Reading {
-        let ok = answer.status.is_success() || self.ok_statuses.contains(&answer.status.as_u16());
-        let age = answer.headers.get(AGE).and_then(|age| age.to_str().ok()?.parse::<u32>().ok());
-        Reading {
-            failure: (!ok).then_some(Failure::Status),
-            age_ms: age.map(|seconds| seconds.saturating_mul(1000)),
-            ..Reading::default()
+    fn warmed(&self, answer: &Answer, took: Duration) {
+        if self.warms_up_on_it {
+            // One that is no example will show in the load.
+            let _ = self.learn(answer, took);
         }
+    }
+
+    fn read(&self, call: &Call, answer: &Answer) -> Reading {
+        if call.stream == Stream::Bystander {
+            let failure = (!self.answers.allows(answer.status())).then_some(Failure::Status);
+            return Reading { failure, ..Reading::default() };
+        }
+        let age = answer.headers().get(AGE).and_then(|age| age.to_str().ok()?.parse::<u32>().ok());
+        Reading { age_ms: age.map(|seconds| seconds.saturating_mul(1000)), ..self.answers.check(answer) }
     }
 }
 

@@ -1,6 +1,7 @@
 //! A user's own query behind our strategies: on their data in our Postgres, or on a database of theirs.
 
 mod dump;
+mod encoding;
 mod foreign;
 mod query;
 mod script;
@@ -60,7 +61,13 @@ impl Sql {
         if let Data::Dump(path) = &data
             && !path.is_file()
         {
-            return Err(bad_input(format!("there is no file {} for --schema", path.display())));
+            return Err(bad_input(match path.is_dir() {
+                true => format!(
+                    "{} is a folder: if pg_dump made it, turn it into SQL with `pg_restore -f`",
+                    path.display()
+                ),
+                false => format!("there is no file {} for --schema", path.display()),
+            }));
         }
         let comment = format!("/* origin:stampede {:08x} */", rand::random::<u32>());
         Ok(Self { query, comment, parameters: parameters.into(), timeout, data, given })

@@ -16,6 +16,9 @@ const LARGEST_ANSWER: usize = 4_000_000;
 const QUERY_CANCELED: &str = "57014";
 
 pub fn only_statement(script: &Script) -> Result<Statement<'_>> {
+    if let Some(command) = script.statements().find(|statement| statement.text.starts_with('\\')) {
+        return Err(script.mistake(&command, "only psql can run this: leave the query alone in the file"));
+    }
     let mut statements = script.statements();
     let first = statements.next().ok_or_else(|| bad_input(format!("{} holds no query", script.name)))?;
     match statements.next() {

@@ -6,10 +6,12 @@ use std::path::Path;
 use anyhow::Result;
 use sqlx::postgres::{PgDatabaseError, PgErrorPosition};
 
+use super::encoding::decode;
 use crate::model::error::bad_input;
 
 /// Enough to tell what kind of statement it is.
 const WORDS_KEPT: usize = 8;
+const SYNTAX_ERROR: &str = "42601";
 
 #[derive(Debug)]
 pub struct Script {
@@ -28,12 +30,27 @@ pub struct Statement<'a> {
     pub rows: Option<&'a str>,
 }
 
+impl Statement<'_> {
+    /// Whether a query may have a parameter as drivers write them: `?`, `%s`, `%(name)s` or `:name`.
+    fn has_placeholder(&self) -> bool {
+        let mut cursor = Cursor { text: self.text, at: 0 };
+        let tokens: Vec<&str> = std::iter::from_fn(|| cursor.token()).chain([""]).collect();
+        let is_one = |three: &[&str]| match three {
+            [_, "?", _] | [_, "%", "s" | "("] => true,
+            [before, ":", name] => *before != ":" && name.starts_with(char::is_alphabetic),
+            _ => false,
+        };
+        ["SELECT ", "WITH "].iter().any(|word| self.opening.starts_with(word))
+            && tokens.windows(3).any(is_one)
+    }
+}
+
 impl Script {
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let bytes = fs::read(path).map_err(|error| bad_input(format!("cannot read {name}: {error}")))?;
-        let text = decode(bytes).map_err(|why| bad_input(format!("{name} {why}")))?;
-        Ok(Self { name, text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n") })
+        let text = decode(&bytes).map_err(|why| bad_input(format!("{name} {why}")))?;
+        Ok(Self { name, text })
     }
 
     pub fn statements(&self) -> impl Iterator<Item = Statement<'_>> {
@@ -56,7 +73,9 @@ impl Script {
             }
             _ => 0,
         };
-        let words = [Some(refused.message()), refused.r#where(), refused.hint()];
+        let placeholder = (refused.code() == SYNTAX_ERROR && statement.has_placeholder())
+            .then_some("If that is a placeholder, write $1, $2, … and give each value with --param");
+        let words = [Some(refused.message()), refused.r#where(), refused.hint(), placeholder];
         self.mistake_at(
             statement.offset + within,
             &words.into_iter().flatten().collect::<Vec<_>>().join(". "),
@@ -68,14 +87,6 @@ impl Script {
         let line = self.text.lines().nth(number).unwrap_or_default().replace(char::is_control, " ");
         bad_input(format!("{}, line {}: {why}\n  {:.200}", self.name, number + 1, line.trim()))
     }
-}
-
-fn decode(bytes: Vec<u8>) -> Result<String, &'static str> {
-    if bytes.starts_with(b"PGDMP") {
-        return Err("is an archive: turn it into SQL with `pg_restore -f`");
-    }
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    text.ok_or("is not plain text in UTF-8: unpack it, save it so, or dump it with `pg_dump -E UTF8`")
 }
 
 struct Cursor<'a> {

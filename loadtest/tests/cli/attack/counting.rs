@@ -1,17 +1,17 @@
 //! Counting at the user's Postgres, and when a low count is not believed.
 
+use super::attack;
 use super::shop::*;
-use super::{attack, attack_once, undisturbed};
 
 #[test]
 fn a_lock_passes_in_one_process_with_a_warning_and_fails_in_two() {
-    for backend in [Backend::plain(), Backend::with_statistics()] {
+    for (backend, stall) in [(Backend::plain(), "--stall orders"), (Backend::with_statistics(), "")] {
         let [one, two] = [(); 2].map(|()| Shop::start(&backend, LOCKED));
-        let flags = format!("{} {}", backend.expire(), backend.count());
+        let flags = format!("{} {} {stall}", backend.expire(), backend.count());
 
         let alone = attack(&format!("{} {flags}", one.top)).is("protected").says("per-process lock");
         assert_eq!((alone.number("origin.queries"), alone.number("herd.ok")), (1, 100));
-        assert_eq!(alone.summary["origin"]["exact"], false);
+        assert_eq!((&alone.summary["origin"]["exact"], alone.number("origin.at_most")), (&false.into(), 1));
         assert!(alone.file("run/history.jsonl").contains(r#""trigger":"cold miss""#));
 
         let both = attack(&format!("{} {} {flags}", one.top, two.top)).is("duplicated");
@@ -23,15 +23,10 @@ fn a_lock_passes_in_one_process_with_a_warning_and_fails_in_two() {
 #[test]
 fn the_count_is_the_number_of_queries_that_the_service_ran() {
     let backend = Backend::with_statistics();
-    let shop = Shop::start(&backend, QUICK_UNPROTECTED);
-    let mut before = 0;
-    let ended = undisturbed(|| {
-        backend.redis.ask::<()>(&["SET", "top", "1"]);
-        before = shop.queries();
-        attack_once(&format!("{} {} {} --stall orders", shop.top, backend.expire(), backend.count()))
-    });
+    let shop = Shop::warm(&backend, QUICK_UNPROTECTED);
+    let ended = attack(&format!("{} {} {} --stall orders", shop.top, backend.expire(), backend.count()));
     let counted = ended.is("duplicated").says("pg_stat_statements").number("origin.queries");
-    assert_eq!(counted, shop.queries() - before);
+    assert_eq!(counted, shop.queries());
 }
 
 #[test]
@@ -54,7 +49,7 @@ fn quick_queries_that_queue_for_one_connection_do_not_pass_as_one() {
     let backend = Backend::plain();
     let shop = Shop::start(&backend, Kind { pool: 1, ..QUICK_UNPROTECTED });
     let flags = format!("{} {} {} --stall orders", shop.top, backend.expire(), backend.count());
-    assert_ne!(attack(&flags).status, 0);
+    attack(&flags).is("duplicated");
 }
 
 #[test]
@@ -62,12 +57,15 @@ fn a_match_that_finds_nothing_is_inconclusive_and_without_one_statements_are_lis
     for backend in [Backend::plain(), Backend::with_statistics()] {
         let shop = Shop::start(&backend, LOCKED);
         let flags = format!("{} {} --database-url {}", shop.top, backend.expire(), backend.postgres.url);
-        attack(&format!("{flags} --match 'from odrers'")).is("inconclusive").says("no query matched");
+        attack(&format!("{flags} --match 'from odrers'"))
+            .is("inconclusive")
+            .says("no query matched")
+            .says(r#"FROM "public"."orders""#);
 
         let listed = attack(&flags).exits(1);
         assert!(listed.summary["outcome"].is_null() && listed.summary["origin"]["queries"].is_null());
-        let statement = &listed.summary["origin"]["statements"][0];
-        assert!(statement["text"].as_str().unwrap().contains("FROM orders"), "{statement}");
+        let mut statements = listed.summary["origin"]["statements"].as_array().unwrap().iter();
+        let statement = statements.find(|it| it["text"].as_str().unwrap().contains("orders")).unwrap();
         assert_eq!(statement["calls"], 1);
     }
 }
@@ -82,8 +80,26 @@ fn a_role_that_cannot_see_the_queries_is_told_its_grant_and_the_grant_works() {
         attack(&flags).is("inconclusive").says(grant);
         attack(&format!("{flags} --fresh-for 2s --timeout 3s")).exits(3).says(grant);
         backend.postgres.execute(grant);
-        attack(&flags).is("protected");
+        backend.postgres.execute("GRANT UPDATE ON orders TO watcher");
+        attack(&format!("{flags} --stall orders")).is("protected");
     }
+}
+
+#[test]
+fn a_statement_that_postgres_cut_off_is_named_as_such() {
+    let backend = Backend::plain();
+    let long = format!(
+        "SELECT pg_sleep(0.2) /* {} */ FROM other RIGHT JOIN (SELECT) AS one ON true",
+        "x".repeat(1100)
+    );
+    let shop = Shop::warm(&backend, Kind { guard: Guard::After(long.leak()), ..QUICK_LOCKED });
+    let flags = format!(
+        "{} {} --database-url {} --match 'from other'",
+        shop.top,
+        backend.expire(),
+        backend.postgres.url
+    );
+    attack(&flags).is("inconclusive").says("cut the text of one off at 1,023 bytes");
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::attack;
 use super::shop::*;
-use super::{attack, attack_once, undisturbed};
 
 #[test]
 fn only_the_named_keys_are_deleted_and_one_that_warming_did_not_make_is_an_error() {
@@ -12,10 +12,10 @@ fn only_the_named_keys_are_deleted_and_one_that_warming_did_not_make_is_an_error
     backend.redis.ask::<()>(&["MSET", "second", "1", "top*", "1", "topical", "1"]);
     let flags = format!("{} --require 'herd.failed==0' {}", shop.top, backend.expire());
 
-    attack(&format!("{flags} second tpo")).exits(3).says("the key `tpo` does not exist");
+    attack(&format!("{flags} second tpo")).exits(3).says("the key `tpo` does not exist").says("`topical`");
     assert_eq!((shop.requests(), backend.redis.ask::<u64>(&["DBSIZE"])), (1, 4));
 
-    attack_once(&format!("{flags} second top*"));
+    attack(&format!("{flags} second top*"));
     let mut left: Vec<String> = backend.redis.ask(&["KEYS", "*"]);
     left.sort();
     assert_eq!((left, shop.queries()), (vec!["top".into(), "topical".into()], 2));
@@ -23,7 +23,7 @@ fn only_the_named_keys_are_deleted_and_one_that_warming_did_not_make_is_an_error
 
 #[test]
 fn a_trigger_makes_the_miss_and_one_that_fails_or_does_nothing_proves_nothing() {
-    let backend = Backend::plain();
+    let backend = Backend::with_statistics();
     let shop = Shop::start(&backend, LOCKED);
     let client = redis::Client::open(&*backend.redis.url).unwrap();
     let purge = serve(axum::Router::new().fallback(async move || {
@@ -42,12 +42,9 @@ fn a_cold_service_is_not_touched_before_the_herd() {
     let backend = Backend::with_statistics();
     let shop = Shop::start(&backend, LOCKED);
     for more in ["", "--warm-url /healthz", "--rate 20 --duration 1s"] {
-        let mut before = 0;
-        let ended = undisturbed(|| {
-            backend.redis.ask::<()>(&["DEL", "top"]);
-            before = shop.requests();
-            attack_once(&format!("{} {} {more}", shop.top, backend.count()))
-        });
+        backend.redis.ask::<()>(&["DEL", "top"]);
+        let before = shop.requests();
+        let ended = attack(&format!("{} {} {more}", shop.top, backend.count()));
         assert_eq!(ended.is("protected").number("requests.scheduled"), shop.requests() - before, "{more}");
     }
     attack(&format!("{} {}", shop.top, backend.count())).is("inconclusive").says("no query matched");

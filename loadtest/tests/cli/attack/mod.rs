@@ -1,5 +1,7 @@
 //! `stampede attack`, against small services that each test starts on real Postgres and Redis.
 
+mod answers;
+mod bounds;
 mod counting;
 mod metrics;
 mod misses;
@@ -11,16 +13,18 @@ pub mod shop;
 mod stall;
 mod tls;
 
-use crate::program::{Ended, spawn, stampede, undisturbed};
+use crate::program::{Ended, spawn, stampede};
 
 /// An attack that is judged by its counts alone, however slow the machine.
 fn attack(flags: &str) -> Ended {
-    undisturbed(|| attack_once(flags))
+    let users = if flags.contains("--users") { "" } else { "--users 100" };
+    let settle = if flags.contains("--settle") { "" } else { "--settle 300ms" };
+    attack_patiently(&format!("{flags} {users} {settle}"))
 }
 
-fn attack_once(flags: &str) -> Ended {
-    let users = if flags.contains("--users") { "" } else { "--users 100" };
-    stampede(&format!("attack {flags} {users} --slo 60s --json --out run"))
+/// With the default wait for late queries.
+fn attack_patiently(flags: &str) -> Ended {
+    stampede(&format!("attack {flags} --slo 60s --json --out run"))
 }
 
 impl Ended {

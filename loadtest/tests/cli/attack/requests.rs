@@ -9,8 +9,8 @@ use std::thread;
 use axum::Router;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 
+use super::attack;
 use super::shop::serve;
-use super::{attack, attack_once};
 
 /// A server that takes one connection at a time, writes `answer` to its first request, and closes it.
 fn one_at_a_time(answer: &'static str) -> String {
@@ -42,7 +42,7 @@ fn method_headers_login_and_body_reach_each_instance_in_turn() {
     });
     let [one, two] =
         instances.each_ref().map(|(web, _)| format!("http://a:b@127.0.0.1:{}/top?n=1", web.port));
-    attack_once(&format!("{one} {two} --users 10 --method put --header 'X-Team: red' --body 'é {{}}'"));
+    attack(&format!("{one} {two} --users 10 --method put --header 'X-Team: red' --body 'é {{}}'"));
     for (_, seen) in instances {
         assert_eq!(*seen.lock().unwrap(), ["PUT /top?n=1 red Basic YTpi é {}"; 5]);
     }
@@ -63,7 +63,7 @@ fn steady_and_bystander_streams_stand_without_a_herd() {
     let web = serve(Router::new().fallback(async move || count.fetch_add(1, SeqCst).to_string()));
     let other = serve(Router::new().fallback(async || StatusCode::SERVICE_UNAVAILABLE));
     let ended =
-        attack_once(&format!("{} --users 0 --rate 50 --duration 2s --bystander-url {}", web.url, other.url));
+        attack(&format!("{} --users 0 --rate 50 --duration 2s --bystander-url {}", web.url, other.url));
     let counts = ["herd.scheduled", "steady.ok", "bystander.failed"].map(|field| ended.number(field));
     assert_eq!((counts, seen.load(SeqCst)), ([0, 100, 40], 100));
 }

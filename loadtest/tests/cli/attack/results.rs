@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use super::shop::*;
 use super::{Ended, attack, stampede};
@@ -35,6 +36,19 @@ fn a_refused_run_does_not_leave_an_earlier_pass_standing() {
     let web = serve(axum::Router::new());
     attack(&format!("{} --users 0 --junit {}", web.url, junit.display())).exits(2);
     assert!(fs::read_to_string(junit).unwrap().contains("did not finish"));
+}
+
+#[test]
+fn a_report_that_cannot_be_written_whole_leaves_the_old_one() {
+    let web = serve(axum::Router::new().fallback(async || ()));
+    let ended = attack(&web.url);
+    let (before, run) = (ended.file("run/report.html"), ended.path("run"));
+    // The limit is in blocks of 512 or 1,024 bytes: room for the summary, but not for the page.
+    let limited = "trap '' XFSZ; ulimit -f 30; exec \"$0\" report \"$1\"";
+    let again =
+        Command::new("sh").args(["-c", limited, env!("CARGO_BIN_EXE_stampede")]).arg(&run).output().unwrap();
+    assert!(String::from_utf8_lossy(&again.stderr).contains("cannot write"), "{again:?}");
+    assert!(ended.file("run/report.html") == before && fs::read_dir(run).unwrap().count() == 3);
 }
 
 #[track_caller]

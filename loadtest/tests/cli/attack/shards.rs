@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde_json::Value;
 
 use super::shop::*;
-use super::{Ended, spawn, stampede, undisturbed};
+use super::{Ended, spawn, stampede};
 
 fn start_in(seconds: u64) -> String {
     format!(
@@ -34,14 +34,10 @@ fn shards_make_one_verdict_and_a_missing_or_late_one_makes_it_inconclusive() {
         backend.expire(),
         backend.count()
     );
-    let (mut shards, mut start) = (Vec::new(), String::new());
-    let whole = undisturbed(|| {
-        start = start_in(5);
-        let running = [0, 1, 2].map(|index| spawn(&format!("{flags} {start} --shard {index}/3")));
-        shards = running.map(|shard| shard.end()).into();
-        report(&[&shards[2], &shards[0], &shards[1]])
-    })
-    .is("protected");
+    let start = start_in(8);
+    let shards =
+        [0, 1, 2].map(|index| spawn(&format!("{flags} {start} --shard {index}/3"))).map(|shard| shard.end());
+    let whole = report(&[&shards[2], &shards[0], &shards[1]]).is("protected");
     assert!(shards.iter().all(|shard| shard.status == 0));
     assert_eq!(["origin.queries", "herd.ok", "steady.ok"].map(|field| whole.number(field)), [1, 100, 60]);
     assert!(whole.summary["generator"]["clock_offset_ms"].is_number());

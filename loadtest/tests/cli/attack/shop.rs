@@ -5,21 +5,24 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::Router;
+use axum::http::StatusCode;
 use axum::routing::get;
 use redis::AsyncCommands;
 use redis::aio::MultiplexedConnection;
-use sqlx::PgPool;
 use sqlx::postgres::PgPoolOptions;
+use sqlx::{Executor, PgPool, SqlSafeStr, Type};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::servers::{Postgres, Redis, block_on};
 
-const QUERY: &str = "SELECT count(*) FROM orders, (SELECT pg_sleep($1)) AS delay";
+const QUERY: &str = r#"SELECT count(*) FROM "public"."orders", (SELECT pg_sleep($1)) AS delay"#;
 
 pub struct Backend {
     pub postgres: Postgres,
     pub redis: Redis,
+    /// A lock that all of its shops share.
+    shared: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Backend {
@@ -36,7 +39,7 @@ impl Backend {
     fn around(postgres: Postgres) -> Self {
         postgres
             .execute("CREATE TABLE orders AS SELECT generate_series(1, 100) AS id; CREATE TABLE other ()");
-        Self { postgres, redis: Redis::start() }
+        Self { postgres, redis: Redis::start(), shared: Arc::default() }
     }
 
     pub fn expire(&self) -> String {
@@ -45,6 +48,24 @@ impl Backend {
 
     pub fn count(&self) -> String {
         format!("--database-url {} --match 'from  ORDERS'", self.postgres.url)
+    }
+
+    /// The flags that delete the key and count its query, for these shops.
+    pub fn flags(&self, shops: &[Shop]) -> String {
+        let urls: Vec<&str> = shops.iter().map(|shop| &*shop.top).collect();
+        format!("{} {} {}", urls.join(" "), self.expire(), self.count())
+    }
+
+    /// Another client, which runs `sql` again and again until this is dropped.
+    pub fn other_client(&self, sql: &'static str) -> AbortOnDropHandle<()> {
+        let pool = block_on(PgPool::connect(&self.postgres.url)).unwrap();
+        let client = async move {
+            loop {
+                sqlx::query(sql).execute(&pool).await.unwrap();
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        block_on(async { Some(AbortOnDropHandle::new(tokio::spawn(client))) }).unwrap()
     }
 
     /// Makes a role with no privilege, and returns its URL.
@@ -61,6 +82,20 @@ pub enum Guard {
     Lock,
     /// Kept in memory for this long, then served stale while one load runs.
     Stale(Duration),
+    /// Everyone who missed takes the lock in turn, and loads without looking again.
+    NoSecondLook,
+    /// One reader of each instance takes the shared lock, and loads without looking again.
+    InstancesInTurn,
+    /// Those who find the lock taken are answered with this body.
+    StandIn(&'static str),
+    /// The first six misses each queue a load for one worker, who rests this long after each. All wait for the first.
+    Queue(Duration),
+    /// A lock, whose holder also runs this statement before its query.
+    After(&'static str),
+    /// A lock, whose holder prepares the query on a new connection, looks something up, and only then runs it.
+    Preparing,
+    /// A lock, whose holder's first try is cancelled.
+    Impatient,
 }
 
 #[derive(Clone, Copy)]
@@ -104,6 +139,8 @@ struct State {
     pool: PgPool,
     redis: MultiplexedConnection,
     loading: Arc<tokio::sync::Mutex<()>>,
+    shared: Arc<tokio::sync::Mutex<()>>,
+    jobs: AtomicU64,
     filled: Mutex<Option<Instant>>,
     requests: AtomicU64,
     /// How many queries have ended, and the seconds that they took.
@@ -122,6 +159,8 @@ impl Shop {
                 pool: pool.await.unwrap(),
                 redis: redis.get_multiplexed_async_connection_with_config(&patient).await.unwrap(),
                 loading: Arc::default(),
+                shared: backend.shared.clone(),
+                jobs: AtomicU64::default(),
                 filled: Mutex::default(),
                 requests: AtomicU64::default(),
                 queries: Mutex::default(),
@@ -141,14 +180,29 @@ impl Shop {
         self.state.requests.load(SeqCst)
     }
 
+    /// A shop whose entry is cached already, so that all of its queries are the herd's.
+    pub fn warm(backend: &Backend, kind: Kind) -> Self {
+        backend.redis.ask::<()>(&["SET", "top", "1"]);
+        Self::start(backend, kind)
+    }
+
     pub fn queries(&self) -> u64 {
         self.state.queries.lock().unwrap().0
     }
 }
 
 impl State {
-    async fn top(self: Arc<Self>) {
-        self.requests.fetch_add(1, SeqCst);
+    /// No two answers are the same.
+    async fn top(self: Arc<Self>) -> Result<String, StatusCode> {
+        let number = self.requests.fetch_add(1, SeqCst);
+        let whole = format!(r#"{{"top":{:?},"request":"r{number}"}}"#, vec![7; 1 + number as usize % 40]);
+        let was_cached =
+            self.redis.clone().exists("top").await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+        Ok(self.read(was_cached).await.map_or(whole, Into::into))
+    }
+
+    /// Returns the stand-in, if that is the answer.
+    async fn read(self: Arc<Self>, was_cached: bool) -> Option<&'static str> {
         let age = || self.filled.lock().unwrap().map(|filled| filled.elapsed());
         match self.kind.guard {
             Guard::Stale(_) if age().is_none() => self.load().await,
@@ -162,15 +216,65 @@ impl State {
                     });
                 }
             }
-            _ if self.is_cached().await => {}
+            _ if was_cached => {}
             Guard::None => self.load().await,
-            Guard::Lock => {
+            Guard::NoSecondLook => self.load_in_turn().await,
+            Guard::StandIn(body) => match self.loading.try_lock() {
+                Ok(_turn) => self.load().await,
+                Err(_) => return Some(body),
+            },
+            Guard::Queue(rest) => {
+                if self.jobs.fetch_add(1, SeqCst) < 6 {
+                    let state = self.clone();
+                    tokio::spawn(async move {
+                        let _worker = state.shared.lock().await;
+                        state.load().await;
+                        tokio::time::sleep(rest).await;
+                    });
+                }
+                while !self.is_cached().await {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+            }
+            guard => {
                 let _turn = self.loading.lock().await;
-                if !self.is_cached().await {
-                    self.load().await;
+                match guard {
+                    _ if self.is_cached().await => {}
+                    Guard::InstancesInTurn => self.load_in_turn().await,
+                    _ => self.load().await,
                 }
             }
         }
+        None
+    }
+
+    async fn load_in_turn(&self) {
+        let _turn = self.shared.lock().await;
+        self.load().await;
+    }
+
+    async fn query(&self) -> sqlx::Result<()> {
+        let mut connection = self.pool.acquire().await?;
+        match self.kind.guard {
+            Guard::After(other) => connection.execute(other).await.map(drop)?,
+            Guard::Preparing => {
+                connection.close_on_drop();
+                connection
+                    .prepare_with(QUERY.into_sql_str(), &[<f64 as Type<sqlx::Postgres>>::type_info()])
+                    .await?;
+                connection.execute("SELECT pg_sleep(0.05) FROM pg_type LIMIT 1").await?;
+            }
+            Guard::Impatient => {
+                connection.execute("SET statement_timeout = 400").await?;
+                sqlx::query(QUERY).bind(5.0).execute(&mut *connection).await.unwrap_err();
+                self.queries.lock().unwrap().0 += 1;
+                connection.execute("RESET statement_timeout").await?;
+            }
+            _ => {}
+        }
+        sqlx::query(QUERY).bind(self.kind.delay).execute(&mut *connection).await?;
+        // As many pools do, which leaves no trace of the query in the session.
+        connection.execute("RESET ALL").await.map(drop)
     }
 
     async fn is_cached(&self) -> bool {
@@ -179,7 +283,7 @@ impl State {
 
     async fn load(&self) {
         let began = Instant::now();
-        sqlx::query(QUERY).bind(self.kind.delay).execute(&self.pool).await.unwrap();
+        self.query().await.unwrap();
         {
             let (count, seconds) = &mut *self.queries.lock().unwrap();
             (*count, *seconds) = (*count + 1, *seconds + began.elapsed().as_secs_f64());

@@ -36,7 +36,7 @@ fn the_table_is_let_go_when_stampede_is_interrupted_killed_or_frozen() {
     for (signal, hold) in [(Signal::SIGINT, "60s"), (Signal::SIGKILL, "60s"), (Signal::SIGSTOP, "3s")] {
         backend.redis.ask::<()>(&["SET", "top", "1"]);
         let running = spawn(&format!("{flags} --stall-for {hold}"));
-        let waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted";
+        let waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted AND mode = 'AccessShareLock'";
         wait_until("the query is held", || backend.postgres.number(waiting) > 0);
         kill(Pid::from_raw(running.child.id() as i32), signal).unwrap();
 
@@ -49,13 +49,35 @@ fn the_table_is_let_go_when_stampede_is_interrupted_killed_or_frozen() {
 }
 
 #[test]
+fn a_table_in_mixed_case_is_found_without_its_quotes() {
+    let backend = Backend::plain();
+    backend.postgres.execute(r#"CREATE TABLE "Order" ()"#);
+    let shop = Shop::start(&backend, QUICK_LOCKED);
+    for name in ["Order", "public.Order", r#"'"Order"'"#] {
+        let ended = attack(&format!("{} --database-url {} --stall {name}", shop.top, backend.postgres.url));
+        assert!(ended.file("run/history.jsonl").contains(r#""\"Order\" locked""#), "{name}");
+    }
+}
+
+#[test]
+fn the_slo_follows_from_the_stall_alone_and_is_shown_before_the_load_and_on_a_pass() {
+    let backend = Backend::plain();
+    let shops = [Shop::warm(&backend, QUICK_LOCKED)];
+    let ended =
+        spawn(&format!("attack {} --stall orders --stall-for 2s --users 30 --json", backend.flags(&shops)))
+            .end();
+    assert_eq!(ended.summary["slo_ms"], 6000.0);
+    ended.says("the SLO is 6.0 s").says("an SLO of 6.0 s");
+}
+
+#[test]
 fn a_table_that_cannot_be_locked_is_refused_before_any_request() {
     let backend = Backend::plain();
     let shop = Shop::start(&backend, QUICK_LOCKED);
     let with = |url: &str, table: &str| {
         attack(&format!("{} --database-url {url} --stall {table}", shop.top)).exits(2)
     };
-    with(&backend.postgres.url, "odrers").says("no such table");
+    with(&backend.postgres.url, "odrers").says("no such table; it has `orders`");
     with(&backend.postgres.url, r#""orders'); DROP TABLE other; --""#).says("--stall");
     backend.postgres.execute("CREATE MATERIALIZED VIEW totals AS SELECT 1");
     with(&backend.postgres.url, "totals").says("only tables and plain views");

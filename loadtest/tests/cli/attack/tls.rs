@@ -69,6 +69,11 @@ fn a_private_authority_is_trusted_only_when_named_and_only_for_the_certified_nam
     attack(&format!("https://127.0.0.1:{web}/top {trust}")).exits(3).says("not valid for name");
     assert_eq!(shop.requests(), 0);
 
+    let named = format!(
+        "https://127.0.0.1:{web}/healthz {trust} --header 'Host: localhost:8443' --require herd.ok==100"
+    );
+    attack(&named).exits(0);
+
     let metric = format!("--origin-metric https://localhost:{web}/metrics query_seconds_count");
     let ended = attack(&format!("https://localhost:{web}/top {trust} {expire} {metric}")).is("protected");
     assert_eq!((ended.number("herd.ok"), ended.number("origin.queries")), (100, 1));

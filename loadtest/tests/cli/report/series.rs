@@ -1,6 +1,4 @@
 //! `compare`, `sweep` and `matrix`, on real servers.
-//!
-//! A busy machine can make any run inconclusive, so these rely on counts, which lateness does not change.
 
 use std::fs;
 use std::path::Path;
@@ -84,10 +82,7 @@ fn a_matrix_runs_only_the_cells_that_have_no_verdict() {
     let here = directory.path();
     let settle = |strategies: &str| {
         let line = format!("matrix --scenarios small.toml --strategies {strategies} --json");
-        let mut starts = (0..10).map(|_| run(here, &line));
-        json_of(
-            &starts.find(|output| output.status.success()).expect("ten starts left a cell without a verdict"),
-        )
+        json_of(&run(here, &line))
     };
     let first = settle("mutex");
     let both = settle("mutex,none");

@@ -102,7 +102,7 @@ fault = [
   { kind = 'stop-postgres', at = '0s', for = '200ms' },
   { kind = 'kill-redis', at = '3s', for = '200ms' },
 ]";
-    let ended = run(faults, "--strategy singleflight --acquire-timeout 30s").exits(0);
+    let ended = run(faults, "--strategy redlock --acquire-timeout 30s").exits(0);
     assert_eq!(ended.file("run/history.jsonl").matches(r#""repair":true"#).count(), 4);
     assert!(ended.number("origin.queries") > 0, "the log was lost in the restart");
     assert_eq!(ended.summary["origin"]["exact"], true);

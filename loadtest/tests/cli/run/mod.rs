@@ -3,11 +3,12 @@
 mod cleanup;
 mod counts;
 mod refusals;
+mod results;
 pub mod serve;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::program::{Ended, stampede, undisturbed};
+use crate::program::{Ended, stampede};
 
 /// Every stack pins its Postgres to the same CPU, so runs at once would only slow each other.
 fn turn() -> MutexGuard<'static, ()> {
@@ -21,5 +22,5 @@ pub fn run(scenario: &str, flags: &str) -> Ended {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, scenario).unwrap();
     let path = file.path().display();
-    undisturbed(|| stampede(&format!("run {path} --slo 60s --json --out run {flags}")))
+    stampede(&format!("run {path} --slo 60s --json --out run {flags}"))
 }

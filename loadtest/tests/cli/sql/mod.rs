@@ -1,6 +1,8 @@
 //! `--sql`, on a dump and on a Postgres that the test starts. A busy machine may make any run
 //! inconclusive, so these look at counts and doubts, and not at the outcome.
 
+mod dumps;
+
 use std::fs;
 use std::path::Path;
 

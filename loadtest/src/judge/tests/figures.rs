@@ -1,11 +1,6 @@
-//! Small histories, written by hand, and what must be made of them. Times are in milliseconds.
+//! The figures, the outcome and the checker.
 
 use super::*;
-use crate::model::history::{
-    Counting, Failure, Fault, Header, InstanceSample, Key, Mark, MarkKind, OriginCount, Record, Request,
-    Rules, Source, Stored,
-};
-use crate::model::summary::Outcome;
 
 fn request(stream: Stream, from: i64, to: i64) -> Request {
     Request { stream, planned: from * 1000, sent: from * 1000, done: to * 1000, ..Request::default() }
@@ -119,6 +114,35 @@ fn a_read_is_stale_only_if_it_began_after_a_newer_write_was_acknowledged() {
     assert_eq!((summary.freshness.stale_reads, summary.freshness.max_stale_ms), (Some(1), Some(250.0)));
     let kinds: Vec<_> = summary.violations.iter().map(|violation| violation.kind.as_str()).collect();
     assert_eq!(kinds, ["stale_read", "old_over_new"]);
+}
+
+#[test]
+fn freshness_is_not_measured_without_a_write_and_a_read_after_it() {
+    let stored = || Record::Stored(Stored { key: Key::HOT, version: 1 });
+    let unwritten = judge(&[], [read(300, 1), stored()]).freshness;
+    assert_eq!((unwritten.stale_reads, unwritten.max_stale_ms, unwritten.lost_writes), (None, None, None));
+    assert_eq!(judge(&[], [read(50, 1), write(100, 200, 2)]).freshness.stale_reads, None);
+}
+
+#[test]
+fn a_service_that_serves_a_replaced_value_is_not_calm() {
+    let reads = (0..100).map(|step| read(step * 100, if step < 50 { 1 } else { 2 }));
+    assert_eq!(judge(&[], reads.chain([write(900, 950, 2)])).recovery_ms, Some(3901.0));
+}
+
+#[test]
+fn the_report_says_when_the_service_waited_for_a_cpu() {
+    let notes = |waited: f64| {
+        let sample = |at, wait| {
+            Record::Instance(InstanceSample { at, cpu_wait_ms: Some(wait), ..InstanceSample::default() })
+        };
+        let herd = (1000..1100).map(|at| Record::Request(request(Stream::Herd, at, at + 200)));
+        judge(&[], herd.chain([sample(0, 0.0), sample(900_000, 700.0), sample(1_200_000, 700.0 + waited)]))
+            .notes
+            .concat()
+    };
+    assert_eq!(notes(20.0), "");
+    assert!(notes(150.0).starts_with("This machine was the limit: the service waited 150 ms"));
 }
 
 #[test]

@@ -1,0 +1,195 @@
+//! The rules of evidence, for every command. `docs/evidence.md` gives them in words.
+//!
+//! Each figure is taken as the range of values that the history leaves possible. A term is decided only if it
+//! comes out the same over that whole range, so a pass needs an upper bound and a failure needs a lower one.
+
+use serde_json::Value;
+
+use super::requirements::{self, Possible};
+use super::{generator, outcome, premise, wording};
+use crate::model::history::{Counting, Doubt, History, MarkKind};
+use crate::model::requirement::JUDGEMENTS;
+use crate::model::scenario::FaultKind;
+use crate::model::summary::{Checked, Outcome, Summary, Verdict};
+
+/// How far the figures of a run can be trusted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trust {
+    Full,
+    /// Things were at least as bad as they were seen to be.
+    HarmOnly,
+    None,
+}
+
+/// What a history leaves possible, beside its figures.
+struct Evidence {
+    trust: Trust,
+    /// The best comes first.
+    outcomes: Vec<Outcome>,
+    /// Queries that may have run without a record of when.
+    untimed: f64,
+}
+
+/// Fills in the result, and all that follows from it.
+pub(super) fn judge(history: &History, summary: &mut Summary) {
+    let (rules, terms) = (&history.header.rules, history.header.rules.terms());
+    let mut doubts = generator::doubts(history, summary);
+    doubts.extend(history.doubts.iter().cloned());
+    let untouched = untouched(history);
+    if untouched.is_none() && doubts.iter().all(|doubt| !doubt.of_generator) {
+        doubts.extend(premise::doubts(history, summary));
+    }
+    let mut evidence = Evidence::new(history, summary, &doubts);
+    summary.outcome = evidence.outcomes.first().copied();
+    let checked = evidence.check(&terms, summary);
+    let is_lost = checked.iter().any(|term| term.failed() && is_measured(term, summary));
+    let idle = untouched.or_else(|| premise::has_no_lease(history).filter(|_| !is_lost && doubts.is_empty()));
+    if doubts.is_empty() && idle.is_none() {
+        doubts.extend(
+            checked.iter().find(|term| !term.held).filter(|_| !is_lost).map(|term| undecided(history, term)),
+        );
+    }
+    summary.result = match idle {
+        Some(_) => Verdict::NotApplicable,
+        None if is_lost => Verdict::Lost,
+        None if doubts.is_empty() => Verdict::Survived,
+        None => Verdict::Inconclusive,
+    };
+    summary.survived = matches!(summary.result, Verdict::Survived | Verdict::Lost).then_some(!is_lost);
+
+    let is_blind = rules.counting == Counting::Unseen && evidence.trust == Trust::Full;
+    summary.outcome = match summary.result {
+        _ if is_blind => None,
+        Verdict::NotApplicable => None,
+        Verdict::Inconclusive => Some(Outcome::Inconclusive),
+        _ => summary.outcome.filter(|best| *best != Outcome::Protected || evidence.outcomes.len() == 1),
+    };
+    let outcomes = evidence.outcomes.clone();
+    summary.survival = match idle {
+        Some(_) => Evidence { trust: Trust::None, outcomes, ..evidence }.check(&terms, summary),
+        None => evidence.check(&terms, summary),
+    };
+    report_doubts(history, summary, doubts);
+    summary.reason = idle.unwrap_or_else(|| wording::reason(history, summary));
+    summary.verdict = wording::sentence(history, summary);
+    // An outcome that was never tested fails a requirement, as any other figure does.
+    if is_blind || summary.result == Verdict::NotApplicable {
+        evidence.outcomes.clear();
+    }
+    summary.requirements = evidence.check(&rules.require, summary);
+}
+
+/// Why the scenario does not apply, if none of its faults had anything to break.
+fn untouched(history: &History) -> Option<String> {
+    let is_whole = history.mark(MarkKind::Finished).is_some() && history.doubts.is_empty();
+    history
+        .untouched
+        .first()
+        .filter(|_| is_whole && history.faults.is_empty())
+        .map(|kind| touched_nothing(kind))
+}
+
+fn touched_nothing(kind: &str) -> String {
+    let known = FaultKind::ALL.into_iter().find(|known| known.name() == kind);
+    format!("the service uses no {}, so {kind} touched nothing", known.map_or("such part", FaultKind::target))
+}
+
+/// A service that never recovered has no recovery time, but that was measured.
+fn is_measured(term: &Checked, summary: &Summary) -> bool {
+    !term.actual.is_null() || term.requirement.starts_with("recovery_ms") && summary.recovered == Some(false)
+}
+
+/// Why a run that has no other doubt left this term open.
+fn undecided(history: &History, term: &Checked) -> Doubt {
+    let is_of_origin = ["origin.", "outcome"].iter().any(|field| term.requirement.starts_with(field));
+    let gap = history.origin_count.as_ref().and_then(|count| count.gap.clone());
+    match gap.filter(|_| is_of_origin && !term.proven) {
+        Some(gap) => gap,
+        None if is_of_origin && history.header.rules.counting == Counting::Unseen => {
+            Doubt::new("the origin was not watched", "add --match with its database, or --origin-metric")
+        }
+        None if term.proven => Doubt::new(
+            format!("the figure of {} was not measured", term.requirement),
+            "give the run the traffic that it measures, or leave that term out",
+        ),
+        None => Doubt::new(
+            format!("the count of queries is not exact enough to decide {}", term.requirement),
+            "state the term in origin.queries, or count in another way",
+        ),
+    }
+}
+
+/// Only an inconclusive run has doubts. Where the result stands in spite of them, they are notes.
+fn report_doubts(history: &History, summary: &mut Summary, mut doubts: Vec<Doubt>) {
+    let gap = history.origin_count.iter().filter_map(|count| count.gap.clone());
+    let gap: Vec<Doubt> = gap.filter(|gap| summary.origin.is_estimate() && !doubts.contains(gap)).collect();
+    if summary.result == Verdict::Inconclusive {
+        summary.doubts = std::mem::take(&mut doubts);
+    }
+    let is_overrun = matches!(summary.outcome, Some(Outcome::Duplicated | Outcome::Stampede));
+    let open = doubts.iter().filter(|doubt| !is_overrun || history.doubts.contains(doubt));
+    let notes = open.map(|doubt| format!("The result stands, although {}.", doubt.problem));
+    let gap = gap.iter().filter(|_| !is_overrun);
+    let gap =
+        gap.map(|gap| format!("The count is not exact, because {}. Remedy: {}.", gap.problem, gap.remedy));
+    let left_out = history.untouched.iter().filter(|_| summary.result != Verdict::NotApplicable);
+    let left_out = left_out.map(|kind| format!("One fault was left out: {}.", touched_nothing(kind)));
+    let notes: Vec<String> = notes.chain(gap).chain(left_out).collect();
+    summary.notes.extend(notes);
+}
+
+impl Evidence {
+    fn new(history: &History, summary: &Summary, doubts: &[Doubt]) -> Self {
+        let trust = match doubts {
+            [] => Trust::Full,
+            _ if doubts.iter().any(|doubt| doubt.of_generator) => Trust::None,
+            _ => Trust::HarmOnly,
+        };
+        let most = summary.origin.at_most.filter(|_| trust == Trust::Full);
+        let untimed =
+            most.map_or(f64::INFINITY, |most| most.saturating_sub(history.queries.len() as u64) as f64);
+        Self { trust, outcomes: outcome::possible(history, summary, untimed, trust == Trust::Full), untimed }
+    }
+
+    fn check(&self, terms: &[String], summary: &Summary) -> Vec<Checked> {
+        requirements::check(terms, summary, |field, actual| self.possible(summary, field, actual))
+    }
+
+    fn possible(&self, summary: &Summary, field: &str, actual: &Value) -> Possible {
+        let is_judgement = JUDGEMENTS.contains(&field);
+        let is_doubted = self.trust != Trust::Full && !is_judgement;
+        match (field, actual.as_f64()) {
+            _ if self.trust == Trust::None && summary.result != Verdict::NotApplicable => Possible::Anything,
+            _ if self.trust == Trust::None && !is_judgement => Possible::Anything,
+            _ if is_judgement && summary.result == Verdict::Inconclusive => Possible::Anything,
+            ("outcome", _) if !self.outcomes.is_empty() => {
+                let outcomes = self.outcomes.iter().chain(&summary.outcome);
+                Possible::OneOf(outcomes.map(|outcome| outcome.name().into()).collect())
+            }
+            ("recovery_ms", None) if summary.recovered == Some(false) => {
+                Possible::Between(f64::MAX, f64::MAX)
+            }
+            (_, Some(seen)) => self.range(summary, field, seen),
+            _ if is_doubted && (actual.is_null() || field == "recovered" && actual == true) => {
+                Possible::Anything
+            }
+            _ => Possible::OneOf(vec![actual.clone()]),
+        }
+    }
+
+    fn range(&self, summary: &Summary, field: &str, seen: f64) -> Possible {
+        let (origin, is_doubted) = (&summary.origin, self.trust != Trust::Full);
+        let least = origin.at_least.unwrap_or(0) as f64;
+        let most = origin.at_most.filter(|_| !is_doubted).map_or(f64::INFINITY, |most| most as f64);
+        match field {
+            "origin.queries" => Possible::Between(least, most),
+            "origin.peak_concurrent" | "origin.peak_per_key" | "origin.peak_per_second" => {
+                let unsure = origin.queries.unwrap_or(0) as f64 - least;
+                Possible::Between((seen - unsure).max(0.0), seen + self.untimed)
+            }
+            _ if !is_doubted => Possible::Between(seen, seen),
+            _ if field.ends_with(".ok") || field == "cache.hit_rate" => Possible::Between(0.0, seen),
+            _ => Possible::Between(seen, f64::INFINITY),
+        }
+    }
+}

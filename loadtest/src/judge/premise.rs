@@ -1,0 +1,201 @@
+//! Whether the history shows what its scenario set out to test.
+//!
+//! Unprotected code gets away with one query if that query ends before the next request arrives, and any
+//! lease holds if the query is shorter. A pass says something only where the hard case really came about.
+
+use std::collections::HashMap;
+
+use super::requirements;
+use super::spans::{self, Span};
+use crate::model::history::{Counting, Doubt, History, Key, Micros, SECOND, Stream, millis};
+use crate::model::premise::{Event, Premise};
+use crate::model::scenario::FaultKind;
+use crate::model::summary::Summary;
+use crate::model::units::{count, duration};
+
+const CROWD: usize = 20;
+/// A read that was sent before a query began was held by it if both went on for this long.
+/// Any less, and the read may only have been on its way.
+const HELD: Micros = 50_000;
+/// A lease starts a little before its query, and is found to have lapsed a little late.
+const CLEARLY: f64 = 1.1;
+
+pub fn doubts(history: &History, summary: &Summary) -> Vec<Doubt> {
+    let rules = &history.header.rules;
+    if rules.premise.is_empty() {
+        let implied = match rules.counting {
+            Counting::Estimated => crowd(history, summary),
+            _ => lone_reader(history),
+        };
+        return implied.into_iter().collect();
+    }
+    let mut doubts: Vec<Doubt> =
+        rules.premise.iter().filter_map(|text| doubt(text, history, summary)).collect();
+    doubts.dedup();
+    doubts
+}
+
+/// Why a scenario about a lease does not apply, if the subject takes none.
+pub fn has_no_lease(history: &History) -> Option<String> {
+    let is_about_one = history.header.rules.premise.iter().any(|it| it == Event::QueryOutlastsLease.name());
+    (is_about_one && history.header.lease_ms.is_none()).then(|| "the service takes no lease".into())
+}
+
+fn doubt(text: &str, history: &History, summary: &Summary) -> Option<Doubt> {
+    let header = &history.header;
+    let event = match text.parse() {
+        Ok(Premise::Event(event)) => event,
+        Ok(Premise::Figure(term)) => {
+            let checked = Some(requirements::as_measured(&term, summary)).filter(|checked| !checked.held)?;
+            let problem = format!("the scenario needs {}", checked.broken());
+            return Some(Doubt::new(problem, "give it the load and the settings that it was written for"));
+        }
+        Err(_) => return Some(Doubt::new(format!("the premise `{text}` is unknown"), "upgrade stampede")),
+    };
+    let longest_query = || tested(history).iter().map(|span| span.to - span.from).max();
+    match event {
+        Event::Miss => miss(history, summary),
+        Event::Crowd => crowd(history, summary),
+        Event::ReadsDuringFault => reads_during_fault(history),
+        Event::ReadsAfterWrite => reads_after_write(history),
+        Event::QueryOutlastsLease => {
+            outlasts(("query", longest_query()), ("lease", header.lease_ms?), "raise --query-time")
+        }
+        Event::QueryOutlastsLockWait => outlasts(
+            ("query", longest_query()),
+            ("wait for the lock", header.lock_wait_ms?),
+            "raise --query-time",
+        ),
+        Event::PauseOutlastsLease => {
+            let pause = outages(history).find(|(kind, ..)| *kind == FaultKind::FreezeHolder.name());
+            outlasts(
+                ("pause", pause.map(|(_, from, to)| to - from)),
+                ("lease", header.lease_ms?),
+                "shorten the lease",
+            )
+        }
+        Event::PoolsExceedLimit => {
+            let (wanted, limit) = (header.pool_size? * u32::from(header.instances), header.max_connections?);
+            let problem = format!("the pools' {wanted} connections fit within Postgres's {limit}");
+            (wanted <= limit).then(|| Doubt::new(problem, "raise --pool or --instances"))
+        }
+    }
+}
+
+/// The queries that were not over before the first fault.
+fn tested(history: &History) -> Vec<Span> {
+    let mut spans = spans::of_queries(history);
+    spans.retain(|span| {
+        history.faults.first().is_none_or(|fault| fault.kind == "stall" || span.to >= fault.at)
+    });
+    spans
+}
+
+fn miss(history: &History, summary: &Summary) -> Option<Doubt> {
+    let (problem, remedy) = match history.header.rules.counting {
+        Counting::Estimated if summary.origin.queries > Some(0) => return None,
+        Counting::Estimated => (
+            "no query matched while the load ran",
+            "check that the miss empties every layer of the cache, and that what is counted is the cached query",
+        ),
+        _ if !tested(history).is_empty() => return None,
+        _ => ("the entry never had to be loaded", "let it expire or be removed during the run"),
+    };
+    Some(Doubt::new(problem, remedy))
+}
+
+fn crowd(history: &History, summary: &Summary) -> Option<Doubt> {
+    if let Some(doubt) = miss(history, summary) {
+        return Some(doubt);
+    }
+    let largest = largest_crowd(history);
+    let problem = match largest {
+        Some(CROWD..) => return None,
+        Some(few) => {
+            format!("only {} met the origin query ({CROWD} are needed)", count(few as u64, "request"))
+        }
+        None => format!("the origin query ended too soon to see {CROWD} requests meet it"),
+    };
+    let remedy = match (history.header.rules.counting, history.header.stall_ms, largest) {
+        (Counting::Estimated, None, _) => "slow the query with --stall TABLE, or raise --users or --rate",
+        (Counting::Estimated, Some(_), None) => {
+            "the lock did not hold it: name a table that it reads, match within its first 1,000 bytes, \
+             and let nothing refill the entry before the herd lands"
+        }
+        (Counting::Estimated, ..) => "raise --users or --rate, or shorten --window",
+        _ => "raise --users, --rate or --query-time",
+    };
+    Some(Doubt::new(problem, remedy))
+}
+
+/// The most reads of one key that arrived during a query for it, or were already waiting and went on waiting.
+fn largest_crowd(history: &History) -> Option<usize> {
+    let mut times = HashMap::<Key, (Vec<Micros>, Vec<Micros>)>::new();
+    for read in history.reads() {
+        let (sends, ends) = times.entry(read.key).or_default();
+        sends.push(read.sent);
+        // From here on, too little of the read is left for a query to hold it.
+        ends.push((read.done - HELD).max(read.sent));
+    }
+    times.values_mut().flat_map(|(sends, ends)| [sends, ends]).for_each(|times| times.sort_unstable());
+    let before = |times: &[Micros], time| times.partition_point(|earlier| *earlier < time);
+    let crowd = |span: &Span| {
+        let Some((sends, ends)) = times.get(&span.key) else { return 0 };
+        let gone = if span.to - span.from >= HELD { ends } else { sends };
+        before(sends, span.to).saturating_sub(before(gone, span.from))
+    };
+    tested(history).iter().map(crowd).max()
+}
+
+/// Any code gets away with a miss that only one reader meets. Faults and writes test something else.
+fn lone_reader(history: &History) -> Option<Doubt> {
+    let [query] = &history.queries[..] else { return None };
+    let only_reads =
+        history.faults.is_empty() && history.requests.iter().all(|it| it.stream != Stream::Write);
+    let met = history
+        .reads()
+        .filter(|read| read.done >= query.start && query.end.is_none_or(|end| read.sent <= end));
+    (history.header.rules.counting == Counting::Logged && only_reads && met.count() < 2).then(|| {
+        Doubt::new(
+            "no second read arrived while the origin query ran, so nothing was put to the test",
+            "raise --users, --rate or --query-time, or shorten --window",
+        )
+    })
+}
+
+/// Each fault's kind, when it struck, and when it was repaired or the run ended.
+fn outages(history: &History) -> impl Iterator<Item = (&str, Micros, Micros)> {
+    history.faults.iter().filter(|fault| !fault.repair).map(|fault| {
+        let repair = history.faults.iter().find(|it| it.repair && it.kind == fault.kind && it.at >= fault.at);
+        (&*fault.kind, fault.at, repair.map_or_else(|| history.end(), |repair| repair.at))
+    })
+}
+
+fn reads_during_fault(history: &History) -> Option<Doubt> {
+    let during = |(_, from, to)| history.reads().filter(|read| (from..to).contains(&read.sent)).count();
+    let fewest = outages(history).map(during).min().unwrap_or(0);
+    let problem = format!("only {} came during the fault ({CROWD} are needed)", count(fewest as u64, "read"));
+    (fewest < CROWD).then(|| Doubt::new(problem, "raise --users or --rate"))
+}
+
+fn reads_after_write(history: &History) -> Option<Doubt> {
+    let mut written = HashMap::new();
+    for write in history.requests.iter().filter(|it| it.stream == Stream::Write && it.failure.is_none()) {
+        written.entry(write.key).or_insert(write.done);
+    }
+    let mut answered = history.reads().filter(|read| read.failure.is_none());
+    let problem = "no read was answered a second or more after a write, so no stale value could show";
+    (!answered.any(|read| written.get(&read.key).is_some_and(|at| read.sent > at + SECOND)))
+        .then(|| Doubt::new(problem, "raise --rate"))
+}
+
+fn outlasts(
+    (what, took): (&str, Option<Micros>),
+    (limit, limit_ms): (&str, f64),
+    remedy: &str,
+) -> Option<Doubt> {
+    let took_ms = millis(took.unwrap_or(0));
+    let (took, lasts) = (duration(took_ms), duration(limit_ms));
+    let problem = format!("the {what} took {took}, so it did not clearly outlast the {limit} of {lasts}");
+    (took_ms < CLEARLY * limit_ms).then(|| Doubt::new(problem, remedy))
+}

@@ -1,0 +1,205 @@
+//! Checks the answers of someone else's service. A success status is not yet an answer: the body must hold the
+//! expected text, and what every answer from the warm cache held.
+
+mod shape;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use http::header::LOCATION;
+use http::{HeaderMap, StatusCode};
+
+use shape::{Difference, Reference, Shape};
+
+use crate::load::{Answer, Reading};
+use crate::model::history::{Failure, Record, Recorder};
+use crate::model::secrets;
+use crate::model::units::count;
+
+/// Enough to show which fields are sometimes empty.
+pub const WARM_ANSWERS: usize = 20;
+const MOST_SHAPES: usize = 1000;
+
+pub struct Answers {
+    expected: Option<String>,
+    ok_statuses: Vec<u16>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The very first warm answer may be the one that filled the cache, or a stand-in while it was filled.
+    first: Option<Shape>,
+    later: Option<Reference>,
+    warm: usize,
+    reference: Option<Reference>,
+    /// The last answer that was taken apart. Most are the same as the one before.
+    last: Option<(StatusCode, Bytes, Shape)>,
+    /// The number and the count of each shape that came before any warm answer did.
+    unchecked: HashMap<Shape, (u16, u64)>,
+    differences: BTreeMap<Difference, u64>,
+    redirect: Option<String>,
+    read: u64,
+}
+
+impl Answers {
+    pub fn new(expected: Option<String>, ok_statuses: Vec<u16>) -> Self {
+        Self { expected, ok_statuses, state: Mutex::default() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn allows(&self, status: StatusCode) -> bool {
+        status.is_success() || self.ok_statuses.contains(&status.as_u16())
+    }
+
+    fn lacks_expected(&self, answer: &Answer) -> bool {
+        let lacks = |text: &String| memchr::memmem::find(answer.body(), text.as_bytes()).is_none();
+        answer.status().is_success() && self.expected.as_ref().is_some_and(lacks)
+    }
+
+    /// Takes an answer from the warm cache as an example of a right one, or says why it cannot be.
+    pub fn learn(&self, answer: &Answer) -> Result<(), String> {
+        let status = answer.status();
+        if !self.allows(status) {
+            let (said, number) = (described(status, answer.headers()), status.as_u16());
+            return Err(format!("answered {said}: check the URL and --header, or add --ok-status {number}"));
+        }
+        if self.lacks_expected(answer) {
+            return Err("answered without the text of --expect: check its case and spacing".into());
+        }
+        if status.is_success() {
+            self.state().learn(answer);
+        }
+        Ok(())
+    }
+
+    /// How many warm answers it has learned from.
+    pub fn learned(&self) -> usize {
+        self.state().warm
+    }
+
+    /// Whether any answer at all has been checked.
+    pub fn heard_any(&self) -> bool {
+        self.state().read > 0
+    }
+
+    /// Gives a reading's failure, or its shape where there is no warm answer yet to hold it against.
+    pub fn check(&self, answer: &Answer) -> Reading {
+        let (status, lacks_expected, mut state) =
+            (answer.status(), self.lacks_expected(answer), self.state());
+        let failed = |failure| Reading { failure: Some(failure), ..Reading::default() };
+        state.read += 1;
+        if !self.allows(status) {
+            if status.is_redirection() {
+                state.redirect.get_or_insert_with(|| described(status, answer.headers()));
+            }
+            return failed(Failure::Status);
+        }
+        let difference = match lacks_expected {
+            true => Some(Difference::Wrong("lacked the expected text".into())),
+            false if !status.is_success() => None,
+            false if state.reference.is_none() => {
+                return Reading { shape: state.set_aside(answer), ..Reading::default() };
+            }
+            false => state.difference(answer),
+        };
+        let is_wrong = matches!(difference, Some(Difference::Wrong(_)));
+        difference.into_iter().for_each(|difference| *state.differences.entry(difference).or_default() += 1);
+        if is_wrong { failed(Failure::WrongAnswer) } else { Reading::default() }
+    }
+
+    /// Whether the load of a cold service got answers that only warm ones can tell right from wrong.
+    pub fn needs_warm_answers(&self) -> bool {
+        let unchecked = &self.state().unchecked;
+        unchecked.len() > 1 || unchecked.keys().any(|shape| shape.has_unfilled_field)
+    }
+
+    /// Records what was wrong with the answers, and what was doubtful.
+    pub fn conclude(&self, recorder: &Recorder) {
+        let needed_warm_answers = self.needs_warm_answers();
+        let State { reference, unchecked, mut differences, redirect, .. } =
+            std::mem::take(&mut *self.state());
+        for (shape, (number, answers)) in &unchecked {
+            let Some(difference) = reference.as_ref().and_then(|it| it.difference(shape)) else { continue };
+            if matches!(difference, Difference::Wrong(_)) {
+                recorder.record(Record::WrongShape(*number));
+            }
+            *differences.entry(difference).or_default() += answers;
+        }
+        let remedy = "give --expect a text that only a right answer holds";
+        let is_unchecked = needed_warm_answers && reference.is_none() || unchecked.len() == MOST_SHAPES;
+        if is_unchecked && self.expected.is_none() {
+            recorder.doubt("the answers differed, and could not all be held against a warm one", remedy);
+        }
+        for (difference, answers) in differences {
+            let answers = count(answers, "answer");
+            match difference {
+                Difference::Wrong(how) => recorder.note(format!("Unlike the warm ones, {answers} {how}.")),
+                Difference::Gross(_) if self.expected.is_some() => {}
+                Difference::Gross(how) => {
+                    recorder.doubt(format!("unlike the warm ones, {answers} {how}"), remedy)
+                }
+            }
+        }
+        redirect
+            .into_iter()
+            .for_each(|said| recorder.note(format!("The service answered {said}, which is not followed.")));
+    }
+}
+
+impl State {
+    fn shape(&mut self, answer: &Answer) -> Shape {
+        let same =
+            self.last.take().filter(|(status, body, _)| *status == answer.status() && body == answer.body());
+        let last = same.unwrap_or_else(|| (answer.status(), answer.body().clone(), Shape::of(answer)));
+        self.last.insert(last).2.clone()
+    }
+
+    fn learn(&mut self, answer: &Answer) {
+        let shape = self.shape(answer);
+        self.warm += 1;
+        if self.first.is_some() {
+            self.later.get_or_insert_default().add(&shape);
+        }
+        let (first, mut reference) =
+            (self.first.get_or_insert(shape), self.later.clone().unwrap_or_default());
+        if self.later.is_none() || reference.could_be_a_miss(first) {
+            reference.add(first);
+        }
+        self.reference = Some(reference);
+    }
+
+    fn difference(&mut self, answer: &Answer) -> Option<Difference> {
+        let shape = self.shape(answer);
+        self.reference.as_ref()?.difference(&shape)
+    }
+
+    fn set_aside(&mut self, answer: &Answer) -> Option<u16> {
+        let (shape, known) = (self.shape(answer), self.unchecked.len());
+        if known == MOST_SHAPES && !self.unchecked.contains_key(&shape) {
+            return None;
+        }
+        let (number, answers) = self.unchecked.entry(shape).or_insert((known as u16, 0));
+        *answers += 1;
+        Some(*number)
+    }
+}
+
+/// A status, and where it leads if it is a redirect.
+pub fn described(status: StatusCode, headers: &HeaderMap) -> String {
+    match headers.get(LOCATION).filter(|_| status.is_redirection()) {
+        Some(location) => {
+            format!(
+                "{status}, a redirect to {:.200}",
+                secrets::reference(&String::from_utf8_lossy(location.as_bytes()))
+            )
+        }
+        None => status.to_string(),
+    }
+}
