@@ -56,7 +56,7 @@ start nginx nginx -e stderr -p "$work/nginx" -c nginx.conf
 await nginx curl -f --noproxy '*' "$nginx/healthz"
 
 # The verdicts are to rest on counts, however slow the machine.
-herd=(--users 500 --slo 10s "${count[@]}")
+herd=(--users 500 --slo 30s "${count[@]}")
 purge=(--trigger "rm '$work'/nginx/cache/*")
 # nginx counts in whole seconds, so an entry that is valid for 1s has surely expired after 2s.
 expiry=(--fresh-for 2s --warm-url /healthz)
@@ -67,7 +67,7 @@ expect nginx-lock-on 0 "$protected" attack "$nginx/lock-on" "${herd[@]}" "${purg
 expect nginx-lock-on-expired 1 "$stampeded" attack "$nginx/expiring" "${herd[@]}" "${expiry[@]}"
 expect nginx-use-stale-expired 0 "$protected" attack "$nginx/expiring-stale" "${herd[@]}" "${expiry[@]}"
 
-herd=(--users 500 --slo 10s --redis-url "$REDIS_URL" --expire top "${count[@]}")
+herd=(--users 500 --slo 30s --redis-url "$REDIS_URL" --expire top "${count[@]}")
 DISTRIBUTED_LOCK=off start_gunicorn gunicorn_dogpile --workers 4
 expect dogpile-lock-off 1 '.outcome == "duplicated" and .origin.queries == 4' \
   attack "http://127.0.0.1:$port/" "${herd[@]}"
@@ -75,7 +75,7 @@ DISTRIBUTED_LOCK=on start_gunicorn gunicorn_dogpile --workers 4
 expect dogpile-lock-on 0 "$protected" attack "http://127.0.0.1:$port/" "${herd[@]}"
 
 # Users this far apart let the unprotected service get away with one query.
-herd=(--users 10 --window 2s --redis-url "$REDIS_URL" --expire quick "${count[@]}")
+herd=(--users 10 --window 2s --slo 30s --redis-url "$REDIS_URL" --expire quick "${count[@]}")
 start_gunicorn unprotected --workers 4
 expect unprotected-quick-query 3 '.outcome == "inconclusive" and (.doubts[0].remedy | contains("--stall"))' \
   attack "http://127.0.0.1:$port/" "${herd[@]}"

@@ -48,16 +48,11 @@ await() {
 }
 
 # expect NAME STATUS CONDITION ARGUMENT...: runs stampede, and checks its exit status and, with jq, its summary.
-# A busy machine makes the generator late, which says nothing about the service, so that run is made again.
 expect() {
-  local name=$1 wanted=$2 condition=$3 attempt status
-  for attempt in 1 2 3; do
-    status=0
-    "$stampede" "${@:4}" --json --out "$work/$name.$attempt" >"$work/summary" 2>"$work/progress" || status=$?
-    grep -q 'the generator fell behind' "$work/summary" || break
-  done
+  local name=$1 wanted=$2 condition=$3 status=0
+  "$stampede" "${@:4}" --json --out "$work/$name.run" >"$work/summary" 2>"$work/progress" || status=$?
   if [[ $status != "$wanted" ]] || ! jq -e "$condition" "$work/summary" >/dev/null; then
-    jq -c "{outcome, origin, herd, doubts}" "$work/summary" >&2 || true
+    jq -c "{result, reason, outcome, origin, herd, doubts}" "$work/summary" >&2 || true
     cat "$work/progress" >&2
     fail "$name: wanted status $wanted and $condition, and got status $status"
   fi

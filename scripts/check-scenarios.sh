@@ -18,18 +18,6 @@ runs=$(mktemp -d runs/scenarios-XXXXXX)
 failures=0
 made=0
 
-# A run that the harness voids for its own lateness says nothing of the strategy, so it is made again.
-undisturbed() {
-  local out=$1
-  shift
-  for _ in 1 2 3; do
-    rm -rf "$out"
-    "$stampede" run "$@" --out "$out" >"$out.txt" 2>&1 && return
-    grep -m 1 '^Doubt: the generator fell behind' "$out.txt" || break
-  done
-  return 1
-}
-
 # check SCENARIO STRATEGY 'FLAGS THAT MAKE IT SMALL' CONDITION...
 check() {
   local scenario=$1 strategy=$2 small=$3 flags=() condition
@@ -39,7 +27,7 @@ check() {
   for condition in "$@"; do flags+=(--require "$condition"); done
   made=$((made + 1))
   local out=$runs/$scenario-$strategy began=$SECONDS
-  if undisturbed "$out" "$scenario" --strategy "$strategy" "${flags[@]}"; then
+  if "$stampede" run "$scenario" --strategy "$strategy" "${flags[@]}" --out "$out" >"$out.txt" 2>&1; then
     printf 'ok      %-18s %-13s %3d s  %s\n' "$scenario" "$strategy" $((SECONDS - began)) "$*"
   else
     printf 'FAILED  %-18s %-13s %3d s  %s\n' "$scenario" "$strategy" $((SECONDS - began)) "$*"
@@ -48,8 +36,8 @@ check() {
   fi
 }
 
-falls() { check "$1" "$2" "$3" survived==false "${@:4}"; }
-stands() { check "$1" "$2" "$3" survived==true "${@:4}"; }
+falls() { check "$1" "$2" "$3" result==lost "${@:4}"; }
+stands() { check "$1" "$2" "$3" result==survived "${@:4}"; }
 
 few='--users 200 --recovery-wait 4s'
 quick="$few --query-time 250ms --acquire-timeout 1s"
@@ -85,14 +73,14 @@ falls short-lease mutex "$few --query-time 200ms --lease 70ms" 'origin.queries>=
 stands short-lease shield "$few"
 falls holder-pauses redlock "$few" 'freshness.stale_reads>0'
 stands holder-pauses shield "$few"
-falls lock-node-down singleflight "$quick" origin.queries==2
+# Only redlock uses the lock nodes.
 stands lock-node-down redlock "$quick" origin.queries==1
 falls write-race naive '' 'freshness.max_stale_ms>6000'
 stands write-race shield '--duration 4s'
 falls origin-down naive "$quick --duration 0s" 'requests.failed>0'
 stands origin-down shield "$quick" 'cache.stale_hits>0'
+# Only prewarm has a warmer.
 falls warmer-dies prewarm "$quick" 'warmer.warning_ms>0'
-stands warmer-dies swr "$quick"
 
 echo "$failures of $made runs failed their check. They are in $runs."
 [ "$failures" = 0 ] && [ "$made" -gt 0 ]

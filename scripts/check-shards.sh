@@ -82,10 +82,8 @@ run_pod() {
 
 run_job() {
   local pod pods start
-  kubectl delete jobs --all >/dev/null && kubectl delete pods --all >/dev/null
-  rm -f "$work"/*.jsonl
   start=$(python3 -c 'import time; print(time.strftime("%FT%TZ", time.gmtime(time.time() + 15)))')
-  "$stampede" attack http://victim:8080/trending --allow-remote --users 1000 --slo 10s \
+  "$stampede" attack http://victim:8080/trending --allow-remote --users 1000 --slo 30s \
     --redis-url redis://redis --expire 'stampede:{k:trending}' --database-url "$database" --match origin:trending \
     --stall stampede.orders --kubernetes 4 --image "$image" --start-at "$start" >"$work/job.yaml" 2>/dev/null
   ! grep -q for-the-check "$work/job.yaml" || fail "the Job holds the password"
@@ -104,11 +102,7 @@ run_job() {
 start_victim
 start_control_plane
 kubectl create secret generic stampede --from-literal "database-url=$database" >/dev/null
-for _ in 1 2 3; do
-  run_job
-  "$stampede" report "$work"/*.jsonl --json --out "$(mktemp -d "$work/merged.XXXX")" >"$work/merged" 2>&1 || true
-  grep -qE 'fell behind|was ready|after the herd landed' "$work/merged" || break
-done
+run_job
 
 shards=("$work"/*.jsonl)
 expect four-shards 0 '.outcome == "protected" and .origin.queries == 1 and .herd.ok == 1000

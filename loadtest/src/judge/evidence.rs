@@ -122,9 +122,10 @@ fn undecided(history: &History, term: &Checked) -> Doubt {
 /// Only an inconclusive run has doubts. Where the result stands in spite of them, they are notes.
 fn report_doubts(history: &History, summary: &mut Summary, mut doubts: Vec<Doubt>) {
     let gap = history.origin_count.iter().filter_map(|count| count.gap.clone());
-    let gap: Vec<Doubt> = gap.filter(|gap| summary.origin.is_estimate() && !doubts.contains(gap)).collect();
+    let mut gap: Vec<Doubt> =
+        gap.filter(|gap| summary.origin.is_estimate() && !doubts.contains(gap)).collect();
     if summary.result == Verdict::Inconclusive {
-        summary.doubts = std::mem::take(&mut doubts);
+        summary.doubts = doubts.drain(..).chain(gap.drain(..)).collect();
     }
     let is_overrun = matches!(summary.outcome, Some(Outcome::Duplicated | Outcome::Stampede));
     let open = doubts.iter().filter(|doubt| !is_overrun || history.doubts.contains(doubt));

@@ -111,6 +111,7 @@ fn crowd(history: &History, summary: &Summary) -> Option<Doubt> {
     let largest = largest_crowd(history);
     let problem = match largest {
         Some(CROWD..) => return None,
+        Some(0) => format!("no request met the origin query ({CROWD} are needed)"),
         Some(few) => {
             format!("only {} met the origin query ({CROWD} are needed)", count(few as u64, "request"))
         }

@@ -33,8 +33,10 @@ impl Started {
             };
             anyhow::Ok(Self(Some((server, launcher))))
         };
-        // On one of the runtime's threads, because a local server ends with the thread that started it.
-        block_on(async { tokio::spawn(start).await }).unwrap().unwrap()
+        // On a runtime's thread, because a local server ends with the thread that started it. Starting one blocks
+        // that thread, so this is not the runtime on which other tests' services answer.
+        static STARTING: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+        block_on(STARTING.spawn(start)).unwrap().unwrap()
     }
 
     fn server(&self) -> &Server {

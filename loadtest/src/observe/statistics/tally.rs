@@ -13,7 +13,7 @@ use crate::model::sql_text;
 
 const STATEMENTS_SHOWN: usize = 5;
 /// Parsing and planning are seen by samples, but are not in a statement's time.
-const UNTIMED_MS: f64 = 250.0;
+const UNTIMED_MS: f64 = 200.0;
 
 #[derive(Default)]
 pub struct Tally {
@@ -107,7 +107,7 @@ impl Tally {
             Err(Doubt::new("pg_stat_statements was reset, or dropped the statement", "run it again"))
         } else if seen.cancelled > 0
             || seen.counted.len().max(sessions) as u64 > completed
-            || millis(seen.ran) > 1.5 * took_ms + UNTIMED_MS
+            || millis(seen.ran) > took_ms + UNTIMED_MS
         {
             Err(Doubt::new(
                 "pg_stat_statements left out a query that was seen, as it does those that fail or are cancelled",

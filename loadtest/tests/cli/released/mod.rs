@@ -13,8 +13,20 @@ use crate::program::stampede;
 use crate::run::serve::{Service, command, seeded};
 use crate::servers::Redis;
 
-/// Figures that were wrong as released: each claimed more than its run had shown.
-const CORRECTED: [(&str, &str); 0] = [];
+/// Figures that were wrong as released: they claimed more or less than the run had shown.
+const CORRECTED: [(&str, &[&str]); 6] = [
+    // Nothing was written, so no read could have been stale.
+    ("protected", &["freshness.stale_reads", "freshness.max_stale_ms"]),
+    ("stampede", &["freshness.stale_reads", "freshness.max_stale_ms"]),
+    // Nor did its fault touch anything.
+    ("untouched", &["freshness.stale_reads", "freshness.max_stale_ms", "outcome", "survived"]),
+    // It served a replaced value to its end.
+    ("stale", &["recovered", "recovery_ms"]),
+    // Samples give no upper bound.
+    ("attack-sampled", &["outcome"]),
+    // Its requirement is now its term.
+    ("attack-counted", &["survived"]),
+];
 
 fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/released").join(name)
@@ -49,8 +61,9 @@ fn run_folders_open_with_every_field_and_figure() {
             let (now, then) = (now.pointer(&pointer), then.pointer(&pointer));
             assert!(now.is_some(), "{field} is gone");
             let is_words = field == "verdict" || then.is_some_and(Value::is_array);
-            let corrected = CORRECTED.iter().any(|(name, known)| run.ends_with(name) && field == *known);
-            assert!(is_words || corrected || now == then, "{run:?}: {field} was {then:?}, and is {now:?}");
+            let corrected =
+                CORRECTED.iter().any(|(name, known)| run.ends_with(name) && known.contains(&field));
+            assert!(is_words || corrected != (now == then), "{run:?}: {field} was {then:?}, and is {now:?}");
         }
     }
 }

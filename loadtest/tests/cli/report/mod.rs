@@ -67,7 +67,10 @@ fn one_run_is_drawn_again_in_place_and_judged_again_in_a_copy() {
     assert_eq!(saved, json_of(&redrawn));
     let mut copy = json_of(&report(here, &["b", "--json"]));
     assert_eq!(copy["requirements"][0]["actual"], 20);
-    copy["requirements"] = json!([]);
+    // This history has no terms of its own, so its requirement took their place.
+    for judged in ["requirements", "survival", "reason"] {
+        copy[judged] = saved[judged].clone();
+    }
     assert_eq!(copy, saved);
 }
 
@@ -88,8 +91,8 @@ fn several_runs_are_ranked_in_a_folder_that_stands_alone() {
     assert_eq!(comparison["notes"], json!(["=1+1 failed the requirement herd.failed==0 (was 80)."]));
     assert!(here.join("c").join(best["runs"][0]["folder"].as_str().unwrap()).join("report.html").exists());
     let read = |name: &str| fs::read_to_string(here.join("c").join(name)).unwrap();
-    assert!(read("comparison.csv").contains("\n2,'=1+1,,,stampede,,1,true,20,20,20,80,80,80,"));
-    assert!(read("comparison.md").contains(r"| 1 | \<script\> | protected |"));
+    assert!(read("comparison.csv").contains("\n2,'=1+1,,,stampede,false,1,true,20,20,20,80,80,80,"));
+    assert!(read("comparison.md").contains(r"| 1 | \<script\> | survived | protected |"));
 }
 
 #[test]
