@@ -39,6 +39,9 @@ scenarios: build ## Check that each scenario breaks one strategy and spares anot
 examples: build ## Attack nginx and two Python services, and check the verdicts
 	@STAMPEDE=$(STAMPEDE) examples/check.sh
 
+audits: build ## Audit a Django, a FastAPI and a Ruby service, and check the results
+	@STAMPEDE=$(STAMPEDE) $(SERVERS) python3 examples/audit/check.py $(ARGS)
+
 shards: build ## Check the Kubernetes Job, with its four pods as containers
 	@STAMPEDE=$(STAMPEDE) scripts/check-shards.sh
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import audits
 import caches
 import generators
 from programs import Figures
@@ -43,6 +44,8 @@ ROWS = [
         caches.cold_herd, "commands", "", "shield", {"mutex": "≤ 1/100"}),
     Row("cold-release", "The same, query's end to last answer",
         caches.cold_herd, "release", "ms", "shield", {"mutex": "< 1", "singleflight": "≤ 1.2"}),
+    Row("relay", "`pgbench -S`, 8 clients, through the audit's relay",
+        audits.select_only, "rate", "/s", "relay", {"pgbouncer": "≥ 0.9"}),
 ]
 # fmt: on
 
@@ -53,4 +56,6 @@ def programs(trial: Trial, contender: str) -> list[str]:
         return ["wrk", "taskset", "redis-server"]
     if trial in (caches.in_process, caches.cold_herd):
         return ["redis-server"]
+    if trial is audits.select_only:
+        return ["pgbench", "pgbouncer"]
     return [contender] if contender in ("k6", "oha") else []

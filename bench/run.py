@@ -28,7 +28,7 @@ def machine(needed: set[str]) -> str:
     parts = [f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}"]
     parts.append(platform.freedesktop_os_release()["PRETTY_NAME"])
     for program in [str(STAMPEDE), *sorted(needed - {"taskset"})]:
-        version = re.search(r"\d+\.\d+\.\d+", run(program, "--version", statuses=(0, 1)).output)
+        version = re.search(r"\d+(\.\d+)+", run(program, "--version", statuses=(0, 1)).output)
         parts.append(f"{Path(program).name} {version[0] if version else ''}")
     return ", ".join(parts)
 

@@ -1,7 +1,10 @@
 #!/usr/bin/env bash
-# Runs actionlint on the project's workflows, and on the one in docs/ci.md.
+# Runs actionlint on the project's workflows, and on those in docs/ci.md.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 actionlint .github/workflows/*.yml
-awk '/^```/ { inside = ($0 == "```yaml"); next } inside' docs/ci.md | actionlint -stdin-filename docs/ci.md -
+for wanted in $(seq "$(grep -c '^```yaml' docs/ci.md)"); do
+  awk -v wanted="$wanted" '/^```/ { inside = ($0 == "```yaml" && ++seen == wanted); next } inside' docs/ci.md |
+    actionlint -stdin-filename docs/ci.md -
+done

@@ -2,6 +2,7 @@
 
 mod hits;
 mod memory;
+mod relay;
 mod sink;
 mod sockets;
 
@@ -22,6 +23,8 @@ enum Command {
     Hits { redis_url: String },
     /// Print the nanoseconds that one hit in memory takes
     Memory { cache: memory::Contender, redis_url: String },
+    /// Relay to the Postgres on this port of loopback
+    Relay { postgres_port: u16 },
 }
 
 fn main() -> Result<()> {
@@ -37,6 +40,7 @@ fn main() -> Result<()> {
             Command::Sockets { address, users, window_ms } => sockets::herd(address, users, window_ms).await,
             Command::Hits { redis_url } => hits::serve(&redis_url).await,
             Command::Memory { cache, redis_url } => memory::time(cache, &redis_url).await,
+            Command::Relay { postgres_port } => relay::serve(postgres_port).await,
         }
     })
 }

@@ -1,5 +1,6 @@
 //! Many runs as one result.
 
+pub mod audit;
 pub mod compare;
 pub mod kubernetes;
 pub mod matrix;

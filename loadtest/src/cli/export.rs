@@ -33,7 +33,7 @@ impl ExportArgs {
         self.write_both(&junit::render(summary)?, &markdown::render(summary))
     }
 
-    fn write_both(&self, junit: &str, markdown: &str) -> Result<()> {
+    pub fn write_both(&self, junit: &str, markdown: &str) -> Result<()> {
         self.junit.iter().try_for_each(|path| folder::write(path, junit))?;
         self.markdown.iter().try_for_each(|path| folder::write(path, markdown))
     }

@@ -1,6 +1,7 @@
 //! The command line. Each command checks its input, then hands plain values to the rest of the program.
 
 mod attack;
+mod audit;
 mod compare;
 
 mod doctor;
@@ -34,6 +35,7 @@ Examples:
   stampede run --strategy naive          see a stampede
   stampede run --strategy xfetch         see it stopped
   stampede compare                       rank six strategies
+  stampede audit --start './serve --port $PORT' --schema dump.sql --path /hot
   stampede attack http://127.0.0.1:8080/hot --trigger './purge.sh'
 
 Exit status: 0 every requirement held, 1 one failed, 2 bad input, 3 no run or an inconclusive one.";
@@ -56,6 +58,8 @@ enum Command {
     Sweep(Box<sweep::Args>),
     /// Run strategies against scenarios, and name the simplest that survives them all
     Matrix(Box<matrix::Args>),
+    /// Start a service of your own, in any language, and try every scenario on it
+    Audit(Box<audit::AuditArgs>),
     /// Test a service of your own, in any language, against a stampede
     Attack(Box<attack::AttackArgs>),
     /// Print a completion script for your shell
@@ -103,6 +107,7 @@ fn dispatch() -> Result<Status> {
         Command::Doctor(args) => doctor::main(&args),
         Command::Seed(args) => seed::main(&args),
         Command::Serve(args) => serve::main(&args),
+        Command::Audit(args) => audit::main(&args),
         Command::Attack(args) => attack::main(&args),
         Command::Completions { shell } => completions(shell),
         Command::Report(args) => report::main(args),

@@ -1,8 +1,9 @@
 //! The one life cycle of a run: connect the herd, prime, then load with faults and observers, into a history.
 //!
-//! `run` and `attack` only start a subject and choose the parts of an [`Experiment`]. Nothing here judges.
+//! `run`, `attack` and `audit` only start a subject and choose the parts of an [`Experiment`]. Nothing here judges.
 
 pub mod attack;
+pub mod audit;
 mod run;
 mod workload;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::future::join_all;
+use futures_util::future::{LocalBoxFuture, join_all};
 use tokio::task::JoinSet;
 
 use crate::fault::{self, Fault, Miss};
@@ -23,6 +23,8 @@ pub struct Workload<'a> {
     /// One for each of the scenario's faults.
     pub faults: Vec<Box<dyn Fault + 'a>>,
     pub turns: Option<Turns>,
+    /// Awaited once the faults are over, in place of the wait for calm. The load ends with it.
+    pub ending: Option<LocalBoxFuture<'a, ()>>,
 }
 
 /// Closed-loop load in place of the scenario's rates, to ask what one call costs and not what a crowd does.
@@ -36,7 +38,15 @@ pub struct Turns {
 
 impl Workload<'_> {
     pub fn new(scenario: Scenario, seed: u64) -> Self {
-        Self { scenario, seed, shard: None, miss: Miss::default(), faults: Vec::new(), turns: None }
+        Self {
+            scenario,
+            seed,
+            shard: None,
+            miss: Miss::default(),
+            faults: Vec::new(),
+            turns: None,
+            ending: None,
+        }
     }
 
     pub(super) fn describe(&self, mut header: Header) -> Header {
@@ -63,10 +73,14 @@ impl Workload<'_> {
             self.take_turns(client, Stream::Steady, reads, readers).await;
             self.take_turns(client, Stream::Write, writes, 1).await;
         }
-        let Self { scenario, miss, mut faults, turns, .. } = self;
+        let Self { scenario, miss, mut faults, turns, ending, .. } = self;
         let timeline = async {
             let planned = scenario.faults.iter().zip(&mut faults);
             join_all(planned.map(|(planned, fault)| fault::carry_out(planned, &mut **fault, client))).await;
+            if let Some(ending) = ending {
+                tokio::join!(ending, clock.sleep_until(micros(scenario.duration)));
+                return client.stop();
+            }
             // The calm that ends the load must come after the last repair, or the repair would go untested.
             let last_event = micros(scenario.last_event()).max(clock.now());
             clock.sleep_until(last_event.max(micros(scenario.duration))).await;

@@ -1,5 +1,6 @@
 //! What is broken during a run, and healed. A fault that misses makes the run inconclusive.
 
+mod command;
 mod demo;
 mod evict;
 mod keys;
@@ -13,6 +14,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use tokio::time::timeout;
 
+pub use command::{CommandFault, Sequence};
 pub use demo::DemoFault;
 pub use evict::Evictor;
 pub use miss::Miss;

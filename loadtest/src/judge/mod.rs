@@ -1,5 +1,6 @@
 //! Turns a history into numbers and a judgement. Nothing here looks at a strategy's name.
 
+pub mod audit;
 mod checker;
 pub mod evidence;
 pub mod generator;

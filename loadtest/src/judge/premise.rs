@@ -57,6 +57,8 @@ fn doubt(text: &str, history: &History, summary: &Summary) -> Option<Doubt> {
         Event::Miss => miss(history, summary),
         Event::Crowd => crowd(history, summary),
         Event::ReadsDuringFault => reads_during_fault(history),
+        Event::MissDuringFault => miss_during_fault(history),
+        Event::ReadersAfterFill => readers_after_fill(history),
         Event::ReadsAfterWrite => reads_after_write(history),
         Event::QueryOutlastsLease => {
             outlasts(("query", longest_query()), ("lease", header.lease_ms?), "raise --query-time")
@@ -177,6 +179,23 @@ fn reads_during_fault(history: &History) -> Option<Doubt> {
     let fewest = outages(history).map(during).min().unwrap_or(0);
     let problem = format!("only {} came during the fault ({CROWD} are needed)", count(fewest as u64, "read"));
     (fewest < CROWD).then(|| Doubt::new(problem, "raise --users or --rate"))
+}
+
+/// The service tried the origin, whether or not that let it in.
+fn miss_during_fault(history: &History) -> Option<Doubt> {
+    let tries = || history.refusals.iter().chain(history.queries.iter().map(|query| &query.start));
+    let problem = "the service never tried Postgres during the fault, so its entry had not expired";
+    (!outages(history).any(|(_, from, to)| tries().any(|at| (from..to).contains(at))))
+        .then(|| Doubt::new(problem, "check that --fresh-for is the whole time for which an entry is fresh"))
+}
+
+/// A reader's own fill could store the new value over what the first one left, before anyone saw that.
+fn readers_after_fill(history: &History) -> Option<Doubt> {
+    let readers = history.reads().filter(|read| read.stream == Stream::Steady).map(|read| read.sent).min()?;
+    let problem = "the first fill was still running when the steady readers came";
+    (history.queries.first()?.end.is_none_or(|end| end > readers)).then(|| {
+        Doubt::new(problem, "stop other work on this machine, or give --health a path that warms the service")
+    })
 }
 
 fn reads_after_write(history: &History) -> Option<Doubt> {

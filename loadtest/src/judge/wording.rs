@@ -1,6 +1,6 @@
 //! Says what happened, and why that is the result, in plain words.
 
-use super::outcome;
+use super::{audit, outcome};
 use crate::model::history::{Counting, Failure, History, Stream};
 use crate::model::summary::{Checked, Outcome, Summary, Verdict};
 use crate::model::units::{count, duration, thousands};
@@ -9,6 +9,9 @@ use crate::model::units::{count, duration, thousands};
 pub fn reason(history: &History, summary: &Summary) -> String {
     if let Some(doubt) = summary.doubts.first() {
         return doubt.problem.clone();
+    }
+    if history.header.rules.counting == Counting::Relayed {
+        return audit::account(history, summary);
     }
     let mut harms = Vec::new();
     let broken = summary.survival.iter().filter(|term| term.failed());

@@ -3,15 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use goose::GooseAttack;
-use goose::client::GooseClientBuilder;
-use goose::config::GooseConfiguration;
-use goose::goose::{GooseUser, Scenario, Transaction};
+use anyhow::Result;
 use tokio::sync::{Semaphore, watch};
-use tokio_util::task::AbortOnDropHandle;
 
-use super::{Client, Connection, Target};
+use super::{Client, Connection, Target, users};
 use crate::model::history::{Micros, Stream};
 use crate::model::pace::Arrival;
 
@@ -47,15 +42,15 @@ impl Herd {
             launched: Instant::now(),
         }));
         if herd.users() > 0 {
-            // Its users are tasks of their own, and once they are launched it would only idle.
-            let goose = AbortOnDropHandle::new(tokio::spawn(herd.attack()?.execute()));
-            tokio::select! {
-                all = herd.0.waiting.acquire_many(herd.users()) => drop(all),
-                ended = goose => {
-                    ended?.context("goose could not launch the herd")?;
-                    anyhow::bail!("goose stopped before the herd had connected");
-                }
-            }
+            let shared = herd.0.clone();
+            let visit = move |user| {
+                let shared = shared.clone();
+                async move { shared.visit(user).await }
+            };
+            drop(
+                users::launch(herd.0.arrivals.len(), visit, herd.0.waiting.acquire_many(herd.users()))
+                    .await?,
+            );
         }
         let took = herd.0.launched.elapsed();
         Ok((herd, took))
@@ -73,36 +68,6 @@ impl Herd {
 
     fn users(&self) -> u32 {
         self.0.arrivals.len() as u32
-    }
-
-    fn attack(&self) -> Result<GooseAttack> {
-        let mut settings = GooseConfiguration::default();
-        // goose insists on a host, but the users send through connections of their own.
-        settings.host = Some("http://127.0.0.1".into());
-        settings.users = Some(self.0.arrivals.len());
-        settings.increase_rate = Some("1000000".into());
-        settings.quiet = 2;
-        // goose's timer starts at the send and stops at the headers, so the history is the only record.
-        settings.no_metrics = true;
-        settings.no_print_metrics = true;
-        settings.no_telnet = true;
-
-        let shared = self.0.clone();
-        let visit = Transaction::new(Arc::new(move |user: &mut GooseUser| {
-            let (shared, index) = (shared.clone(), user.weighted_users_index);
-            Box::pin(async move {
-                shared.visit(index).await;
-                Ok(())
-            })
-        }))
-        // Once for each user. With `iterations` instead, goose prints a line on standard output.
-        .set_on_start();
-        // It never sends. One that verified would load the CA store, which a small image does not have.
-        let unused_client = GooseClientBuilder::new().without_cookies().accept_invalid_certs(true);
-        Ok(GooseAttack::initialize_with_config(settings)?
-            // Shared: otherwise each user builds its own.
-            .set_client_builder_without_cookies(unused_client)?
-            .register_scenario(Scenario::new("herd").register_transaction(visit)))
     }
 }
 

@@ -8,6 +8,7 @@ mod pending;
 mod steady;
 #[cfg(test)]
 mod tests;
+pub mod users;
 
 use std::time::Duration;
 

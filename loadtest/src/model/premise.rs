@@ -10,6 +10,8 @@ named! {
         Miss = "miss",
         Crowd = "crowd",
         ReadsDuringFault = "reads-during-fault",
+        MissDuringFault = "miss-during-fault",
+        ReadersAfterFill = "readers-after-fill",
         ReadsAfterWrite = "reads-after-write",
         QueryOutlastsLease = "query-outlasts-lease",
         QueryOutlastsLockWait = "query-outlasts-lock-wait",

@@ -51,11 +51,31 @@ pub fn header(line: &str) -> String {
     }
 }
 
+/// Whether a variable, an option or a field of this name is likely to hold a secret.
+pub fn is_secret_name(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let words =
+        ["pass", "_pw", "secret", "token", "key", "credential", "auth", "cookie", "dsn", "salt", "private"];
+    words.iter().any(|word| name.contains(word))
+}
+
 /// The secrets of one command line.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Known(Vec<String>);
 
 impl Known {
+    /// As it is, and as a URL, a form or JSON would carry it.
+    pub fn add(&mut self, secret: &str) {
+        let encoded: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
+        let quoted = serde_json::Value::from(secret).to_string();
+        self.0.extend([
+            secret.into(),
+            encoded.replace('+', "%20"),
+            encoded,
+            quoted[1..quoted.len() - 1].into(),
+        ]);
+    }
+
     pub fn add_url(&mut self, url: &Url) {
         let decoded =
             |text: &str| url::form_urlencoded::parse(text.as_bytes()).map(|(text, _)| text).collect();

@@ -40,6 +40,10 @@ pub fn thousands(number: u64) -> String {
     }
 }
 
+pub fn shown(time: Duration) -> String {
+    duration(time.as_secs_f64() * 1000.0)
+}
+
 pub fn duration(ms: f64) -> String {
     match ms {
         ..9.95 => format!("{ms:.1} ms"),

@@ -46,19 +46,19 @@ pub fn unfinished() -> Result<String> {
     document("attack", vec![case], "")
 }
 
-fn skipped(name: &str, message: &str) -> TestCase {
+pub(super) fn skipped(name: &str, message: &str) -> TestCase {
     let mut status = TestCaseStatus::skipped();
     status.set_message(message);
     TestCase::new(name, status)
 }
 
-fn unsuccessful(name: &str, kind: NonSuccessKind, message: &str, description: &str) -> TestCase {
+pub(super) fn unsuccessful(name: &str, kind: NonSuccessKind, message: &str, description: &str) -> TestCase {
     let mut status = TestCaseStatus::non_success(kind);
     status.set_message(message).set_description(description);
     TestCase::new(name, status)
 }
 
-fn document(name: &str, mut cases: Vec<TestCase>, output: &str) -> Result<String> {
+pub(super) fn document(name: &str, mut cases: Vec<TestCase>, output: &str) -> Result<String> {
     for case in &mut cases {
         case.set_classname(name);
     }

@@ -1,5 +1,6 @@
 //! Rendering only: nothing here measures or judges.
 
+pub mod audit;
 pub mod chart;
 pub mod comparison;
 #[cfg(test)]

@@ -4,6 +4,7 @@ pub(crate) mod docker;
 pub(crate) mod foreign;
 mod launcher;
 pub mod local;
+pub mod relay;
 mod server;
 
 use anyhow::{Context, Result};
@@ -62,9 +63,13 @@ impl Servers {
         for _ in 0..=needs.lock_nodes {
             redis.push(launcher.redis().await?);
         }
+        Ok((Self::of(postgres, redis, launcher)?, log))
+    }
+
+    pub fn of(postgres: Server, redis: Vec<Server>, launcher: Launcher) -> Result<Self> {
         let harness = PgPoolOptions::new().max_connections(1).idle_timeout(None).max_lifetime(None);
         let harness = harness.connect_lazy_with(harness_options(&postgres)?);
-        Ok((Self { harness, postgres, redis, launcher }, log))
+        Ok(Self { harness, postgres, redis, launcher })
     }
 
     pub fn database(&self) -> Result<PgConnectOptions> {

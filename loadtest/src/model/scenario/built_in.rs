@@ -30,6 +30,20 @@ const FILES: &[(&str, &str)] = embed![
     "warmer-dies",
 ];
 
+/// Those with an `[audit]` table, in the order in which an audit runs them.
+pub const AUDITED: [&str; 10] = [
+    "cold-start",
+    "expiry",
+    "holder-dies",
+    "holder-pauses",
+    "short-lease",
+    "redis-restart",
+    "redis-hang",
+    "origin-down",
+    "write-race",
+    "retry-storm",
+];
+
 /// A file to copy, with every field explained. It can be run by name, but the matrix leaves it out.
 const EXAMPLE: &[(&str, &str)] = embed!["incident"];
 

@@ -37,6 +37,7 @@ impl Scenario {
     pub fn check(&self) -> Result<(), Problem> {
         self.check_ranges()?;
         self.check_faults()?;
+        self.check_audit()?;
         for (index, term) in self.judge.survive.iter().enumerate() {
             let field = format!("judge.survive[{index}]");
             term.parse::<Requirement>().map_err(|why| Problem { field, why })?;
@@ -95,6 +96,28 @@ impl Scenario {
         within("write.rate", self.write.rate, 0.0..=100_000.0)?;
         within("judge.origin_budget", self.judge.origin_budget, 0..=1_000_000)?;
         within("judge.slo", self.judge.slo.unwrap_or(MS), MS..=HOUR)
+    }
+
+    fn check_audit(&self) -> Result<(), Problem> {
+        let Some(audit) = &self.audit else { return Ok(()) };
+        within("audit.users", audit.users.unwrap_or(1), 1..=100_000)?;
+        within("audit.faults", audit.faults.len(), 0..=20)?;
+        ensure(!audit.survive.is_empty(), "audit.survive", "it needs at least one term")?;
+        for (index, term) in audit.terms([1; 4]).iter().enumerate() {
+            let field = format!("audit.survive[{index}]");
+            term.parse::<Requirement>().map_err(|why| Problem { field, why })?;
+        }
+        for (index, premise) in audit.premise.iter().flatten().enumerate() {
+            let field = format!("audit.premise[{index}]");
+            premise.parse::<Premise>().map_err(|why| Problem { field, why })?;
+        }
+        for (index, fault) in audit.faults.iter().enumerate() {
+            let field = format!("audit.faults[{index}].for");
+            within(&field, fault.lasts.unwrap_or(MS), MS..=HOUR)?;
+            let repairable = fault.lasts.is_none() || fault.kind.can_be_repaired();
+            ensure(repairable, &field, format!("{} is not repaired, so leave this out", fault.kind.name()))?;
+        }
+        Ok(())
     }
 
     fn check_faults(&self) -> Result<(), Problem> {

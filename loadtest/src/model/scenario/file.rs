@@ -1,7 +1,7 @@
 //! Reads a scenario from its text. A mistake names the file, the line and the field.
 
 use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::Result;
@@ -66,16 +66,20 @@ impl ScenarioFile {
 }
 
 fn read(path: &str) -> Result<String, String> {
+    if !path.contains(['/', '.']) && !Path::new(path).exists() {
+        let names = built_in::names().join(", ");
+        return Err(format!("there is no scenario `{path}`: give a file, or one of {names}"));
+    }
+    read_toml(path, "a scenario")
+}
+
+/// `kind` says what the file is, for an error.
+pub fn read_toml(path: &str, kind: &str) -> Result<String, String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes));
-    read.map_err(|error| match error.kind() {
-        ErrorKind::NotFound if !path.contains(['/', '.']) => {
-            format!("there is no scenario `{path}`: give a file, or one of {}", built_in::names().join(", "))
-        }
-        _ => format!("cannot read {path}: {error}"),
-    })?;
+    read.map_err(|error| format!("cannot read {path}: {error}"))?;
     if bytes.len() as u64 > LARGEST {
-        return Err(format!("{path} is over {} KiB, the limit for a scenario", LARGEST / 1024));
+        return Err(format!("{path} is over {} KiB, the limit for {kind}", LARGEST / 1024));
     }
     String::from_utf8(bytes)
         .ok()

@@ -2,6 +2,7 @@
 //!
 //! Its field names are a stored format. Times count from the start of load.
 
+mod audit;
 mod built_in;
 mod check;
 mod fault;
@@ -17,9 +18,10 @@ use serde::Deserialize;
 pub use stampede_service::control::Prime;
 use stampede_service::seed::Query;
 
-pub use built_in::{built_in, text_of};
+pub use audit::{Audit, Outlasts, Readers};
+pub use built_in::{AUDITED, built_in, text_of};
 pub use fault::{FaultKind, PlannedFault};
-pub use file::ScenarioFile;
+pub use file::{ScenarioFile, read_toml};
 pub use tuning::{Tuning, flags_of};
 
 use crate::model::history::Stream;
@@ -55,6 +57,7 @@ pub struct Scenario {
     #[serde(rename = "fault")]
     pub faults: Vec<PlannedFault>,
     pub judge: Judge,
+    pub audit: Option<Audit>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -224,6 +227,7 @@ impl Default for Scenario {
             write: Flow::default(),
             faults: Vec::new(),
             judge: Judge::default(),
+            audit: None,
         }
     }
 }

@@ -3,6 +3,7 @@
 mod axis;
 mod bars;
 mod distribution;
+mod lanes;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -10,6 +11,7 @@ mod timeline;
 use serde::Serialize;
 
 pub use distribution::distribution;
+pub use lanes::lanes;
 pub use timeline::timelines;
 
 #[derive(Clone, Debug, Default, Serialize)]

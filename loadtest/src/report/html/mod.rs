@@ -1,5 +1,6 @@
 //! Pages that are one file each and work offline. The templates escape every text that they are given.
 
+mod audit;
 mod comparison;
 mod matrix;
 mod run;
@@ -12,6 +13,7 @@ use minijinja::{Environment, UndefinedBehavior, Value};
 
 use crate::model::units::{count, duration};
 
+pub use audit::audit;
 pub use comparison::comparison;
 pub use matrix::matrix;
 pub use run::render;
@@ -28,11 +30,19 @@ fn link(folder: &str) -> String {
 fn page(template: &str, context: serde_json::Value) -> Result<String> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    for (name, source) in embedded!("page.html", "parts.html", "run.html", "comparison.html", "matrix.html") {
+    for (name, source) in
+        embedded!("page.html", "parts.html", "run.html", "comparison.html", "matrix.html", "audit.html")
+    {
         environment.add_template(name, source)?;
     }
-    let assets =
-        embedded!("page.css", "charts.js", "uplot/uPlot.min.css", "uplot/uPlot.iife.min.js", "uplot/LICENSE");
+    let assets = embedded!(
+        "page.css",
+        "audit.css",
+        "charts.js",
+        "uplot/uPlot.min.css",
+        "uplot/uPlot.iife.min.js",
+        "uplot/LICENSE"
+    );
     let assets = assets.map(|(name, text)| (name, Value::from_safe_string(text.into())));
     environment.add_global("assets", Value::from(std::collections::BTreeMap::from(assets)));
     environment.add_global("version", env!("CARGO_PKG_VERSION"));

@@ -58,7 +58,7 @@ impl Answers {
         status.is_success() || self.ok_statuses.contains(&status.as_u16())
     }
 
-    fn lacks_expected(&self, answer: &Answer) -> bool {
+    pub fn lacks_expected(&self, answer: &Answer) -> bool {
         let lacks = |text: &String| memchr::memmem::find(answer.body(), text.as_bytes()).is_none();
         answer.status().is_success() && self.expected.as_ref().is_some_and(lacks)
     }

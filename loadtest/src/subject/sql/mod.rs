@@ -88,8 +88,7 @@ impl Sql {
     /// Loads the data if there is any to load, then checks and times the query.
     pub async fn measure(&self, options: &PgConnectOptions) -> Result<(OwnQuery, Measured)> {
         if let Data::Dump(path) = &self.data {
-            progress::step(format_args!("loading {}", path.display()));
-            dump::load(&Script::read(path)?, options).await?;
+            load_dump(path, options).await?;
         }
         let mut connection = database::connect(&options.clone().disable_statement_logging()).await?;
         // Even preparing waits for a locked table.
@@ -105,6 +104,11 @@ impl Sql {
         connection.close().await?;
         Ok((query, Measured { time, slots }))
     }
+}
+
+pub async fn load_dump(path: &Path, options: &PgConnectOptions) -> Result<()> {
+    progress::step(format_args!("loading {}", path.display()));
+    dump::load(&Script::read(path)?, options).await
 }
 
 impl fmt::Display for Data {

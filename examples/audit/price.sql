@@ -1,0 +1,1 @@
+UPDATE products SET price = $1 WHERE id = 1

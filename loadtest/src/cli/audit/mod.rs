@@ -1,0 +1,42 @@
+//! `stampede audit`: every scenario against a service that we start from the user's command.
+
+mod args;
+mod plan;
+mod settings;
+
+use anyhow::Result;
+
+pub use args::AuditArgs;
+
+use crate::batch::audit::Auditor;
+use crate::host::{folder, progress};
+use crate::judge::Status;
+use crate::report;
+
+pub fn main(given: &AuditArgs) -> Result<Status> {
+    // Before the settings file is read too, so that a broken one leaves no earlier pass standing.
+    given.export.begin()?;
+    let settings = settings::read(given)?;
+    let args = &settings.args;
+    args.export.begin()?;
+    let plan = plan::make(&settings, super::command_line(settings.saved.clone()))?;
+    let chosen = plan::choose(args)?;
+    let folder = folder::create(args.out.as_deref(), "audit")?;
+
+    let auditor = Auditor { plan: &plan, folder: &folder, conclude: &report::conclude };
+    let audit = tokio::runtime::Runtime::new()?.block_on(auditor.run(&chosen));
+    // Removing the folder succeeds only if nothing was recorded in it.
+    let audit = audit.inspect_err(|_| drop(std::fs::remove_dir(&folder)))?;
+    report::audit::save(&folder, &audit)?;
+    args.export.write_both(&report::audit::junit(&audit)?, &report::audit::markdown(&audit))?;
+
+    let text =
+        format!("\n{}\nReport: {}", report::audit::terminal(&audit), folder.join(folder::REPORT).display());
+    if args.json {
+        progress::step(format!("done\n{text}"));
+        super::print(serde_json::to_string_pretty(&audit)?);
+    } else {
+        super::print(text);
+    }
+    Ok(audit.status())
+}

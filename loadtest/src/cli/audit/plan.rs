@@ -1,0 +1,210 @@
+//! Checks the flags of an audit against each other, and makes its plan. No error repeats a secret.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use anyhow::Result;
+use http::Method;
+
+use super::args::{AuditArgs, Cache};
+use super::settings::Settings;
+use crate::batch::audit::Chosen;
+use crate::host::{folder, limits};
+use crate::model::error::bad_input;
+use crate::model::requirement::nearest;
+use crate::model::scenario::{AUDITED, Scenario, ScenarioFile};
+use crate::model::secrets::{self, is_secret_name};
+use crate::subject::command::request::{self, Request};
+use crate::subject::command::{Addresses, AuditPlan, Environment, USERS, Write, template};
+
+/// Figures that only our own service reports.
+const UNSEEN: [&str; 7] =
+    ["pool.", "cache.", "warmer.", "redis.", "freshness.lost_writes", "origin.cpu", "origin.peak_conn"];
+
+pub fn make(settings: &Settings, command: String) -> Result<AuditPlan> {
+    plan(settings, command).map_err(bad_input)
+}
+
+fn plan(Settings { args, sign_in, .. }: &Settings, command: String) -> Result<AuditPlan, String> {
+    let given = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
+    let start = given(&args.start).ok_or(
+        "give --start, the shell command that runs your service on $PORT, or put `start` in stampede.toml",
+    )?;
+    let path = given(&args.path).ok_or("give --path, the cached endpoint, such as /top")?;
+    if let Some(refusal) = refusal(args) {
+        return Err(refusal.into());
+    }
+    limits::check_herd(args.users.unwrap_or(USERS), 1).map_err(|error| error.to_string())?;
+    Environment::new(&Addresses::default(), &args.env).map_err(|why| format!("--env: {why}"))?;
+
+    let mut secrets = known_secrets(args);
+    sign_in
+        .iter()
+        .map(|sign_in| sign_in.check())
+        .try_for_each(|found| found.map(|found| found.iter().for_each(|secret| secrets.add(secret))))?;
+    // Other braces are the text's own, as in a query that holds JSON.
+    let mut value = |name: &str| match template::from_environment(name) {
+        Some(value) => value.inspect(|value| secrets.add(value)),
+        None => Ok(format!("{{{name}}}")),
+    };
+    let headers = request::headers(&args.header, &mut value).map_err(|why| format!("--header: {why}"))?;
+    let mut read = Request::parse(&path, &mut value).map_err(|why| format!("--path: {why}"))?;
+    if let Some(method) = args.method.as_deref().or(args.body.as_ref().map(|_| "POST")) {
+        let method = method.to_uppercase().parse().ok().filter(|method| method != Method::CONNECT);
+        read.method = method.ok_or("--method must be one such as GET or POST")?;
+    }
+    let health = args.health.as_ref().map(|health| Request::parse(health, &mut value));
+    let health = health.transpose().map_err(|why| format!("--health: {why}"))?.map(|health| health.path);
+    if health.as_ref().is_some_and(|health| health.path() == read.path.path()) {
+        return Err("--health must not be --path, since asking it would fill the cache".into());
+    }
+    let write =
+        args.write.clone().map(|line| Write { line, body: args.write_body.clone().unwrap_or_default() });
+    if let Some(write) = &write {
+        write.build(&mut value).map_err(|why| format!("--write: {why}"))?;
+    }
+    Ok(AuditPlan {
+        start,
+        setup: given(&args.setup),
+        schema: args.schema.clone(),
+        env: args.env.clone(),
+        instances: args.instances,
+        start_timeout: args.start_timeout,
+        backend: args.backend,
+        in_memory: args.cache == Cache::Memory,
+        read: read.with_body(args.body.clone().unwrap_or_default().into()),
+        headers,
+        health,
+        write,
+        sign_in: sign_in.clone(),
+        ok_statuses: args.ok_status.clone(),
+        expect: args.expect.clone(),
+        users: args.users,
+        rate: args.rate,
+        timeout: args.timeout,
+        query_time: args.query_time,
+        fresh_for: args.fresh_for,
+        matching: args.matching.clone(),
+        origin_budget: args.origin_budget,
+        slo: args.slo,
+        stale_ok: args.stale_ok,
+        name: args.name.clone().unwrap_or_default(),
+        command,
+        secrets,
+    })
+}
+
+fn refusal(args: &AuditArgs) -> Option<&'static str> {
+    let has_version =
+        [&args.write, &args.write_body].into_iter().flatten().any(|text| text.contains("{version}"));
+    let (seconds, hour) = (Duration::from_secs, Duration::from_secs(3600));
+    let refusals = [
+        (args.write_body.is_some() && args.write.is_none(), "--write-body needs --write"),
+        (
+            args.write.is_some() && !has_version,
+            "--write or --write-body must hold {version}, a number by which the audit finds the write in later answers",
+        ),
+        (
+            args.matching.as_ref().is_some_and(|text| text.trim().is_empty()),
+            "--match is empty, so it would match every statement",
+        ),
+        (args.expect.iter().any(String::is_empty), "--expect is empty, so every answer would have it"),
+        (args.schema.as_ref().is_some_and(|path| !path.is_file()), "--schema names no file"),
+        (
+            !(Duration::from_millis(100)..=seconds(8)).contains(&args.query_time),
+            "--query-time must be from 100ms to 8s",
+        ),
+        (
+            args.fresh_for.is_some_and(|life| life < seconds(1) || life > hour),
+            "--fresh-for must be from 1s to 1h",
+        ),
+        (args.stale_ok > hour, "--stale-ok can be 1h at most"),
+        (
+            [args.slo, args.timeout].into_iter().flatten().any(|time| time > seconds(600)),
+            "--slo and --timeout can be 10m at most",
+        ),
+        (
+            args.timeout.is_some_and(|timeout| timeout <= args.query_time),
+            "--timeout must be longer than --query-time",
+        ),
+        (args.rate.is_some_and(|rate| !(1.0..=10_000.0).contains(&rate)), "--rate must be from 1 to 10000"),
+    ];
+    refusals.into_iter().find_map(|(applies, refusal)| applies.then_some(refusal))
+}
+
+/// What the service is given that looks secret, so that it can be kept out of the output that an error shows.
+fn known_secrets(args: &AuditArgs) -> secrets::Known {
+    let mut known = secrets::Known::default();
+    args.header.iter().for_each(|line| known.add_header(line));
+    let commands = [&args.start, &args.setup].into_iter().flatten();
+    let words: Vec<String> = commands.flat_map(|command| shlex::split(command).unwrap_or_default()).collect();
+    let options = words.windows(2).filter(|pair| pair[0].starts_with('-') && !pair[0].contains('='));
+    let options = options.map(|pair| (pair[0].clone(), pair[1].clone()));
+    let assigned = words.iter().chain(&args.env).filter_map(|word| word.split_once('='));
+    let inherited =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    for (name, value) in
+        assigned.map(|(name, value)| (name.into(), value.into())).chain(options).chain(inherited)
+    {
+        if is_secret_name(&name) {
+            known.add(&value);
+        } else if let Some(password) = url::Url::parse(&value).ok().as_ref().and_then(url::Url::password) {
+            known.add(password);
+        }
+    }
+    for line in [&args.path, &args.health, &args.write].into_iter().flatten() {
+        let query = line.split_once('?').map_or("", |(_, query)| query);
+        url::form_urlencoded::parse(query.as_bytes()).for_each(|(_, value)| known.add(&value));
+    }
+    known
+}
+
+pub fn choose(args: &AuditArgs) -> Result<Vec<Chosen>> {
+    let is_named = !args.scenarios.is_empty();
+    let labels: Vec<&str> =
+        if is_named { args.scenarios.iter().map(String::as_str).collect() } else { AUDITED.into() };
+    let (mut chosen, mut folders) = (Vec::new(), HashSet::new());
+    for label in labels {
+        if !label.contains(['/', '.']) && !AUDITED.contains(&label) && !std::path::Path::new(label).exists() {
+            return Err(bad_input(format!(
+                "the audit has no scenario `{label}`: give a file, or one of {}",
+                AUDITED.join(", ")
+            )));
+        }
+        let file = ScenarioFile::find(label)?;
+        let scenario = file.parse()?;
+        check_terms(label, &scenario)?;
+        if !folders.insert(folder::slug(&scenario.name).to_lowercase()) {
+            return Err(bad_input(format!(
+                "two scenarios are named `{}`: give each its own `name`",
+                scenario.name
+            )));
+        }
+        let is_accepted = args.accept.iter().any(|accepted| *accepted == scenario.name || accepted == label);
+        chosen.push(Chosen { file, scenario, is_named, is_accepted });
+    }
+    // A misspelt name would leave the gate failing, or a later scenario unguarded. That of a scenario which
+    // only the settings file runs cannot be checked while others are named.
+    let names = || chosen.iter().flat_map(|it| [it.scenario.name.as_str(), &it.file.label]).chain(AUDITED);
+    let is_typo = |accepted: &&String| {
+        let is_near = names().any(|name| strsim::levenshtein(name, accepted) <= 2);
+        !names().any(|name| name == *accepted) && (is_near || !args.names_others)
+    };
+    if let Some(unknown) = args.accept.iter().find(is_typo) {
+        let nearest = nearest(unknown, names()).unwrap_or_default();
+        return Err(bad_input(format!(
+            "--accept: there is no scenario `{unknown}`; did you mean `{nearest}`?"
+        )));
+    }
+    Ok(chosen)
+}
+
+fn check_terms(label: &str, scenario: &Scenario) -> Result<()> {
+    let terms = scenario.audit.as_ref().map_or(&scenario.judge.survive, |audit| &audit.survive);
+    match terms.iter().find(|term| UNSEEN.iter().any(|field| term.trim().starts_with(field))) {
+        Some(term) => Err(bad_input(format!(
+            "{label}: an audit cannot see `{term}` from outside the service: remove it, or add an [audit] table"
+        ))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,166 @@
+//! An audit's account of what was done and what was seen. The result itself comes from the rules of evidence.
+
+mod advice;
+
+use std::collections::BTreeMap;
+
+pub use advice::{Advice, advise};
+
+use crate::model::history::{Failure, Fault, History, MarkKind, Micros, Request, SECOND, Stream, millis};
+use crate::model::scenario::FaultKind;
+use crate::model::summary::Summary;
+use crate::model::units::{count, duration, thousands};
+
+/// The ways in which a scenario's terms are broken.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Harm {
+    Stale,
+    Duplicates,
+    Wrong,
+    Failures,
+    Retries,
+    Slow,
+}
+
+fn harms(summary: &Summary) -> Vec<Harm> {
+    let broken = summary.survival.iter().filter(|term| term.failed());
+    let wrong = summary.requests.failures[&Failure::WrongAnswer];
+    let of_term = |term: &str| match term {
+        // A user's own term, which is quoted as it is.
+        _ if term.contains('>') || (term.contains("==") && !term.ends_with("==0")) => None,
+        _ if term.starts_with("freshness.") => Some(Harm::Stale),
+        _ if term.starts_with("origin.queries") => Some(Harm::Duplicates),
+        _ if term.contains(".fail") => {
+            Some(if 2 * wrong > summary.requests.failed { Harm::Wrong } else { Harm::Failures })
+        }
+        _ if term.contains(".amplification") || term.contains(".retries") => Some(Harm::Retries),
+        _ if term.contains(".max_ms") => Some(Harm::Slow),
+        _ => None,
+    };
+    let mut harms: Vec<Harm> = broken.filter_map(|term| of_term(&term.requirement)).collect();
+    harms.sort();
+    harms.dedup();
+    // Users who timed out were slow too.
+    let has_timeouts = harms.contains(&Harm::Failures) && summary.requests.failures[&Failure::Timeout] > 0;
+    harms.retain(|harm| !(has_timeouts && *harm == Harm::Slow));
+    harms
+}
+
+/// When a fault of this kind struck, and when it was repaired.
+fn fault(history: &History, kind: FaultKind) -> Option<(Micros, Option<Micros>)> {
+    let find =
+        |repair| history.faults.iter().find(|it: &&Fault| it.repair == repair && it.kind == kind.name());
+    Some((find(false)?.at, find(true).map(|repair| repair.at)))
+}
+
+/// Whether queries began well after the last answer, when no request can have asked for them.
+pub fn queries_by_itself(history: &History) -> bool {
+    let last_answer = history.requests.iter().map(|request| request.done).max().unwrap_or(0);
+    history.queries.iter().any(|query| query.start > last_answer + SECOND / 2)
+}
+
+/// What was done and what was seen, in one sentence without its capital or stop.
+pub(super) fn account(history: &History, summary: &Summary) -> String {
+    let seen = harm(history, summary).unwrap_or_else(|| {
+        let slowest = duration(summary.requests.max_ms.unwrap_or_default());
+        match summary.freshness.max_stale_ms.filter(|_| summary.write.scheduled > 0) {
+            Some(0.0) => "no later read returned the old value".into(),
+            Some(late) => format!("the old value was gone {} after the write", duration(late)),
+            None if summary.requests.failed > 0 => {
+                format!("{} ran, and {}", queries(summary), failures(history))
+            }
+            None => format!("{} ran, with every user answered within {slowest}", queries(summary)),
+        }
+    });
+    format!("{}, and {seen}", cause(history, summary))
+}
+
+fn cause(history: &History, summary: &Summary) -> String {
+    let trigger = history.mark(MarkKind::Trigger).unwrap_or(0);
+    let lasting = |(at, repaired): (Micros, Option<Micros>)| {
+        repaired.map_or(String::new(), |repaired| format!(" for {}", duration(millis(repaired - at))))
+    };
+    let since = |(at, _): (Micros, _)| format!("{:.1} s", millis(at - trigger) / 1000.0);
+    let of = |kind| fault(history, kind);
+    let done = [
+        of(FaultKind::KillHolder).map(|when| format!("the holder was killed at {}", since(when))),
+        of(FaultKind::FreezeHolder).map(|when| format!("the holder was frozen{}", lasting(when))),
+        of(FaultKind::KillRedis).map(|when| format!("Redis was away{}", lasting(when))),
+        of(FaultKind::FreezeRedis).map(|when| format!("Redis hung{}", lasting(when))),
+        of(FaultKind::StopPostgres).map(|when| format!("Postgres was away{}", lasting(when))),
+        of(FaultKind::InvalidateAll).map(|when| format!("the cache was emptied at {}", since(when))),
+        of(FaultKind::Write).map(|when| format!("the data changed at {}", since(when))),
+        of(FaultKind::RacingWrite).map(|(at, _)| match raced_fill_outlasted_write(history, at) {
+            true => "a write landed inside a fill".into(),
+            false => "a write that was sent during a fill ended after it".into(),
+        }),
+    ];
+    let (done, header) = (done.into_iter().flatten().collect::<Vec<_>>(), &history.header);
+    match header.lease_ms.zip(header.query_ms) {
+        _ if !done.is_empty() => done.join(", "),
+        Some((lease, query)) if query > lease => {
+            format!("the query took {} under a lease of {}", duration(query), duration(lease))
+        }
+        _ => format!(
+            "{} met the {}",
+            count(summary.herd.scheduled + summary.steady.scheduled, "user"),
+            header.trigger
+        ),
+    }
+}
+
+fn raced_fill_outlasted_write(history: &History, struck: Micros) -> bool {
+    let write = history.requests.iter().find(|it| it.stream == Stream::Write && it.sent >= struck);
+    let mut raced = history.queries.iter().filter(|query| query.start <= struck);
+    write.is_some_and(|write| raced.any(|query| query.end.is_none_or(|end| end >= write.done)))
+}
+
+fn queries(summary: &Summary) -> String {
+    match summary.origin.range().unwrap_or_default().as_str() {
+        "0" => "no query".into(),
+        one @ ("1" | "at least 1") => format!("{one} query"),
+        many => format!("{many} queries"),
+    }
+}
+
+/// The broken terms in words, if any are.
+pub fn harm(history: &History, summary: &Summary) -> Option<String> {
+    let words = |harm: Harm| match harm {
+        Harm::Stale => {
+            let late = duration(summary.freshness.max_stale_ms.unwrap_or_default());
+            format!("the old value was still served {late} after the write")
+        }
+        Harm::Duplicates => {
+            format!(
+                "{} ran where {} would do",
+                queries(summary),
+                thousands(history.header.rules.origin_budget)
+            )
+        }
+        Harm::Wrong | Harm::Failures => failures(history),
+        Harm::Retries => format!("users retried {}", count(summary.requests.retries, "time")),
+        Harm::Slow => format!("users waited up to {}", duration(summary.requests.max_ms.unwrap_or_default())),
+    };
+    let mut said: Vec<String> = harms(summary).into_iter().map(words).collect();
+    if said.is_empty() {
+        let broken = summary.survival.iter().filter(|term| term.failed());
+        said.extend(broken.map(|term| format!("it broke {}", term.broken())));
+    }
+    (!said.is_empty()).then(|| said.join("; "))
+}
+
+fn failures(history: &History) -> String {
+    let fate = |request: &Request| match (request.failure?, request.status) {
+        (Failure::Timeout, _) => Some("waited until they timed out".to_owned()),
+        (Failure::WrongAnswer, _) => Some("got an answer without its data".into()),
+        (_, Some(status)) => Some(format!("got status {status}")),
+        _ => Some("lost their connection".into()),
+    };
+    let mut fates = BTreeMap::<String, u64>::new();
+    for fate in history.requests.iter().filter(|request| !request.caught).filter_map(fate) {
+        *fates.entry(fate).or_default() += 1;
+    }
+    let fates: Vec<_> =
+        fates.iter().map(|(fate, users)| format!("{} {fate}", count(*users, "user"))).collect();
+    fates.join(", ")
+}

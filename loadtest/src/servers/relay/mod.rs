@@ -1,0 +1,67 @@
+//! Relays between a service that we did not write and the servers that we own.
+//!
+//! The one before Postgres reads the frames that pass, reports each execution, and can hold an answer back
+//! so that a quick query behaves like a slow one. The one before Redis only delays or cuts bytes.
+
+mod frames;
+mod port;
+mod postgres;
+mod redis;
+mod session;
+mod statement;
+#[cfg(test)]
+mod tests;
+mod timeouts;
+
+use std::time::Duration;
+
+pub use port::Port;
+pub use postgres::PostgresRelay;
+pub use redis::RedisRelay;
+pub use session::{End, Execution};
+pub use statement::Statement;
+
+/// Hears what passes through a [`PostgresRelay`]. It is called in the path of the bytes, so it must not wait.
+pub trait Listener: Send + Sync + 'static {
+    /// How long this execution is to take at least, from when it was sent.
+    fn hold(&self, execution: &Execution) -> Option<Duration>;
+
+    fn hear(&self, instance: u16, event: Event);
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Connected,
+    /// The client left when it could not have TLS.
+    WantedTls,
+    /// The relay turned a connection away, because it is down.
+    TurnedAway,
+    /// Postgres turned a connection away.
+    Refused {
+        code: String,
+        message: String,
+    },
+    Sent {
+        id: u64,
+        execution: Execution,
+    },
+    /// Postgres has begun to answer, so it has read its data, and the answer now waits.
+    Held {
+        id: u64,
+    },
+    /// Comes once for each `Sent`.
+    Ended {
+        id: u64,
+        end: End,
+        cut: Option<Cut>,
+    },
+    /// Nothing more is reported of one connection, so counts are lower bounds from here on.
+    Unreadable(&'static str),
+}
+
+/// What ended a hold early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cut {
+    Cancelled,
+    Closed,
+}

@@ -1,0 +1,90 @@
+//! One run of a user's command, with relay ports of its own, and the wait until it serves.
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use tokio::net::TcpStream;
+
+use super::group::Group;
+use super::members;
+use crate::servers::relay::{Port, RedisRelay};
+
+pub const START_TIMEOUT: Duration = Duration::from_secs(60);
+/// An idle command that has listened on another port for this long has ignored `PORT`.
+const LISTENS_ELSEWHERE_FOR: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(50);
+const SETTLES_WITHIN: Duration = Duration::from_secs(8);
+
+pub struct Instance {
+    /// First, so that it ends before its servers vanish.
+    pub group: Group,
+    pub port: u16,
+    pub postgres: Port,
+    pub redis: RedisRelay,
+}
+
+impl Instance {
+    /// Returns where it listens, or why it does not. No request is sent, since any might fill the cache.
+    pub async fn listening(&self, timeout: Option<Duration>) -> Result<SocketAddr, String> {
+        let (began, port) = (Instant::now(), self.port);
+        let (mut elsewhere, mut since) = (BTreeSet::new(), began);
+        loop {
+            // `localhost` means either.
+            for address in [SocketAddr::from((Ipv4Addr::LOCALHOST, port)), (Ipv6Addr::LOCALHOST, port).into()]
+            {
+                if TcpStream::connect(address).await.is_ok() {
+                    return Ok(address);
+                }
+            }
+            self.check_alive("before it listened")?;
+            let members = self.group.members();
+            let ports = members::ports(&members);
+            if ports != elsewhere || members.iter().any(|member| member.is_busy) {
+                (elsewhere, since) = (ports, Instant::now());
+            }
+            let limit = timeout.unwrap_or(START_TIMEOUT);
+            let gave_up =
+                timeout.is_none() && !elsewhere.is_empty() && since.elapsed() > LISTENS_ELSEWHERE_FOR;
+            if gave_up || began.elapsed() > limit {
+                let others = elsewhere.iter().map(u16::to_string).collect::<Vec<_>>().join(" and ");
+                return Err(match () {
+                    () if elsewhere.contains(&port) => {
+                        format!("it listens on PORT ({port}), but not on loopback")
+                    }
+                    () if others.is_empty() => format!(
+                        "it did not listen on PORT ({port}) within {limit:?}: have it listen on \
+                         127.0.0.1:$PORT, or raise --start-timeout"
+                    ),
+                    () => format!(
+                        "it ignores PORT ({port}) and listens on port {others}: put $PORT in --start, in single \
+                         quotes, or give it another name with --env 'NAME={{port}}'"
+                    ),
+                });
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// Many servers listen before their workers have loaded. This waits until its processes rest.
+    pub async fn settled(&self) {
+        let (began, mut last, mut rests) = (Instant::now(), None, 0);
+        while rests < 3 && began.elapsed() < SETTLES_WITHIN {
+            let members = self.group.members();
+            let now = Some((members.len(), members.iter().map(|member| member.ticks).sum::<u64>()));
+            rests = if now == last && !members.iter().any(|member| member.is_busy) { rests + 1 } else { 0 };
+            last = now;
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    pub fn check_alive(&self, when: &str) -> Result<(), String> {
+        match self.group.exit() {
+            None => Ok(()),
+            Some(status) if status.success() => {
+                Err(format!("it exited {when}, with status 0: have it stay in the foreground"))
+            }
+            Some(status) => Err(format!("it exited {when} ({status})")),
+        }
+    }
+}

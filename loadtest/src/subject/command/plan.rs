@@ -1,0 +1,76 @@
+//! Everything that decides an audit, checked and in plain values.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http::uri::PathAndQuery;
+
+use super::request::Request;
+use super::sign_in::{Session, SignIn};
+use super::template;
+use crate::model::secrets;
+use crate::servers::Backend;
+
+pub struct AuditPlan {
+    pub start: String,
+    pub setup: Option<String>,
+    pub schema: Option<PathBuf>,
+    /// `NAME=VALUE`, with placeholders.
+    pub env: Vec<String>,
+    pub instances: Option<u16>,
+    pub start_timeout: Option<Duration>,
+    pub backend: Backend,
+    /// The user has said that the cache is not in Redis.
+    pub in_memory: bool,
+
+    pub read: Request,
+    /// Sent with every request.
+    pub headers: HeaderMap,
+    pub health: Option<PathAndQuery>,
+    pub write: Option<Write>,
+    pub sign_in: Option<SignIn>,
+    pub ok_statuses: Vec<u16>,
+    pub expect: Option<String>,
+
+    pub users: Option<u32>,
+    pub rate: Option<f64>,
+    pub timeout: Option<Duration>,
+    pub query_time: Duration,
+    pub fresh_for: Option<Duration>,
+    pub matching: Option<String>,
+    pub origin_budget: Option<u64>,
+    pub slo: Option<Duration>,
+    pub stale_ok: Duration,
+
+    pub name: String,
+    /// The command that repeats the audit, without secrets.
+    pub command: String,
+    pub secrets: secrets::Known,
+}
+
+/// The request that changes the data. Its line or its body has `{version}` in it.
+#[derive(Clone)]
+pub struct Write {
+    pub line: String,
+    pub body: String,
+}
+
+impl Write {
+    pub fn request(&self, version: i64, session: &Session) -> Result<Request, String> {
+        self.build(&mut |name| if name == "version" { Ok(version.to_string()) } else { session.value(name) })
+    }
+
+    pub fn build(&self, value: &mut dyn FnMut(&str) -> Result<String, String>) -> Result<Request, String> {
+        let line = self.line.trim();
+        let line = if line.starts_with('/') { format!("POST {line}") } else { line.into() };
+        let request = Request::parse(&line, value)?;
+        // Other braces in a body are its own, as in GraphQL.
+        let body = template::fill(&self.body, |name| match name {
+            "version" => value(name),
+            _ => Ok(format!("{{{name}}}")),
+        })?;
+        Ok(request.with_body(Bytes::from(body)))
+    }
+}
