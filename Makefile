@@ -49,6 +49,9 @@ bench: ## Measure the generator and the cache beside their peers (ROWS='rate mem
 	@cargo build --locked --release --workspace
 	@python3 bench/run.py $(ROWS) $(ARGS)
 
+traffic: build ## Measure shield beside naive under traffic over many keys
+	@$(SERVERS) python3 bench/traffic.py $(ARGS)
+
 soak: build ## Check that ten minutes of load and faults leave memory, tasks and connections flat
 	@python3 bench/soak.py
 

@@ -1,15 +1,19 @@
 #!/usr/bin/env bash
 # Checks stampede-cache in the ways that `cargo test` does not.
 #
-#   check-cache.sh tls       the `tls` feature, against a TLS Redis
-#   check-cache.sh example   the example service, under 50 readers at once
+#   check-cache.sh example   the README's service on PostgreSQL and Redis, under 50 readers at once
 #   check-cache.sh package   `cargo package`, and what the crate depends on
-#   check-cache.sh git       the README's example as a crate outside the checkout, from the last commit
+#   check-cache.sh git       the README's first example as a crate outside the checkout, from the last commit
+#   check-cache.sh rolling   an instance of the first release beside one of this checkout, on one Redis
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
 
+RELEASED=5c5c953
+
 scratch=$(mktemp -d)
+# Postgres drops root, and must be able to enter it.
+chmod 755 "$scratch"
 started=()
 trap 'kill ${started[@]+"${started[@]}"} 2>/dev/null || true; wait; rm -rf "$scratch"' EXIT
 
@@ -26,27 +30,54 @@ wait_for() { # text, file
   fail "no \"$1\" in: $(cat "$2")"
 }
 
-# --workspace keeps the dependencies' features as they are in the other builds, so they are not built again.
-check_tls() {
-  cargo test --locked --release --workspace --features stampede-cache/tls --test cache tls:: | tee "$scratch/log"
-  grep -q ' 1 passed' "$scratch/log" || fail "the TLS test did not run"
+readme_example() { # its number
+  awk -v wanted="$1" '/^```/ { inside = /^```rust/ && ++seen == wanted; next } inside' cache/README.md
+}
+
+start_redis() { # name
+  "${REDIS_SERVER:-redis-server}" --port 0 --unixsocket "$scratch/$1.sock" --save '' >"$scratch/$1.redis.log" &
+  started+=($!)
+  wait_for 'ready to accept' "$scratch/$1.redis.log"
+  export REDIS_URL=redis+unix://$scratch/$1.sock
+}
+
+start_postgres() {
+  local as=(env) folder
+  for folder in /usr/lib/postgresql/*/bin; do PATH=$PATH:$folder; done
+  mkdir -m 700 "$scratch/postgres"
+  if ((EUID == 0)); then
+    chown nobody "$scratch/postgres"
+    as=(setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups)
+  fi
+  (cd "$scratch" && "${as[@]}" initdb --no-sync -U shop -A trust -D postgres >/dev/null)
+  "${as[@]}" postgres -D "$scratch/postgres" -h '' -k "$scratch/postgres" -c log_statement=all 2>"$scratch/postgres.log" &
+  started+=($!)
+  wait_for 'ready to accept' "$scratch/postgres.log"
+  export DATABASE_URL="postgres:///postgres?user=shop&host=$scratch/postgres"
 }
 
 check_example() {
+  readme_example 2 | diff - cache/examples/service.rs || fail "the README's service is not examples/service.rs"
+  # --workspace keeps the dependencies' features as they are in the other builds, so they are not built again.
   cargo build --locked --release --workspace --example service
-  "${REDIS_SERVER:-redis-server}" --port 0 --unixsocket "$scratch/redis" --save '' >"$scratch/redis.log" &
-  started+=($!)
-  wait_for 'ready to accept' "$scratch/redis.log"
-  REDIS_URL=redis+unix://$scratch/redis LISTEN=127.0.0.1:0 "$CARGO_TARGET_DIR/release/examples/service" >"$scratch/log" &
-  started+=($!)
-  wait_for listening "$scratch/log"
+  start_redis example
+  start_postgres
+  local instance urls=() curl=(curl --no-progress-meter --fail --noproxy '*' --max-time 30 --write-out '\n')
+  for instance in 0 1; do
+    LISTEN=127.0.0.1:0 "$CARGO_TARGET_DIR/release/examples/service" >"$scratch/$instance.log" &
+    started+=($!)
+    wait_for listening "$scratch/$instance.log"
+    urls+=("http://$(sed -n 's/^listening on //p' "$scratch/$instance.log")/prices/1")
+  done
 
-  local url curl=(curl --no-progress-meter --fail --noproxy '*' --max-time 30)
-  url=http://$(sed -n 's/^listening on //p' "$scratch/log")/prices/kettle
-  [[ $("${curl[@]}" --parallel --parallel-immediate "$url?[1-50]" | grep -c 2900) == 50 ]] || fail "a read failed"
-  [[ $(grep -c load_started "$scratch/log") == 1 ]] || fail "50 readers did not share one load"
-  "${curl[@]}" -X PUT -d 2400 "$url"
-  [[ $("${curl[@]}" "$url") == 2400 ]] || fail "a write was not read back"
+  "${curl[@]}" -X PUT --json 2900 "${urls[0]}" >/dev/null
+  "${curl[@]}" --parallel --parallel-immediate "${urls[0]}?[1-25]" "${urls[1]}?[1-25]" >"$scratch/answers"
+  [[ $(grep -o 2900 "$scratch/answers" | grep -c .) == 50 ]] || fail "a read failed"
+  [[ $(grep -c 'SELECT cents' "$scratch/postgres.log") == 1 ]] || fail "50 readers did not share one query"
+  "${curl[@]}" -X PUT --json 2400 "${urls[0]}" >/dev/null
+  [[ $("${curl[@]}" "${urls[0]}") == 2400 ]] || fail "a write was not read back"
+  sleep 1
+  [[ $("${curl[@]}" "${urls[1]}") == 2400 ]] || fail "the other instance did not hear of a write within 1 s"
 }
 
 check_package() {
@@ -68,18 +99,44 @@ edition = "2024"
 stampede-cache = { git = "file://$PWD", rev = "$(git rev-parse HEAD)" }
 tokio = { version = "1", features = ["macros", "rt"] }
 EOF
-  awk '/^```/ && inside { exit } inside; /^```rust/ { inside = 1 }' cache/README.md >"$scratch/src/main.rs"
+  readme_example 1 >"$scratch/src/main.rs"
   [[ $(cd "$scratch" && cargo run) == '["kettle"], Loaded' ]] || fail "the README's example printed something else"
 }
 
-(($#)) || set -- tls example package git
+check_rolling() {
+  mkdir "$scratch/rolling" "$scratch/released"
+  git archive "$RELEASED" | tar -x -C "$scratch/released"
+  # Cargo takes two packages of one name from folders only if their versions differ.
+  sed -i.old 's/^version.workspace = true/version = "0.0.1"/' "$scratch/released/cache/Cargo.toml"
+  cp Cargo.lock "$scratch/rolling"
+  cat >"$scratch/rolling/Cargo.toml" <<EOF
+[package]
+name = "rolling"
+edition = "2024"
+
+[workspace]
+
+[lib]
+path = "$PWD/scripts/rolling-deploy.rs"
+
+[dependencies]
+released = { package = "stampede-cache", path = "../released/cache" }
+current = { package = "stampede-cache", path = "$PWD/cache" }
+tokio = { version = "1", features = ["macros", "rt"] }
+EOF
+  start_redis rolling
+  (cd "$scratch/rolling" && cargo test --lib) | tee "$scratch/log"
+  grep -q ' 10 passed' "$scratch/log" || fail "the tests of a rolling deploy did not all run"
+}
+
+(($#)) || set -- example package git rolling
 for check; do
   case $check in
-    tls) check_tls ;;
     example) check_example ;;
     package) check_package ;;
     git) check_git ;;
-    *) fail "usage: $0 [tls|example|package|git]..." ;;
+    rolling) check_rolling ;;
+    *) fail "usage: $0 [example|package|git|rolling]..." ;;
   esac
   echo "stampede-cache: $check is in order."
 done

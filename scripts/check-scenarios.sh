@@ -81,6 +81,18 @@ falls origin-down naive "$quick --duration 0s" 'requests.failed>0'
 stands origin-down shield "$quick" 'cache.stale_hits>0'
 # Only prewarm has a warmer.
 falls warmer-dies prewarm "$quick" 'warmer.warning_ms>0'
+falls many-keys none '--rate 1200 --duration 4s --recovery-wait 3s' 'steady.failed>100'
+stands many-keys shield '' steady.failed==0
+falls overload naive '--recovery-wait 4s' 'steady.failures.timeout>1100'
+stands overload shield '' 'steady.failures.overloaded>0'
+falls slow-keys naive '--recovery-wait 4s' 'steady.p99_ms>1000'
+stands slow-keys shield '' 'pool.peak_in_use>=12'
+falls redis-slow mutex '--recovery-wait 3s'
+stands redis-slow shield ''
+falls redis-failover tiered '' 'freshness.max_stale_ms>1000'
+stands redis-failover shield '' 'write.ok>20'
+falls partial-loss naive '--recovery-wait 8s' 'bystander.failed>0'
+stands partial-loss shield '' 'steady.failures.overloaded>0'
 
 echo "$failures of $made runs failed their check. They are in $runs."
 [ "$failures" = 0 ] && [ "$made" -gt 0 ]

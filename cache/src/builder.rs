@@ -1,46 +1,61 @@
 //! Puts a cache together, and refuses one that could not work.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
 use deadpool_redis::Pool;
-use redis::Client;
+use redis::RedisResult;
+use tokio::sync::oneshot;
 
+use crate::cache::Parts;
 use crate::clock::Clock;
-use crate::core::Core;
 use crate::event::Events;
-use crate::flight::Flights;
-use crate::gate::Gate;
-use crate::link::{self, Link};
-use crate::lock::Locks;
-use crate::names::Names;
-use crate::store::{Memory, Redis};
+use crate::read::{Admission, Reader};
+use crate::redis::{Link, Listener, Locks, Names, Redis, Shared, Topology, preflight};
 use crate::tasks::Tasks;
-use crate::write::Flush;
+use crate::tiers::{Tiers, TtlRule};
+use crate::upkeep::Upkeep;
+use crate::write::{Flush, Queue, Writer};
 use crate::{BuildError, Cache, Event, FlushError, Lock, QueuedWrite, Store, Strategy, Value, Writes};
+
+const DEFAULT_PREFIX: &str = "stampede";
 
 /// Settings for a [`Cache`]. With none, it is [`Strategy::shield`] in memory alone.
 #[must_use]
 pub struct Builder<V> {
     strategy: Strategy,
     ttl: Option<Duration>,
+    ttl_rule: Option<TtlRule<V>>,
     url: Option<String>,
     pool: Option<Pool>,
+    starts_without_redis: bool,
+    sibling: Option<Sibling>,
     lock_nodes: Vec<String>,
-    prefix: String,
+    prefix: Option<String>,
     events: Events,
     flush: Option<Flush<V>>,
 }
 
+/// The cache that a new one is to share with.
+pub(crate) struct Sibling {
+    pub strategy: Strategy,
+    pub prefix: Option<String>,
+    pub shared: Option<Arc<Shared>>,
+    pub admission: Option<Arc<Admission>>,
+}
+
 impl<V: Value> Builder<V> {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(sibling: Option<Sibling>) -> Self {
         Self {
-            strategy: Strategy::default(),
+            strategy: sibling.as_ref().map(|sibling| sibling.strategy.clone()).unwrap_or_default(),
             ttl: None,
+            ttl_rule: None,
             url: None,
             pool: None,
+            starts_without_redis: false,
+            sibling,
             lock_nodes: Vec::new(),
-            prefix: "stampede".into(),
+            prefix: None,
             events: Events::default(),
             flush: None,
         }
@@ -56,7 +71,28 @@ impl<V: Value> Builder<V> {
         Self { ttl: Some(ttl), ..self }
     }
 
-    /// `redis://[user:password@]host[:port][/database]`, or `rediss://` with the `tls` feature.
+    /// Chooses a lifetime for each value that is loaded or written. `None` leaves it the usual one.
+    ///
+    /// [`jitter`](Strategy::jitter) and [`stale_for`](Strategy::stale_for) apply to it too, so set both to
+    /// zero for values that must not be served past their time. It is kept between 1 ms and ten years.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let builder = stampede_cache::Cache::<Vec<u32>>::builder()
+    ///     .ttl_with(|_key, results| results.is_empty().then_some(Duration::from_secs(2)));
+    /// ```
+    pub fn ttl_with(self, rule: impl Fn(&str, &V) -> Option<Duration> + Send + Sync + 'static) -> Self {
+        Self { ttl_rule: Some(Box::new(rule)), ..self }
+    }
+
+    /// Where Redis is. With the `tls` feature, each may begin `rediss` in place of `redis`.
+    ///
+    /// ```text
+    /// redis://[USER:PASSWORD@]HOST[:PORT][/DB]
+    /// redis+sentinel://[USER:PASSWORD@]HOST:PORT[,HOST:PORT…]/NAME[/DB][?sentinel_password=…]
+    /// redis+cluster://[USER:PASSWORD@]HOST:PORT[,HOST:PORT…]
+    /// ```
     pub fn redis_url(self, url: impl Into<String>) -> Self {
         Self { url: Some(url.into()), ..self }
     }
@@ -70,6 +106,12 @@ impl<V: Value> Builder<V> {
         Self { pool: Some(pool), ..self }
     }
 
+    /// Builds the cache even if Redis does not answer. It then begins as in an outage, and joins Redis
+    /// when that comes. A wrong password is still an error, and a wrong address is only a warning.
+    pub fn start_without_redis(self, starts_without_redis: bool) -> Self {
+        Self { starts_without_redis, ..self }
+    }
+
     /// The URLs of three or more independent servers, for [`Lock::Redlock`].
     pub fn lock_nodes(self, urls: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { lock_nodes: urls.into_iter().map(Into::into).collect(), ..self }
@@ -77,7 +119,7 @@ impl<V: Value> Builder<V> {
 
     /// What every Redis key and channel begins with. Give each type of value its own.
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
-        Self { prefix: prefix.into(), ..self }
+        Self { prefix: Some(prefix.into()), ..self }
     }
 
     /// Calls `handler` with each event and its key, which is empty where there is none. It must not block.
@@ -105,37 +147,59 @@ impl<V: Value> Builder<V> {
         Self { flush: Some(Box::new(move |writes| Box::pin(flush(writes)))), ..self }
     }
 
-    /// Connects, and starts the background tasks. Redis must answer now, so that a wrong address shows.
+    /// Connects, and starts the background tasks.
+    ///
+    /// Redis must answer now, so that a wrong address shows, unless [`start_without_redis`](Self::start_without_redis)
+    /// is set. If it lacks room or rights, or would evict what the cache relies on, that is a warning through `tracing`.
     pub async fn build(mut self) -> Result<Cache<V>, BuildError> {
         self.strategy.ttl = self.ttl.unwrap_or(self.strategy.ttl);
         self.strategy.validate()?;
         self.check_servers()?;
-        let client = self.url.as_deref().map(link::client).transpose()?;
-        let core = Arc::new(self.assemble(client.as_ref())?);
+        let starts_without_redis = self.starts_without_redis;
         // Made first, so that its tasks end if the rest fails.
-        let cache = Cache::new(core.clone());
-        let Some(redis) = &core.redis else { return Ok(cache) };
+        let parts = Arc::new(self.assemble()?);
+        let (cache, Parts { tiers, writer, upkeep, shared, tasks, .. }) =
+            (Cache::new(parts.clone()), &*parts);
+        let swept = tiers.clone();
+        tasks.spawn(async move { swept.keep_sweeping().await });
+        let (Some(shared), Some(redis)) = (shared, &tiers.redis) else { return Ok(cache) };
 
-        let unreachable = |source| {
-            let address = client.as_ref().map(|client| client.get_connection_info().addr().to_string());
-            BuildError::Unreachable { address: address.unwrap_or("the given pool".into()), source }
-        };
-        core.follow(redis).await.map_err(unreachable)?;
-        core.tasks.spawn(core.clone().keep_pulse());
-        if let Some(client) = client.clone().filter(|_| core.subscribes) {
-            let subscription = core.subscribe(&client, redis).await.map_err(unreachable)?;
-            core.tasks.spawn(core.clone().listen(client, subscription));
+        let address = redis.link.topology.address();
+        let checked = preflight::check(redis, &tiers.strategy).await;
+        let is_checked = checked.is_ok();
+        if let Err(error) = checked {
+            if !starts_without_redis || preflight::is_bad_login(&error) {
+                return Err(BuildError::Unreachable { address, source: error });
+            }
+            tracing::warn!(%error, "starting without Redis at {address}, which is joined when it answers");
         }
-        if core.flush.is_some() {
-            core.tasks.spawn(core.clone().keep_flushing());
+        // A server that has let this user in is never refused: the check has named what it lacks.
+        let has_met = is_checked && tiers.sync(redis).await.is_ok();
+        let subscribed = subscribe(upkeep, shared, redis, tasks);
+        if !has_met {
+            tiers.outage.iter().for_each(|outage| outage.begin());
+        } else if let Some(subscribed) = subscribed
+            && let Ok(Err(error)) = subscribed.await
+        {
+            tracing::warn!(%error, "cannot subscribe at {address}, so memory asks Redis until that works");
+        }
+        let upkeep = upkeep.clone();
+        tasks.spawn(async move { upkeep.run(is_checked).await });
+        if let Some((queue, writer)) = writer.queue.clone().zip(Some(writer.clone())) {
+            tasks.spawn(async move { queue.keep_flushing(&writer).await });
         }
         Ok(cache)
     }
 
     fn check_servers(&self) -> Result<(), BuildError> {
-        let (Strategy { lock, writes, .. }, has_redis) =
-            (&self.strategy, self.url.is_some() || self.pool.is_some());
+        let Strategy { lock, writes, .. } = &self.strategy;
+        let has_own_redis = self.url.is_some() || self.pool.is_some();
+        let has_redis =
+            has_own_redis || self.sibling.as_ref().is_some_and(|sibling| sibling.shared.is_some());
         let distinct: std::collections::HashSet<_> = self.lock_nodes.iter().collect();
+        let in_common = |s: &Strategy| (s.redis_timeout, s.memory_lag, s.max_loads, s.queue_wait);
+        let prefix = self.prefix.as_deref().unwrap_or(DEFAULT_PREFIX);
+        let sibling = self.sibling.as_ref();
         let rules = [
             (
                 matches!(lock, Lock::Mutex | Lock::Redlock) && !has_redis,
@@ -151,8 +215,20 @@ impl<V: Value> Builder<V> {
             ),
             (*writes == Writes::Behind && self.flush.is_none(), "write-behind needs flush_with"),
             (
-                self.prefix.is_empty() || self.prefix.contains(['{', '}']),
+                prefix.is_empty() || prefix.contains(['{', '}']),
                 "the prefix must not be empty or contain braces",
+            ),
+            (
+                sibling.is_some() && has_own_redis,
+                "a sibling uses the Redis of the cache that it was begun from",
+            ),
+            (
+                sibling.is_some_and(|sibling| sibling.prefix.as_deref() == Some(prefix)),
+                "a sibling needs a prefix of its own",
+            ),
+            (
+                sibling.is_some_and(|sibling| in_common(&sibling.strategy) != in_common(&self.strategy)),
+                "siblings share redis_timeout, memory_lag, max_loads and queue_wait, so those must not differ",
             ),
         ];
         rules
@@ -161,49 +237,76 @@ impl<V: Value> Builder<V> {
             .map_or(Ok(()), |(_, why)| Err(BuildError::Invalid(why.into())))
     }
 
-    fn assemble(self, client: Option<&Client>) -> Result<Core<V>, BuildError> {
-        let Self { strategy, events, .. } = self;
-        let link = |pool| Arc::new(Link::new(pool, strategy.redis_timeout, events.clone()));
-        let pool = self.pool.map(Ok).or_else(|| client.map(link::pool)).transpose()?;
-        let pool = pool.filter(|_| strategy.store != Store::Nothing);
-        let redis = pool.map(|pool| Redis::new(link(pool), Names { prefix: self.prefix }));
-        let nodes = match (strategy.lock, &redis) {
+    fn assemble(self) -> Result<Parts<V>, BuildError> {
+        let (strategy, events, tasks) = (self.strategy, self.events, Tasks::default());
+        let (shared, admission) = match self.sibling {
+            Some(sibling) => (sibling.shared, sibling.admission),
+            None => {
+                let topology = Topology::new(self.url.as_deref(), self.pool)?;
+                (
+                    topology.map(|topology| Arc::new(Shared::new(topology, &strategy))),
+                    Admission::new(&strategy),
+                )
+            }
+        };
+        let shared = shared.filter(|_| strategy.store != Store::Nothing);
+        let prefix = self.prefix.clone().unwrap_or(DEFAULT_PREFIX.into());
+        let default_prefix = shared.as_ref().filter(|_| self.prefix.is_none()).map(|shared| {
+            let (in_use, is_taken) = shared.use_prefix(&prefix);
+            if is_taken {
+                tracing::warn!(
+                    "two caches keep the default prefix on one Redis, so they share their keys, and \
+                     invalidate_all empties both. Give each its own with Builder::prefix."
+                );
+            }
+            (in_use, Once::new())
+        });
+        let nodes = match (strategy.lock, &shared) {
             (Lock::None, _) | (_, None) => None,
             (Lock::Redlock, _) => {
-                let node = |url: &String| Ok(link(link::pool(&link::client(url)?)?));
+                let node = |url: &String| {
+                    let link = Link::new(Topology::parse(url)?, strategy.redis_timeout);
+                    link.report_to(events.clone());
+                    Ok(Arc::new(link))
+                };
                 Some(self.lock_nodes.iter().map(node).collect::<Result<_, BuildError>>()?)
             }
-            (_, Some(redis)) => Some(vec![redis.link.clone()]),
+            (_, Some(shared)) => Some(vec![shared.link.clone()]),
         };
-        let has_memory =
-            strategy.store == Store::Tiered || (strategy.store == Store::Redis && redis.is_none());
-        let tasks = Tasks::default();
-        Ok(Core {
-            clock: Clock::new(),
-            memory: has_memory.then(|| Memory::new(strategy.memory_capacity)),
-            subscribes: client.is_some() && (has_memory || strategy.lock == Lock::Lease),
-            redis,
-            locks: nodes.map(|nodes| Locks {
-                nodes,
-                lease: strategy.lease,
-                tasks: tasks.clone(),
-                events: events.clone(),
-            }),
-            gate: Gate::new(strategy.max_loads),
-            namespace: Default::default(),
-            namespace_known_until: Default::default(),
-            fetches: Flights::new(),
-            refreshes: Flights::new(),
-            backoffs: moka::sync::Cache::builder()
-                .max_capacity(strategy.memory_capacity)
-                .time_to_live(Duration::from_secs(60))
-                .build(),
-            warmed: moka::sync::Cache::builder().build(),
-            flush: self.flush.filter(|_| strategy.writes == Writes::Behind),
-            owed: Default::default(),
-            tasks,
-            events,
-            strategy,
-        })
+        let locks = nodes.map(|nodes| Locks {
+            nodes,
+            lease: strategy.lease,
+            tasks: tasks.clone(),
+            events: events.clone(),
+        });
+        let redis = shared.as_ref().map(|shared| {
+            shared.link.report_to(events.clone());
+            Redis::new(shared.link.clone(), Names { prefix })
+        });
+        let clock = shared.as_ref().map_or_else(|| Arc::new(Clock::new()), |shared| shared.clock.clone());
+        let flush = self.flush.filter(|_| strategy.writes == Writes::Behind);
+        let tiers = Arc::new(Tiers::new(strategy, clock, events, redis, self.ttl_rule));
+        let queue = flush.and_then(|flush| Queue::new(&tiers, &tasks, flush)).map(Arc::new);
+        let reader = Arc::new(Reader::new(tiers.clone(), locks, admission, queue.clone(), tasks.clone()));
+        let writer = Arc::new(Writer::new(tiers.clone(), queue));
+        let upkeep =
+            Arc::new(Upkeep { tiers: tiers.clone(), reader: reader.clone(), writer: writer.clone() });
+        let _stops_tasks = tasks.stop.clone().drop_guard();
+        Ok(Parts { tiers, reader, writer, upkeep, shared, tasks, default_prefix, _stops_tasks })
     }
+}
+
+/// Returns how the first attempt ends, if this cache listens at all. It goes on trying either way.
+fn subscribe<V: Value>(
+    upkeep: &Arc<Upkeep<V>>,
+    shared: &Arc<Shared>,
+    redis: &Redis,
+    tasks: &Tasks,
+) -> Option<oneshot::Receiver<RedisResult<()>>> {
+    let listens = upkeep.tiers.memory.is_some() || upkeep.tiers.strategy.lock == Lock::Lease;
+    let subscribed = (listens && redis.link.topology.can_subscribe())
+        .then(|| shared.subscriber.add(redis.names.channel(), Arc::downgrade(upkeep) as Weak<dyn Listener>));
+    let shared = shared.clone();
+    tasks.spawn(async move { shared.run().await });
+    subscribed
 }

@@ -1,41 +1,80 @@
 //! The handle that applications hold.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{Duration, SystemTime};
 
+use redis::RedisResult;
 use tokio_util::sync::DropGuard;
-use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::clock::duration;
-use crate::core::Core;
-use crate::lifetime::Verdict;
-use crate::load::Loader;
+use crate::builder::Sibling;
+use crate::clock::{Tick, duration};
+use crate::policy::lifetime::Verdict;
+use crate::read::{Loader, Reader};
+use crate::redis::{PrefixInUse, Shared};
+use crate::tasks::Tasks;
+use crate::tiers::{Found, Tiers};
+use crate::upkeep::Upkeep;
+use crate::write::Writer;
 use crate::{Backlog, Builder, Error, Event, Seed, Served, Strategy, Value, Warmer};
 
 /// How long a shutdown spends on writes. What is left of the write-behind queue stays in Redis.
 const LAST_FLUSH: Duration = Duration::from_secs(5);
 
 /// A cache of values of one type, by text key. Clones share it, and its tasks end with the last of them.
-pub struct Cache<V> {
-    core: Arc<Core<V>>,
-    _stops_tasks: Arc<DropGuard>,
+pub struct Cache<V>(Arc<Parts<V>>);
+
+pub(crate) struct Parts<V> {
+    pub tiers: Arc<Tiers<V>>,
+    pub reader: Arc<Reader<V>>,
+    pub writer: Arc<Writer<V>>,
+    /// The subscription holds it only weakly.
+    pub upkeep: Arc<Upkeep<V>>,
+    pub shared: Option<Arc<Shared>>,
+    pub tasks: Tasks,
+    /// Set if no prefix was chosen, with the warning that is given once.
+    pub default_prefix: Option<(PrefixInUse, Once)>,
+    pub _stops_tasks: DropGuard,
 }
 
 impl<V: Value> Cache<V> {
     /// Begins a cache.
     pub fn builder() -> Builder<V> {
-        Builder::new()
+        Builder::new(None)
     }
 
-    pub(crate) fn new(core: Arc<Core<V>>) -> Self {
-        Self { _stops_tasks: Arc::new(core.tasks.stop.clone().drop_guard()), core }
+    /// Begins a cache of another type, under a prefix of its own, with this one's strategy to start from.
+    ///
+    /// The two share their connections to Redis, and one [`max_loads`](Strategy::max_loads), as befits
+    /// caches before one database pool. Either may outlive the other.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// use stampede_cache::Cache;
+    ///
+    /// let prices: Cache<u32> = Cache::builder().prefix("prices").build().await?;
+    /// let names: Cache<String> = prices.sibling("names").build().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn sibling<W: Value>(&self, prefix: impl Into<String>) -> Builder<W> {
+        let sibling = Sibling {
+            strategy: self.strategy().clone(),
+            prefix: self.0.tiers.redis.as_ref().map(|redis| redis.names.prefix.clone()),
+            shared: self.0.shared.clone(),
+            admission: self.0.reader.admission.clone(),
+        };
+        Builder::new(Some(sibling)).prefix(prefix)
+    }
+
+    pub(crate) fn new(parts: Arc<Parts<V>>) -> Self {
+        Self(parts)
     }
 
     /// The strategy in use.
     pub fn strategy(&self) -> &Strategy {
-        &self.core.strategy
+        &self.0.tiers.strategy
     }
 
     /// Returns the key's value, from the cache or else from `load`.
@@ -90,19 +129,43 @@ impl<V: Value> Cache<V> {
         F: Future<Output = Result<Option<V>, E>> + Send + 'static,
         E: Send + Sync + 'static,
     {
-        let (core, arrival) = (&self.core, self.core.clock.tick());
-        let (found, now) = match core.recall(key, arrival).map(|found| core.judge(found, arrival)) {
+        let Parts { tiers, reader, .. } = &*self.0;
+        let arrival = tiers.clock.tick();
+        let (found, now) = match tiers.recall(key, arrival).map(|found| reader.judge(found, arrival)) {
             Some((found, Verdict::Fresh)) => (found, arrival),
             recalled => {
-                let read = core.read(key, Loader::new(async { load().await }), arrival, recalled);
+                let read = reader.read(key, Loader::new(async { load().await }), arrival, recalled);
                 // Boxed, so that a hit in memory moves no large future.
                 let read = Box::pin(read.instrument(tracing::debug_span!("cache.read", key)));
-                (read.await.map_err(|error| error.typed())?, core.clock.tick())
+                (read.await.map_err(|error| error.typed())?, tiers.clock.tick())
             }
         };
-        core.events.emit(Event::Served(found.source), key);
-        let age = duration(core.clock.at(now).saturating_sub(found.entry.life.stored_at));
-        Ok(Served { value: found.entry.value, source: found.source, age })
+        Ok(self.serve(key, found, now))
+    }
+
+    /// Returns what is cached for the key, if anything. It never loads, refreshes or prolongs a value.
+    /// A row that is cached as missing has the value `None`.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let cache = stampede_cache::Cache::builder().build().await?;
+    /// assert!(cache.peek("stock").await.is_none());
+    /// cache.get_with("stock", || async { Ok::<_, std::io::Error>(12) }).await?;
+    /// assert_eq!(cache.peek("stock").await.and_then(|served| served.value).as_deref(), Some(&12));
+    /// # Ok(()) }
+    /// ```
+    pub async fn peek(&self, key: &str) -> Option<Served<Option<Arc<V>>>> {
+        let found = self.0.reader.peek(key).await?;
+        Some(self.serve(key, found, self.0.tiers.clock.tick()))
+    }
+
+    #[inline]
+    fn serve(&self, key: &str, found: Found<V>, now: Tick) -> Served<Option<Arc<V>>> {
+        let Tiers { events, clock, .. } = &*self.0.tiers;
+        events.emit(Event::Served(found.source), key);
+        let age = duration(clock.at(now).saturating_sub(found.entry.life.stored_at));
+        Served { value: found.entry.value, source: found.source, age }
     }
 
     /// Changes a key at the origin and in the cache, as [`Strategy::writes`] says. `None` deletes it.
@@ -131,32 +194,67 @@ impl<V: Value> Cache<V> {
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Send + Sync + 'static,
     {
-        let (cache, span, key) = (self.clone(), tracing::debug_span!("cache.write", key), key.to_owned());
-        let write = async move {
-            // The whole handle, or dropping the last other one would end a write between commit and invalidation.
-            let cache = cache;
-            cache.core.write(&key, value, async { commit().await }).await
+        let (writer, span, key) =
+            (self.0.writer.clone(), tracing::debug_span!("cache.write", key), key.to_owned());
+        self.to_the_end(
+            async move { writer.write(&key, value, async { commit().await }).await }.instrument(span),
+        )
+        .await
+    }
+
+    /// Runs a change in a task, which neither its caller's leaving nor the end of the last handle cuts short.
+    async fn to_the_end<E: Send + Sync + 'static>(
+        &self,
+        change: impl Future<Output = Result<(), Error<E>>> + Send + 'static,
+    ) -> Result<(), Error<E>> {
+        let (cache, tasks, change) = (self.clone(), &self.0.tasks, Box::pin(change));
+        let change = async move {
+            let _keeps_tasks_running = cache;
+            change.await
         };
-        let tasks = &self.core.tasks;
-        tasks.detach(Box::pin(tasks.writes.track_future(write.instrument(span)))).await
+        tasks.detach(tasks.writes.track_future(change)).await
+    }
+
+    /// The same, but after a shutdown it runs in its caller, since an invalidation is never wrong.
+    async fn invalidation(
+        &self,
+        change: impl Future<Output = RedisResult<()>> + Send + 'static,
+    ) -> Result<(), Error> {
+        match self.0.tasks.stop.is_cancelled() || self.0.tiers.redis.is_none() {
+            true => Ok(Box::pin(change).await?),
+            false => self.to_the_end(async { Ok(change.await?) }).await,
+        }
     }
 
     /// Drops a key here, in Redis and in every instance's memory. Call it after the origin has changed.
     ///
-    /// If Redis does not confirm it, this returns [`Error::Redis`], and only this instance is bound.
+    /// It runs to its end even if this call is dropped.
+    /// If Redis does not confirm it, this returns [`Error::Redis`], and only this instance stops serving the old value.
     /// With [`ride_out_outages`](Strategy::ride_out_outages) it is sent again when Redis returns.
     pub async fn invalidate(&self, key: &str) -> Result<(), Error> {
-        self.core.invalidate(key).instrument(tracing::debug_span!("cache.invalidate", key)).await
+        let span = tracing::debug_span!("cache.invalidate", key);
+        let (writer, key) = (self.0.writer.clone(), key.to_owned());
+        self.invalidation(async move { writer.invalidate(&key).await }.instrument(span)).await
     }
 
     /// Drops every key of this prefix at once, by moving the namespace's version on. Nothing is scanned.
     pub async fn invalidate_all(&self) -> Result<(), Error> {
-        self.core.invalidate_all().await
+        if let Some((_, warning)) = &self.0.default_prefix {
+            warning.call_once(|| {
+                tracing::warn!(
+                    "invalidate_all empties every cache that keeps the default prefix on this Redis. \
+                     Give this one its own with Builder::prefix."
+                );
+            });
+        }
+        let writer = self.0.writer.clone();
+        self.invalidation(async move { writer.invalidate_all().await }).await
     }
 
     /// Stores a value that was loaded elsewhere, over whatever is there. No fence applies.
     pub async fn seed(&self, key: &str, value: V, seed: Seed) -> Result<(), Error> {
-        self.core.seed(key, value, seed).await
+        let (writer, key) = (self.0.writer.clone(), key.to_owned());
+        self.to_the_end(async move { writer.seed(&key, value, seed).await }).await
     }
 
     /// Loads a key now and every [`warm_interval`](Strategy::warm_interval), on one instance at a time.
@@ -182,50 +280,53 @@ impl<V: Value> Cache<V> {
             let load = load.clone();
             Loader::new(async move { load().await.map(Some) })
         };
-        Warmer(AbortOnDropHandle::new(
-            self.core.tasks.spawn(self.core.clone().keep_warm(key.to_owned(), loader)),
-        ))
+        self.0.reader.keep_warm(key, loader)
     }
 
     /// When any instance last warmed this key. Alert when that is longer ago than the interval.
     pub async fn warmed_at(&self, key: &str) -> Result<Option<SystemTime>, Error> {
-        Ok(self.core.warmed_at(key).await?)
+        Ok(self.0.reader.warmed_at(key).await?)
     }
 
     /// The state of the write-behind queue.
     pub async fn write_backlog(&self) -> Result<Backlog, Error> {
-        Ok(self.core.backlog().await?)
+        let Some(queue) = &self.0.writer.queue else { return Ok(Backlog::default()) };
+        Ok(queue.backlog().await?)
     }
 
     /// The shared loads and refreshes that are under way in this process.
     pub fn in_flight(&self) -> usize {
-        self.core.fetches.len() + self.core.refreshes.len()
+        self.0.reader.in_flight()
     }
 
-    /// Gives writes that are under way or queued up to 5 s, then ends every task and waits for them.
+    /// Gives writes and invalidations that are under way, pending or queued up to 5 s. Then ends every task,
+    /// and releases their locks.
     pub async fn shutdown(&self) {
+        let Parts { writer, tasks, .. } = &*self.0;
         let drain = async {
-            self.core.tasks.writes.close();
-            self.core.tasks.writes.wait().await;
-            while self.core.flush_all().await.is_some()
-                && self.write_backlog().await.is_ok_and(|left| left.queued > 0)
+            tasks.writes.close();
+            tasks.writes.wait().await;
+            let _ = writer.send_pending().await;
+            while let Some(queue) = &writer.queue
+                && queue.flush_all(writer).await.is_some()
+                && queue.backlog().await.is_ok_and(|left| left.queued > 0)
             {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };
         let _ = tokio::time::timeout(LAST_FLUSH, drain).await;
-        self.core.tasks.shutdown().await;
+        tasks.shutdown().await;
     }
 }
 
 impl<V> Clone for Cache<V> {
     fn clone(&self) -> Self {
-        Self { core: self.core.clone(), _stops_tasks: self._stops_tasks.clone() }
+        Self(self.0.clone())
     }
 }
 
 impl<V> fmt::Debug for Cache<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cache").field("strategy", &self.core.strategy).finish_non_exhaustive()
+        f.debug_struct("Cache").field("strategy", &self.0.tiers.strategy).finish_non_exhaustive()
     }
 }

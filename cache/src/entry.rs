@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Micros;
+use crate::json;
 
 /// The version of the stored form. An entry of any other is a miss.
 const FORMAT: u32 = 1;
@@ -62,7 +63,7 @@ impl<V> Clone for Entry<V> {
 
 impl<V: Value> Entry<V> {
     pub fn encode(&self) -> serde_json::Result<Vec<u8>> {
-        serde_json::to_vec(&Stored { format: FORMAT, life: self.life, value: Vec::from_iter(&self.value) })
+        json::encode(&Stored { format: FORMAT, life: self.life, value: Vec::from_iter(&self.value) })
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {

@@ -34,6 +34,9 @@ pub enum Error<E: ?Sized = Infallible> {
     Redis(RedisError),
     /// The cache was shut down.
     Closed,
+    /// Keys were missing faster than the origin could load them, and this read's load was refused:
+    /// see [`queue_wait`](crate::Strategy::queue_wait).
+    Overloaded,
 }
 
 /// An error on its way between callers, whose own error types may differ.
@@ -53,6 +56,7 @@ impl<E: ?Sized> Error<E> {
             Self::Encode(error) => Error::Encode(error.clone()),
             Self::Redis(error) => Error::Redis(error.clone()),
             Self::Closed => Error::Closed,
+            Self::Overloaded => Error::Overloaded,
         }
     }
 }
@@ -91,6 +95,7 @@ impl<E: fmt::Display + ?Sized> fmt::Display for Error<E> {
             Self::Encode(error) => write!(f, "the value cannot be written as JSON: {error}"),
             Self::Redis(error) => write!(f, "Redis did not confirm the change: {error}"),
             Self::Closed => f.write_str("the cache was shut down"),
+            Self::Overloaded => f.write_str("keys are missing faster than the origin can load them"),
         }
     }
 }
@@ -102,12 +107,12 @@ impl<E: fmt::Display + fmt::Debug + ?Sized> std::error::Error for Error<E> {}
 #[non_exhaustive]
 pub enum BuildError {
     /// No preset has this name.
-    #[error("there is no strategy `{0}`: choose from {names}", names = crate::presets::names())]
+    #[error("there is no strategy `{0}`: choose from {names}", names = crate::policy::names())]
     UnknownStrategy(String),
     /// A setting is out of range, or the parts make no sense together.
     #[error("{0}")]
     Invalid(String),
-    /// Redis did not answer. The address has no password in it.
+    /// Redis did not answer, or did not let this user in. The address has no password in it.
     #[error("cannot reach Redis at {address}")]
     Unreachable {
         /// Host and port, or "the given pool".

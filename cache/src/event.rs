@@ -29,7 +29,7 @@ pub enum Source {
     Shared,
     /// Expired but not invalidated, and within [`stale_for`](crate::Strategy::stale_for).
     Stale,
-    /// From memory while Redis is out, so another instance may have invalidated it.
+    /// From memory while Redis is out or has just come back empty, so another instance may have invalidated it.
     Unverified,
 }
 
@@ -114,6 +114,10 @@ events! {
     FlushFailed "flush_failed",
     /// The origin refused a queued write, which was set aside.
     WriteRejected "write_rejected",
+    /// A load was refused, because the queue for loads stood and grew.
+    LoadRefused "load_refused",
+    /// A load was not begun, because all its readers had left.
+    LoadAbandoned "load_abandoned",
 }
 
 type Handler = dyn Fn(Event, &str) + Send + Sync;

@@ -18,7 +18,7 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Every read takes one path: look up, judge, coalesce, lock, look again, load, store, release.
+//! Every read takes one path: look up, judge, coalesce, admit, lock, look again, load, store, release.
 //! A [`Strategy`] says which of those parts are on. The default, [`Strategy::shield`], has them all.
 //! The other presets are the textbook ones, each with its textbook weakness.
 //!
@@ -34,30 +34,30 @@
 #[doc = include_str!("../README.md")]
 struct Readme;
 
-mod batch;
-mod builder;
-mod cache;
-mod clock;
-mod core;
-mod entry;
+// The map of the source. Each module uses only those above it, and the public types.
+mod clock; // Redis's clock, followed on this process's monotonic one
+mod entry; // a value with its deadlines
 mod error;
 mod event;
-mod fill;
-mod flight;
-mod gate;
-mod lifetime;
-mod link;
-mod listen;
-mod load;
-mod lock;
-mod names;
-mod presets;
-mod read;
-mod store;
-mod strategy;
-mod tasks;
-mod warm;
-mod write;
+mod json; // encoding that refuses what would read back as something else
+mod tasks; // background tasks, which end with the cache
+
+mod memory; // entries in this process
+mod policy; // settings, presets, lifetimes
+mod redis; // topology, commands, subscription, locks, Lua
+
+mod tiers; // memory over Redis: looking up and storing
+
+mod write; // writes, invalidations, the write-behind queue
+
+mod read; // flights, admission, the lock, the load
+
+mod upkeep; // keeps a cache in step with Redis, and brings it back after an outage
+
+mod builder;
+mod cache;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use builder::Builder;
 pub use cache::Cache;
@@ -65,8 +65,12 @@ pub use deadpool_redis;
 pub use entry::Value;
 pub use error::{BuildError, Error};
 pub use event::{Event, Served, Source};
-pub use lifetime::refreshes_early;
-pub use presets::Preset;
-pub use strategy::{Early, Lock, OnLockTimeout, Store, Strategy, Writes};
-pub use warm::Warmer;
+pub use policy::lifetime::refreshes_early;
+pub use policy::{Early, Lock, OnLockTimeout, Preset, Store, Strategy, Writes};
+pub use read::Warmer;
 pub use write::{Backlog, FlushError, QueuedWrite, Seed};
+
+/// No state here is left half changed by a panic, so a poisoned lock is still good.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -17,7 +17,7 @@ use crate::metrics::Route;
 use crate::origin::Product;
 use crate::upkeep;
 
-/// Names the cause of a failure: `pool_timeout`, `lock_timeout`, `origin` or `cache`.
+/// Names the cause of a failure: `pool_timeout`, `lock_timeout`, `overloaded`, `origin` or `cache`.
 pub const ERROR_HEADER: HeaderName = HeaderName::from_static("stampede-error");
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 
@@ -123,6 +123,7 @@ impl From<Failure> for Problem {
                 (StatusCode::SERVICE_UNAVAILABLE, "pool_timeout")
             }
             Error::LockTimeout => (StatusCode::SERVICE_UNAVAILABLE, "lock_timeout"),
+            Error::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
             Error::Origin(_) | Error::SharedLoadFailed | Error::LoadDeadline => {
                 (StatusCode::BAD_GATEWAY, "origin")
             }

@@ -11,6 +11,8 @@ use crate::metrics::Metrics;
 use crate::origin::{Origin, Product};
 use crate::{Config, upkeep};
 
+/// What the cache's keys in Redis begin with.
+pub const PREFIX: &str = "stampede";
 pub const TRENDING_KEY: &str = "trending";
 
 pub type Failure = Error<sqlx::Error>;
@@ -53,6 +55,8 @@ impl Catalog {
         let mut cache = Cache::builder()
             .strategy(config.strategy.clone())
             .redis_url(&config.redis_url)
+            .start_without_redis(config.start_without_redis)
+            .prefix(PREFIX)
             .lock_nodes(&config.lock_nodes)
             .on_event(move |event, _| {
                 counted.count(event);

@@ -24,7 +24,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
 pub use api::ERROR_HEADER;
-pub use catalog::ProductChange;
+pub use catalog::{PREFIX, ProductChange, product_key};
 
 use catalog::Catalog;
 
@@ -36,6 +36,7 @@ pub struct Config {
     pub strategy: Strategy,
     pub database: PgConnectOptions,
     pub redis_url: String,
+    pub start_without_redis: bool,
     pub lock_nodes: Vec<String>,
     pub pool_size: u32,
     /// Connections opened at the start, and kept open.

@@ -11,6 +11,8 @@ use crate::origin::{PRODUCT, TRENDING};
 
 /// Orders refer to this many products, and the bystander route asks for this many orders.
 pub const LEAST_ROWS: u32 = 1000;
+/// Slow products are numbered from just above this, which no other product is.
+pub const SLOW_PRODUCTS_AFTER: u32 = 1_000_000;
 const MOST_ORDERS: f64 = 50e6;
 const CLOSE_ENOUGH: f64 = 0.07;
 const ROUNDS: usize = 6;
@@ -71,6 +73,16 @@ impl Shop {
         };
         sqlx::query(update).bind(i32::try_from(rows)?).execute(&mut self.0).await?;
         Ok(Cost { rows, time: self.time(query).await? })
+    }
+
+    /// Adds products whose lookup takes `time`, and no CPU. Only for a database that is thrown away.
+    pub async fn add_slow_products(&mut self, count: u32, time: Duration) -> Result<()> {
+        let statements = include_str!("../../sql/slow_products.sql")
+            .replace(":after", &SLOW_PRODUCTS_AFTER.to_string())
+            .replace(":count", &count.to_string())
+            .replace(":seconds", &time.as_secs_f64().to_string());
+        sqlx::raw_sql(sqlx::AssertSqlSafe(statements)).execute(&mut self.0).await?;
+        Ok(())
     }
 
     pub async fn close(self) -> Result<()> {

@@ -11,13 +11,14 @@ use futures_util::future::BoxFuture;
 use redis::{RedisResult, cmd};
 use serde::Deserialize;
 
+use super::Writer;
 use crate::clock::duration;
-use crate::core::Core;
 use crate::entry::Value;
-use crate::lock::Attempt;
-use crate::names::scripts;
-use crate::store::Redis;
-use crate::{Error, Event, lifetime};
+use crate::policy::lifetime;
+use crate::redis::{Attempt, Link, Locks, Names, scripts};
+use crate::tasks::Tasks;
+use crate::tiers::Tiers;
+use crate::{Error, Event, json};
 
 const BATCH: usize = 100;
 const FORMAT: u32 = 1;
@@ -78,64 +79,75 @@ fn decode<V: Value>((key, write): &Item) -> Option<QueuedWrite<V>> {
     (format == FORMAT).then(|| QueuedWrite { key: key.clone(), value: value.pop(), sequence })
 }
 
-impl<V: Value> Core<V> {
-    fn queue(&self) -> Option<(&Redis, &Flush<V>)> {
-        self.redis.as_ref().zip(self.flush.as_ref())
+pub struct Queue<V> {
+    tiers: Arc<Tiers<V>>,
+    link: Arc<Link>,
+    names: Names,
+    locks: Locks,
+    flush: Flush<V>,
+}
+
+impl<V: Value> Queue<V> {
+    /// Returns `None` without Redis.
+    pub fn new(tiers: &Arc<Tiers<V>>, tasks: &Tasks, flush: Flush<V>) -> Option<Self> {
+        let redis = tiers.redis.as_ref()?;
+        let locks = Locks::for_chores(&redis.link, tiers.strategy.lease, tasks, &tiers.events);
+        Some(Self {
+            tiers: tiers.clone(),
+            link: redis.link.clone(),
+            names: redis.names.clone(),
+            locks,
+            flush,
+        })
     }
 
-    pub(super) async fn enqueue<E>(&self, key: &str, value: Option<&V>) -> Result<(), Error<E>> {
-        let (redis, _) = self.queue().ok_or(Error::Closed)?;
-        let value = serde_json::to_vec(value.as_slice()).map_err(|error| Error::Encode(error.into()))?;
-        let mut enqueue =
-            scripts::ENQUEUE.key(&["writes", "order", "sequence"].map(|part| redis.names.queue(part)));
+    pub(super) async fn push<E>(&self, key: &str, value: Option<&V>) -> Result<(), Error<E>> {
+        let value = json::encode(&value.as_slice()).map_err(|error| Error::Encode(error.into()))?;
+        let enqueue =
+            scripts::ENQUEUE.on(&["writes", "order", "sequence"].map(|part| self.names.queue(part)));
         let taken: bool =
-            redis.link.invoke(enqueue.arg(key).arg(value).arg(self.strategy.queue_limit)).await?;
+            self.link.invoke(&enqueue.arg(key).arg(value).arg(self.tiers.strategy.queue_limit)).await?;
         taken.then_some(()).ok_or(Error::QueueFull)
     }
 
     /// The key's write that the origin has yet to take, which is newer than anything a loader could find.
-    pub async fn queued(&self, key: &str) -> RedisResult<Option<Option<V>>> {
-        let Some((redis, _)) = self.queue() else { return Ok(None) };
+    pub async fn get(&self, key: &str) -> RedisResult<Option<Option<V>>> {
         let write: Option<Vec<u8>> =
-            redis.link.query(cmd("HGET").arg(redis.names.queue("writes")).arg(key)).await?;
+            self.link.query(cmd("HGET").arg(self.names.queue("writes")).arg(key)).await?;
         Ok(write.and_then(|write| decode(&(key.to_owned(), write))).map(|write| write.value))
     }
 
     pub async fn backlog(&self) -> RedisResult<Backlog> {
-        let Some((redis, _)) = self.queue() else { return Ok(Backlog::default()) };
         let mut ask = redis::pipe();
-        ask.hlen(redis.names.queue("writes")).hlen(redis.names.queue("rejected"));
-        ask.zrange_withscores(redis.names.queue("order"), 0, 0);
-        let (queued, rejected, oldest): (u64, u64, Vec<(Vec<u8>, f64)>) =
-            redis.link.call(|mut connection| async move { ask.query_async(&mut connection).await }).await?;
-        let lag = oldest.first().map_or(0, |(_, since)| self.clock.now() - *since as i64);
+        ask.hlen(self.names.queue("writes")).hlen(self.names.queue("rejected"));
+        ask.zrange_withscores(self.names.queue("order"), 0, 0);
+        let (queued, rejected, oldest): (u64, u64, Vec<(Vec<u8>, f64)>) = self.link.pipeline(&ask).await?;
+        let lag = oldest.first().map_or(0, |(_, since)| self.tiers.clock.now() - *since as i64);
         Ok(Backlog { queued, lag: duration(lag), rejected })
     }
 
-    pub async fn keep_flushing(self: Arc<Self>) {
+    pub async fn keep_flushing(&self, writer: &Writer<V>) {
         let mut failures = 0;
         loop {
             let backoff =
                 if failures > 0 { lifetime::backoff(failures, lifetime::chance()) } else { Duration::ZERO };
-            tokio::time::sleep(self.strategy.flush_every + backoff).await;
-            failures = if self.flush_all().await.is_some() { 0 } else { failures + 1 };
+            tokio::time::sleep(self.tiers.strategy.flush_every + backoff).await;
+            failures = if self.flush_all(writer).await.is_some() { 0 } else { failures + 1 };
         }
     }
 
     /// Flushes until the queue is empty or another instance is found at it. `None` if a flush failed.
-    pub async fn flush_all(&self) -> Option<()> {
-        let (redis, flush) = self.queue()?;
-        if redis.link.query::<u64>(cmd("HLEN").arg(redis.names.queue("writes"))).await.ok()? == 0 {
+    pub async fn flush_all(&self, writer: &Writer<V>) -> Option<()> {
+        if self.link.query::<u64>(cmd("HLEN").arg(self.names.queue("writes"))).await.ok()? == 0 {
             return Some(());
         }
-        let locks = self.chore_locks(redis);
         loop {
             // Taken anew for each batch, so that a flusher that has lost it stops.
-            let Attempt::Acquired(mut guard) = locks.acquire(redis.names.queue("lock")).await else {
+            let Attempt::Acquired(mut guard) = self.locks.acquire(self.names.queue("lock")).await else {
                 return Some(());
             };
-            locks.renew(&mut guard, "");
-            let flushed = self.flush_oldest(redis, flush).await;
+            self.locks.renew(&mut guard, "");
+            let flushed = self.flush_oldest(writer).await;
             guard.release().await;
             if flushed? < BATCH {
                 return Some(());
@@ -143,29 +155,29 @@ impl<V: Value> Core<V> {
         }
     }
 
-    async fn flush_oldest(&self, redis: &Redis, flush: &Flush<V>) -> Option<usize> {
-        let mut oldest = scripts::OLDEST.key(&["writes", "order"].map(|part| redis.names.queue(part)));
-        let items: Vec<Item> = redis.link.invoke(oldest.arg(BATCH)).await.ok()?;
+    async fn flush_oldest(&self, writer: &Writer<V>) -> Option<usize> {
+        let oldest = scripts::OLDEST.on(&["writes", "order"].map(|part| self.names.queue(part)));
+        let items: Vec<Item> = self.link.invoke(&oldest.arg(BATCH)).await.ok()?;
         let mut batches = if items.is_empty() { Vec::new() } else { vec![&items[..]] };
         while let Some(batch) = batches.pop() {
-            match (self.offer(flush, batch).await, batch) {
+            match (self.offer(batch).await, batch) {
                 (Ok(()), _) => {
-                    self.dequeue(redis, batch, false).await.ok()?;
-                    batch.iter().for_each(|(key, _)| self.events.emit(Event::WriteFlushed, key));
+                    self.dequeue(batch, false).await.ok()?;
+                    batch.iter().for_each(|(key, _)| self.tiers.events.emit(Event::WriteFlushed, key));
                 }
                 (Err(FlushError::Reject(why)), [(key, _)]) => {
                     tracing::error!(key, why, "a queued write was refused, and is set aside");
                     // The cache holds a value that the origin never will.
-                    self.dequeue(redis, batch, true).await.ok()?;
-                    self.events.emit(Event::WriteRejected, key);
-                    self.invalidate::<()>(key).await.ok()?;
+                    self.dequeue(batch, true).await.ok()?;
+                    self.tiers.events.emit(Event::WriteRejected, key);
+                    writer.invalidate(key).await.ok()?;
                 }
                 (Err(FlushError::Reject(_)), _) => {
                     batches.extend(batch.chunks(batch.len().div_ceil(2)).rev())
                 }
                 (Err(FlushError::Retry(why)), _) => {
                     tracing::warn!(why, "a flush failed, and will be tried again");
-                    self.events.emit(Event::FlushFailed, "");
+                    self.tiers.events.emit(Event::FlushFailed, "");
                     return None;
                 }
             }
@@ -173,21 +185,21 @@ impl<V: Value> Core<V> {
         Some(items.len())
     }
 
-    async fn offer(&self, flush: &Flush<V>, batch: &[Item]) -> Result<(), FlushError> {
+    async fn offer(&self, batch: &[Item]) -> Result<(), FlushError> {
         let writes = batch.iter().map(decode).collect::<Option<_>>();
         let writes = writes.ok_or_else(|| FlushError::Reject("it cannot be decoded".into()))?;
-        let flushing = AssertUnwindSafe(async { flush(writes).await }).catch_unwind();
+        let flushing = AssertUnwindSafe(async { (self.flush)(writes).await }).catch_unwind();
         let ended =
-            tokio::time::timeout(self.strategy.load_deadline.unwrap_or(FLUSH_DEADLINE), flushing).await;
+            tokio::time::timeout(self.tiers.strategy.load_deadline.unwrap_or(FLUSH_DEADLINE), flushing).await;
         ended
             .ok()
             .and_then(Result::ok)
             .unwrap_or_else(|| Err(FlushError::Retry("it hung or panicked".into())))
     }
 
-    async fn dequeue(&self, redis: &Redis, batch: &[Item], rejected: bool) -> RedisResult<()> {
-        let mut dequeue =
-            scripts::DEQUEUE.key(&["writes", "order", "rejected"].map(|part| redis.names.queue(part)));
-        redis.link.invoke(dequeue.arg(rejected).arg(batch)).await
+    async fn dequeue(&self, batch: &[Item], rejected: bool) -> RedisResult<()> {
+        let dequeue =
+            scripts::DEQUEUE.on(&["writes", "order", "rejected"].map(|part| self.names.queue(part)));
+        self.link.invoke(&dequeue.arg(rejected).arg(batch)).await
     }
 }

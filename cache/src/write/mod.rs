@@ -4,21 +4,28 @@
 //! may have reached the origin in either order, so the later to finish leaves the key invalidated.
 
 mod behind;
-mod owed;
+mod pending;
 
+use std::io;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-pub use behind::{Backlog, Flush, FlushError, QueuedWrite};
-use owed::Debt;
-pub use owed::Owed;
+pub use behind::{Backlog, Flush, FlushError, Queue, QueuedWrite};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use pending::Pending;
+use redis::RedisResult;
+use tokio::sync::Semaphore;
 
 use crate::clock::micros;
-use crate::core::Core;
 use crate::entry::{Entry, Life, Value};
-use crate::store::Ticket;
+use crate::memory::Ticket;
+use crate::redis::{Redis, Replacement};
+use crate::tiers::Tiers;
 use crate::{Error, Event, Writes};
+
+/// Invalidations on their way to Redis at once. Look-ups and heartbeats queue behind no more than these.
+const IN_FLIGHT: usize = 1024;
 
 /// The past of a value that is put into a cache from outside: see [`Cache::seed`](crate::Cache::seed).
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,46 +39,70 @@ pub struct Seed {
     pub fresh_for: Option<Duration>,
 }
 
+pub struct Writer<V> {
+    tiers: Arc<Tiers<V>>,
+    pub queue: Option<Arc<Queue<V>>>,
+    pending: Pending,
+    in_flight: Semaphore,
+}
+
 /// A value to store, if the key is still at this generation and the ticket is still good.
 struct Written<V> {
     entry: Entry<V>,
     generation: Option<i64>,
-    ticket: Ticket,
+    ticket: Option<Ticket>,
 }
 
-impl<V: Value> Core<V> {
+impl<V: Value> Writer<V> {
+    pub fn new(tiers: Arc<Tiers<V>>, queue: Option<Arc<Queue<V>>>) -> Self {
+        Self { tiers, queue, pending: Pending::default(), in_flight: Semaphore::new(IN_FLIGHT) }
+    }
+
     pub async fn write<E>(
         &self,
         key: &str,
         value: Option<V>,
         commit: impl Future<Output = Result<(), E>>,
     ) -> Result<(), Error<E>> {
-        let ticket = self.ticket(key);
-        let began = match self.strategy.writes {
+        let (tiers, ticket) = (&self.tiers, self.tiers.ticket(key));
+        let began = match tiers.strategy.writes {
             Writes::Invalidate => None,
-            _ => self.look(key, true).await.ok().map(|look| look.versions),
+            _ => tiers.begin(key).await.ok().map(|lookup| lookup.versions),
         };
-        let committed = match self.strategy.writes {
-            Writes::Behind => self.enqueue(key, value.as_ref()).await,
-            _ => commit.await.map_err(|error| Error::Origin(Arc::new(error))),
+        let written = async {
+            match &self.queue {
+                Some(queue) => queue.push(key, value.as_ref()).await?,
+                None => commit.await.map_err(|error| Error::Origin(Arc::new(error)))?,
+            }
+            Ok(began.map(|began| Written {
+                entry: tiers.entry(key, value.map(Arc::new), began.namespace, 0),
+                generation: began.generation,
+                ticket,
+            }))
         };
-        let written = began.filter(|_| committed.is_ok()).map(|began| Written {
-            entry: self.entry(value.map(Arc::new), began.namespace, 0),
-            generation: began.generation,
-            ticket,
-        });
-        // A commit that reports an error may still have taken effect.
+        // A commit that reports an error, or panics, may still have taken effect.
+        let (written, committed) = match AssertUnwindSafe(written).catch_unwind().await {
+            Ok(Ok(written)) => (written, Ok(())),
+            Ok(Err(error)) => (None, Err(error)),
+            Err(_) => (None, Err(Error::Panicked)),
+        };
         let replaced = self.replace(key, written).await;
-        committed.and(replaced)
+        committed.and(replaced.map_err(Error::Redis))
     }
 
-    pub async fn invalidate<E>(&self, key: &str) -> Result<(), Error<E>> {
+    pub async fn invalidate(&self, key: &str) -> RedisResult<()> {
         self.replace(key, None).await
     }
 
     pub async fn seed(&self, key: &str, value: V, seed: Seed) -> Result<(), Error> {
-        let mut entry = self.entry(Some(Arc::new(value)), self.namespace(), micros(seed.load_time));
-        entry.encode().map_err(|error| Error::Encode(error.into()))?;
+        let tiers = &self.tiers;
+        if let Some(redis) = tiers.redis.as_ref().filter(|_| !tiers.has_met_redis()) {
+            tiers.sync(redis).await?;
+        }
+        let mut entry = tiers.entry(key, Some(Arc::new(value)), tiers.namespace(), micros(seed.load_time));
+        if tiers.redis.is_some() {
+            entry.encode().map_err(|error| Error::Encode(error.into()))?;
+        }
         let (life, age) = (entry.life, micros(seed.age));
         let fresh_until = match seed.fresh_for {
             Some(left) => life.stored_at.saturating_add(micros(left)),
@@ -79,60 +110,84 @@ impl<V: Value> Core<V> {
         };
         let usable_until = fresh_until.saturating_add(life.usable_until - life.fresh_until);
         entry.life = Life { stored_at: life.stored_at - age, fresh_until, usable_until, ..life };
-        self.replace(key, Some(Written { entry, generation: None, ticket: self.ticket(key) })).await
+        Ok(self.replace(key, Some(Written { entry, generation: None, ticket: tiers.ticket(key) })).await?)
     }
 
-    async fn replace<E>(&self, key: &str, mut written: Option<Written<V>>) -> Result<(), Error<E>> {
-        let mut confirmed = Ok(());
-        if let Some(redis) = &self.redis {
-            let encoded = written.take().and_then(|written| Some((written.entry.encode().ok()?, written)));
-            let now = self.clock.now();
-            let stored = encoded.as_ref().map(|(bytes, written)| {
-                (&bytes[..], written.entry.life.usable_until.saturating_sub(now), written.generation)
-            });
-            confirmed = redis.invalidate(key, stored).await.inspect_err(|_| self.owe(Debt::Key(key.into())));
+    async fn replace(&self, key: &str, mut written: Option<Written<V>>) -> RedisResult<()> {
+        let (tiers, mut confirmed) = (&self.tiers, Ok(()));
+        if let Some(redis) = &tiers.redis {
+            confirmed = self.replace_in_redis(redis, key, written.take()).await;
+            if confirmed.is_err() && tiers.outage.is_some() {
+                self.pending.add(Some(key));
+            }
         }
         // After Redis, or a read in between would bring the old value back.
-        if let Some(memory) = &self.memory {
-            memory.replace(
-                key,
-                written.map(|written| (written.entry, self.standing(self.clock.tick()), written.ticket)),
-            );
-        }
-        self.events.emit(Event::Invalidated, key);
-        Ok(confirmed?)
-    }
-
-    pub async fn invalidate_all(&self) -> Result<(), Error> {
-        let moved = match &self.redis {
-            Some(redis) => {
-                redis.namespace(self.namespace(), true).await.inspect_err(|_| self.owe(Debt::Namespace))
+        match (&tiers.memory, written) {
+            (Some(memory), Some(Written { entry, ticket: Some(ticket), .. })) => {
+                memory.replace(key, entry, tiers.trust(tiers.clock.tick()), &ticket);
             }
-            None => Ok(0),
-        };
-        match moved {
-            Ok(version @ 1..) => self.namespace.fetch_max(version, Ordering::SeqCst),
-            // Redis is moved on too when it is next found to be behind.
-            _ => self.namespace.fetch_add(1, Ordering::SeqCst),
-        };
-        self.events.emit(Event::Invalidated, "");
-        Ok(moved.map(drop)?)
-    }
-
-    fn owe(&self, debt: Debt) {
-        if self.strategy.ride_out_outages {
-            self.owed.add(debt);
+            (Some(memory), _) => memory.invalidate(key),
+            (None, _) => {}
         }
+        tiers.events.emit(Event::Invalidated, key);
+        confirmed
     }
 
-    /// Sends the invalidations that failed. One that fails again is owed again.
-    pub async fn pay_what_is_owed(&self) -> Result<(), Error> {
-        while let Some(debt) = self.owed.take_one() {
-            match debt {
-                Debt::Key(key) => self.invalidate(&key).await?,
-                Debt::Namespace => self.invalidate_all().await?,
-            }
+    async fn replace_in_redis(
+        &self,
+        redis: &Redis,
+        key: &str,
+        written: Option<Written<V>>,
+    ) -> RedisResult<()> {
+        let (tiers, failures) = (&self.tiers, redis.link.failures());
+        let _place = self.in_flight.acquire().await;
+        // Or a long line would wait out one timeout after another.
+        if redis.link.failures() != failures && redis.link.current().is_none() {
+            return Err(io::Error::from(io::ErrorKind::NotConnected).into());
+        }
+        // A seed is no change at the origin, and repeating it as an invalidation would only drop it.
+        let is_seed = written.as_ref().is_some_and(|written| written.generation.is_none());
+        let replacement = written.and_then(|Written { entry, generation, .. }| {
+            let keep = entry.life.usable_until.saturating_sub(tiers.clock.now());
+            Some(Replacement { entry: entry.encode().ok()?, keep, generation })
+        });
+        let generation = redis.invalidate(key, replacement.as_ref()).await?;
+        if tiers.outage.is_some() && !is_seed {
+            self.pending.confirm(key, generation, tiers.clock.tick());
         }
         Ok(())
+    }
+
+    pub async fn invalidate_all(&self) -> RedisResult<()> {
+        let moved = self.tiers.move_namespace_on().await;
+        if moved.is_err() && self.tiers.outage.is_some() {
+            self.pending.add(None);
+        }
+        self.tiers.events.emit(Event::Invalidated, "");
+        moved
+    }
+
+    /// Sends the invalidations that Redis did not confirm, many to a round trip.
+    pub async fn send_pending(&self) -> RedisResult<()> {
+        let send = |unconfirmed: pending::Unconfirmed| async move {
+            match &unconfirmed.0 {
+                Some(key) => self.invalidate(key).await?,
+                None => self.invalidate_all().await?,
+            }
+            self.pending.settle(&unconfirmed);
+            Ok(())
+        };
+        stream::iter(self.pending.unconfirmed()).map(Ok).try_for_each_concurrent(IN_FLIGHT, send).await
+    }
+
+    /// Repeats on a new primary what the last one confirmed lately.
+    pub async fn replay(&self, redis: &Redis) -> RedisResult<()> {
+        let replay = |(key, generation): (String, i64)| async move { redis.replay(&key, generation).await };
+        stream::iter(self.pending.confirmed_lately()).map(Ok).try_for_each_concurrent(IN_FLIGHT, replay).await
+    }
+
+    /// Notes that the primary is well.
+    pub fn forget_replicated(&self) {
+        self.pending.forget_old(self.tiers.clock.tick());
     }
 }

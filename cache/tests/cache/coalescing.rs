@@ -122,12 +122,17 @@ async fn a_loader_that_reads_its_own_key_gets_an_error() {
 
 #[tokio::test]
 async fn loads_of_different_keys_keep_to_the_cap() {
-    let (_redis, origin, a) = alone("shield").await;
-    let reads: Vec<_> = (0..100).map(|key| a.read(&key.to_string())).collect();
-    origin.has_begun(8).await;
-    sleep(ms(200)).await;
-    origin.release();
-    assert_eq!((values(reads).await, origin.loads(), origin.peak()), (vec![1; 100], 100, 8));
+    for cap in [1, 8, 20] {
+        let (redis, origin) = (Server::start().await, Origin::holding());
+        let a = Instance::new(&tuned("shield", |s| s.max_loads = Some(cap)), redis.url(), &origin).await;
+        let reads: Vec<_> = (0..100).map(|key| a.read(&key.to_string())).collect();
+        origin.has_begun(cap - cap / 9).await;
+        sleep(ms(200)).await;
+        origin.take(ms(5));
+        origin.release();
+        assert_eq!((values(reads).await, origin.loads()), (vec![1; 100], 100));
+        assert!((cap - cap / 9..=cap).contains(&origin.peak()), "{} at once, under {cap}", origin.peak());
+    }
 }
 
 #[tokio::test]

@@ -2,18 +2,25 @@
 //! the program in `REDIS_SERVER`, else a container of `REDIS_IMAGE` if `STAMPEDE_BACKEND=docker`,
 //! else `redis-server`.
 
+mod additions;
+mod admission;
 mod coalescing;
 mod contract;
+mod failover;
 mod invalidation;
 mod locks;
 mod memory;
 mod outages;
+mod preflight;
 mod promises;
 mod setup;
 mod support;
 mod time;
 #[cfg(feature = "tls")]
 mod tls;
+mod topologies;
+mod values;
+mod volume;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 mod wall_clock;
 mod write_behind;

@@ -69,14 +69,13 @@ async fn a_full_redis_still_takes_an_invalidation() {
 #[tokio::test]
 async fn a_failed_invalidation_is_an_error_binds_its_instance_and_is_sent_when_redis_returns() {
     // More keys than are remembered singly turn into a new namespace.
-    for (others, whole_namespace) in [(0, false), (1100, false), (0, true)] {
+    for (others, whole_namespace) in [(0, false), (100_100, false), (0, true)] {
         let (redis, proxy, origin, a) = proxied(&watchful("shield")).await;
         let b = Instance::new(&preset("shield"), redis.url(), &origin).await;
         assert_eq!((a.get("k").await, b.get("k").await), (1, 1));
         proxy.refuse();
-        for other in 0..others {
-            a.invalidate(&other.to_string()).await.unwrap_err();
-        }
+        let others = (0..others).map(async |other| a.invalidate(&other.to_string()).await.unwrap_err());
+        futures_util::future::join_all(others).await;
         origin.set("k", 2);
         let failed = if whole_namespace { a.invalidate_all().await } else { a.invalidate("k").await };
         assert!(matches!(failed, Err(Error::Redis(_))));

@@ -58,3 +58,17 @@ async fn a_server_is_used_only_if_its_certificate_is_trusted() {
     let said = String::from_utf8_lossy(&child.stdout);
     assert!(child.status.success() && said.contains(" 1 passed"), "{said}");
 }
+
+#[test]
+fn topologies_work_over_tls_too() {
+    let folder = tempfile::tempdir().unwrap();
+    make_certificates(folder.path());
+    let child = Command::new(env::current_exe().unwrap())
+        .arg("topologies::")
+        .env(CERTIFICATES, folder.path())
+        .env("SSL_CERT_FILE", folder.path().join("ca.pem"))
+        .output()
+        .unwrap();
+    let said = String::from_utf8_lossy(&child.stdout);
+    assert!(child.status.success() && said.contains(" 6 passed"), "{said}");
+}

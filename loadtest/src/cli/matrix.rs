@@ -25,11 +25,13 @@ const SEVERAL: u16 = 3;
 
 #[derive(clap::Args)]
 #[command(mut_arg("out", |out| out.help("The matrix's folder; an earlier one is resumed [default: runs/matrix]")))]
-#[command(after_help = "A scenario of one instance runs on three, unless --instances is given.
+#[command(
+    after_help = "A scenario of one instance runs on three, unless it has matrix_instances or --instances is given.
 
 Examples:
   stampede matrix --scenarios expiry,cold-start,mine.toml --strategies naive,mutex,shield
-  stampede matrix       everything, which takes hours; the same command goes on after a stop")]
+  stampede matrix       everything, which takes hours; the same command goes on after a stop"
+)]
 pub struct Args {
     /// Built-in scenarios or TOML files [default: every built-in one]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
@@ -108,8 +110,11 @@ impl Args {
             let scenario = source.parse()?;
             folders.push(folder::slug(&scenario.name));
             let mut settings = self.settings.clone();
-            settings.load.instances =
-                settings.load.instances.or((scenario.instances == 1).then_some(SEVERAL));
+            settings.load.instances = settings
+                .load
+                .instances
+                .or(scenario.matrix_instances)
+                .or((scenario.instances == 1).then_some(SEVERAL));
             for strategy in &strategies {
                 let plan = settings.plan(source.clone(), strategy);
                 let plan = plan.with_context(|| format!("{strategy} on {label}"))?;

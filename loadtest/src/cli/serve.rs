@@ -31,9 +31,12 @@ pub struct Args {
     listen: SocketAddr,
     #[command(flatten)]
     database: DatabaseArgs,
-    /// The Redis to cache in
+    /// The Redis to cache in: redis://, redis+sentinel:// or redis+cluster://, or rediss… for TLS
     #[arg(long, value_name = "URL", env = "REDIS_URL", hide_env_values = true)]
     redis_url: String,
+    /// Start even if Redis does not answer, and join it when it does
+    #[arg(long)]
+    start_without_redis: bool,
     /// An independent Redis for redlock; give three or five
     #[arg(long, value_name = "URL", env = "LOCK_NODE_URLS", hide_env_values = true, value_delimiter = ',')]
     lock_node_url: Vec<String>,
@@ -70,6 +73,7 @@ pub fn main(args: &Args) -> Result<Status> {
         strategy,
         database: args.database.options()?,
         redis_url: args.redis_url.clone(),
+        start_without_redis: args.start_without_redis,
         lock_nodes: args.lock_node_url.clone(),
         pool_size: args.pool,
         pool_min: args.pool_min,

@@ -17,6 +17,7 @@ const TIME: Kind = ("D", || (|text: &str| parse_positive_duration(text).map(|_| 
 const TIME_OR_ZERO: Kind = ("D", || (|text: &str| parse_duration(text).map(|_| Value::from(text))).into());
 const SWITCH: Kind = ("BOOL", || clap::builder::BoolValueParser::new().map(Value::from).into());
 const COUNT: Kind = ("N", || value_parser!(u32).map(Value::from).into());
+const BYTES: Kind = ("N", || value_parser!(u64).map(Value::from).into());
 const SHARE: Kind = ("SHARE", || (|text: &str| text.parse().map(Value::Number)).into());
 const FACTOR: Kind = ("BETA", || (|text: &str| parse_positive(text).map(Value::from)).into());
 const ACTION: Kind = ("ACTION", || PossibleValuesParser::new(["fail", "load"]).map(Value::from).into());
@@ -32,10 +33,16 @@ const FLAGS: &[(&str, Kind, &str)] = &[
     ("lock-wait", TIME_OR_ZERO, "How long a reader waits for another's load [default: 15s]"),
     ("lock-poll", TIME, "How often a waiter looks again [default: 50ms; shield 250ms]"),
     ("on-lock-timeout", ACTION, "What a reader does when that wait runs out [default: fail]"),
-    ("max-loads", COUNT, "The most loads at once in one instance [default: half the pool, at most 8]"),
+    ("max-loads", COUNT, "The most loads at once in one instance [default: the pool, less a twentieth]"),
+    (
+        "queue-wait",
+        TIME_OR_ZERO,
+        "How long a growing queue for those loads stands before it refuses [default: 500ms]",
+    ),
     ("load-deadline", TIME, "When a load is given up [default: 30s]"),
     ("memory-ttl", TIME, "How long process memory keeps a value [default: 30s]"),
     ("memory-capacity", COUNT, "The most entries in process memory [default: 10000]"),
+    ("memory-bytes", BYTES, "The most bytes in process memory [default: no limit]"),
     ("memory-lag", TIME, "The longest that an instance may miss another's invalidation [default: 1s]"),
     ("redis-timeout", TIME, "When a Redis command is given up [default: 2s; shield 500ms]"),
     ("warm-every", TIME, "How often the prewarmer loads [default: three quarters of the TTL]"),

@@ -66,7 +66,7 @@ async fn warm<'a>(plan: &'a AttackPlan, generator: &mut Generator) -> Result<(Re
     let (mut origin, mut miss, mut expiry) = (None, Miss::default(), None);
     if plan.leads() {
         if let Some(eviction) = &plan.miss {
-            miss.evictor = Some(Evictor::connect(eviction, &trust).await?);
+            miss.evictor = Some(Evictor::connect(eviction, &trust, plan.allow_remote).await?);
         }
         if let Some((url, (table, hold))) = plan.database_url.as_ref().zip(plan.stall.as_ref()) {
             miss.stall = Some(Stall::prepare(url, table, *hold).await?);

@@ -42,7 +42,7 @@ impl Runner {
         let (scenario, servers) = (&demo.plan.scenario, &demo.servers);
         let gauges: Vec<Box<dyn Observer>> = vec![
             Box::new(Database::new(servers.harness.clone(), log.is_some())),
-            Box::new(Nodes::new(servers.redis.iter().map(|node| node.url.clone()))?),
+            Box::new(Nodes::new(servers.redis.iter().chain(&servers.replica).map(|node| node.url.clone()))?),
             Box::new(Instances(&demo.instances)),
         ];
         let origin: Box<dyn Observer> = match log {

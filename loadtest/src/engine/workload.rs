@@ -12,7 +12,7 @@ use crate::fault::{self, Fault, Miss};
 use crate::load::{self, Client, Herd};
 use crate::model::history::{CALM, Header, MarkKind, Micros, Shard, Stream, micros, millis};
 use crate::model::pace;
-use crate::model::scenario::Scenario;
+use crate::model::scenario::{Scenario, Surge};
 use crate::model::units::{count, duration};
 
 pub struct Workload<'a> {
@@ -106,6 +106,18 @@ impl Workload<'_> {
         for (stream, rate, start) in flows.into_iter().filter(|(_, rate, _)| *rate > 0.0) {
             let arrivals = pace::stream(stream, rate, scenario.keys(stream), self.seed);
             streams.spawn(load::stream(client.clone(), stream, start, pace::share(self.shard, arrivals)));
+        }
+        let Surge { rate, lasts } = scenario.surge;
+        if rate > 0.0 {
+            // Another seed, or it would ask for the steady readers' keys over again.
+            let arrivals = pace::stream(Stream::Steady, rate, scenario.keys(Stream::Steady), !self.seed);
+            let arrivals = pace::share(self.shard, arrivals.take_while(move |it| it.offset < micros(lasts)));
+            streams.spawn(load::stream(
+                client.clone(),
+                Stream::Steady,
+                micros(scenario.trigger_at),
+                arrivals,
+            ));
         }
         streams
     }

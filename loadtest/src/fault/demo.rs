@@ -5,12 +5,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use nix::sys::signal::Signal;
+use stampede_service::{PREFIX, product_key};
 
 use super::{Fault, holder};
 use crate::load::Client;
 use crate::model::history::{Key, Micros, Stream};
 use crate::model::pace::Arrival;
 use crate::model::scenario::FaultKind;
+use crate::model::units::count;
 use crate::subject::demo::Demo;
 
 pub struct DemoFault<'a> {
@@ -72,6 +74,13 @@ impl Fault for DemoFault<'_> {
             FaultKind::InvalidateAll => {
                 demo.control()?.call("invalidate-all", &()).await.map(|()| "all keys invalidated".into())?
             }
+            FaultKind::FailOverRedis => {
+                demo.servers.fail_over().await.map(|()| "Redis failed over".into())?
+            }
+            FaultKind::LoseEntries => match lose_entries(demo).await? {
+                0 => return Ok(None),
+                lost => format!("{} lost", count(lost, "key")),
+            },
             FaultKind::StopWarmer => {
                 let mut stopped = false;
                 for (_, instance) in demo.in_service() {
@@ -102,4 +111,16 @@ impl Fault for DemoFault<'_> {
             _ => bail!("it has none"),
         }
     }
+}
+
+/// Drops every third product from Redis and from each instance's memory. Returns how many Redis had.
+async fn lose_entries(demo: &Demo) -> Result<u64> {
+    let keys = Vec::from_iter((3..=demo.plan.scenario.origin.products as i32).step_by(3).map(product_key));
+    let mut lost = 0;
+    for keys in keys.chunks(1000) {
+        let mut lose = redis::cmd("EVAL");
+        lose.arg(include_str!("lose.lua")).arg(0).arg(PREFIX).arg(keys);
+        lost += demo.servers.redis[0].ask::<u64>(&lose).await?;
+    }
+    Ok(lost)
 }

@@ -4,45 +4,46 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use futures_util::future::try_join_all;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use redis::AsyncConnectionConfig;
 use redis::aio::MultiplexedConnection;
 use tokio::process::Command;
-use url::Url;
 
 use crate::host::process::last_lines;
-use crate::model::error::bad_input;
-use crate::model::secrets;
 use crate::subject::remote::Eviction;
-use crate::subject::remote::reach::{CONNECT_TIMEOUT, Trust};
+use crate::subject::remote::reach::Trust;
 
 /// A service may store its entry after it has answered.
 const STORED_WITHIN: Duration = Duration::from_secs(2);
-const REDIS_PORT: u16 = 6379;
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Evictor<'a> {
-    Keys(MultiplexedConnection, &'a [String]),
+    /// With a connection for each key.
+    Keys {
+        nodes: Vec<MultiplexedConnection>,
+        keys: &'a [String],
+        is_cluster: bool,
+    },
     Command(&'a str),
 }
 
 impl<'a> Evictor<'a> {
-    pub async fn connect(miss: &'a Eviction, trust: &Trust) -> Result<Self> {
-        let (url, keys) = match miss {
-            Eviction::Trigger(command) => return Ok(Self::Command(command)),
-            Eviction::Expire { redis_url, keys } => (redis_url, keys),
-        };
-        let connection = tokio::time::timeout(CONNECT_TIMEOUT, connect(url, trust)).await;
-        let connection = connection.unwrap_or_else(|late| Err(late.into()));
-        Ok(Self::Keys(connection.with_context(|| format!("cannot connect to {}", secrets::url(url)))?, keys))
+    pub async fn connect(miss: &'a Eviction, trust: &Trust, allow_remote: bool) -> Result<Self> {
+        Ok(match miss {
+            Eviction::Trigger(command) => Self::Command(command),
+            Eviction::Expire { redis, keys } => {
+                let nodes = redis.connect(keys, trust, allow_remote).await?;
+                Self::Keys { nodes, keys, is_cluster: redis.is_cluster() }
+            }
+        })
     }
 
     /// Checks that warming made the keys, so that a misspelt one is found before any load.
     pub async fn check(&mut self) -> Result<()> {
-        let Self::Keys(redis, keys) = self else { return Ok(()) };
+        let Self::Keys { nodes, keys, .. } = self else { return Ok(()) };
         let began = Instant::now();
-        for key in keys.iter() {
+        for (key, redis) in keys.iter().zip(nodes) {
             while !redis::cmd("EXISTS").arg(key).query_async::<bool>(redis).await.context("Redis failed")? {
                 if began.elapsed() > STORED_WITHIN {
                     let others = super::keys::alike(redis, key).await;
@@ -59,29 +60,17 @@ impl<'a> Evictor<'a> {
     pub async fn evict(&mut self) -> Result<()> {
         match self {
             Self::Command(command) => run(command).await,
-            Self::Keys(redis, keys) => redis::cmd("DEL")
-                .arg(*keys)
-                .exec_async(redis)
-                .await
-                .context("Redis would not delete the keys"),
+            Self::Keys { nodes, keys, is_cluster } => {
+                // A Cluster refuses one command for keys of different slots.
+                let together = keys.chunks(if *is_cluster { 1 } else { keys.len().max(1) });
+                let delete = async |(keys, node): (&[String], &mut MultiplexedConnection)| {
+                    redis::cmd("DEL").arg(keys).exec_async(node).await
+                };
+                let deleted = try_join_all(together.zip(nodes).map(delete)).await;
+                deleted.map(drop).context("Redis would not delete the keys")
+            }
         }
     }
-}
-
-async fn connect(url: &Url, trust: &Trust) -> Result<MultiplexedConnection> {
-    let plain = url.as_str().replacen("rediss:", "redis:", 1);
-    let client = redis::Client::open(plain).map_err(|error| bad_input(format!("--redis-url: {error}")))?;
-    let patience =
-        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(Some(CONNECT_TIMEOUT));
-    if url.scheme() != "rediss" {
-        return Ok(client.get_multiplexed_async_connection_with_config(&patience).await?);
-    }
-    // The session is ours, so that --ca-cert holds for it too.
-    let session = trust.session(url, REDIS_PORT).await?;
-    let login = client.get_connection_info().redis_settings();
-    let (connection, driver) = MultiplexedConnection::new_with_config(login, session, patience).await?;
-    tokio::spawn(driver);
-    Ok(connection)
 }
 
 async fn run(command: &str) -> Result<()> {

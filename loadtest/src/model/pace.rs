@@ -8,6 +8,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Distribution, Zipf};
 use serde::Deserialize;
+use stampede_service::seed::SLOW_PRODUCTS_AFTER;
 
 use super::history::Shard;
 use crate::model::history::{Key, Micros, SECOND, Stream, micros};
@@ -25,6 +26,8 @@ pub enum Spread {
     /// Four requests in five go to a fifth of the products.
     #[serde(rename = "80/20")]
     EightyTwenty,
+    /// The slow products, which no other spread includes.
+    Slow,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,6 +43,7 @@ impl Keys {
         Key(match self.spread {
             Spread::One => 0,
             Spread::Uniform => random.random_range(1..=products),
+            Spread::Slow => SLOW_PRODUCTS_AFTER + random.random_range(1..=products),
             Spread::Zipf => Zipf::new(f64::from(products), 1.0).map_or(1, |zipf| zipf.sample(random) as u32),
             Spread::EightyTwenty if popular == products || random.random_bool(0.8) => {
                 random.random_range(1..=popular)

@@ -26,12 +26,18 @@ pub fn url(url: &Url) -> String {
     shown.into()
 }
 
-/// The same for a URL that may be relative, whose query is hidden whole.
+/// The same for a URL that may be relative, or have several hosts as a Cluster's does. Its query is hidden whole.
 pub fn reference(text: &str) -> String {
-    match (Url::parse(text), text.split_once(['?', '#'])) {
-        (Ok(whole), _) => url(&whole),
-        (_, Some((path, _))) => format!("{path}?{HIDDEN}"),
-        _ => text.into(),
+    if let Ok(whole) = Url::parse(text) {
+        return url(&whole);
+    }
+    let path = text.split(['?', '#']).next().unwrap_or_default();
+    let query = if path == text { String::new() } else { format!("?{HIDDEN}") };
+    match (path.split_once("://"), path.rsplit_once('@')) {
+        (Some((scheme, _)), Some((_, hosts))) => format!("{scheme}://{HIDDEN}@{hosts}{query}"),
+        // The password has a `?` or a `#` in it.
+        (Some((scheme, _)), None) if text.contains('@') => format!("{scheme}://{HIDDEN}"),
+        _ => format!("{path}{query}"),
     }
 }
 
@@ -119,6 +125,9 @@ mod tests {
         assert_eq!(shown("postgres:///app?password=x"), "postgres:///app?password=***");
         assert_eq!(shown("http://h/a"), "http://h/a");
         assert_eq!([reference("/in?next=x"), name("session:k3j4h5g6f7d8:é")], ["/in?***", "session:***:é"]);
+        let several =
+            ["redis+sentinel://:pass@a:1,b:2/main?sentinel_password=x", "redis+cluster://:pa#ss@a:1,b:2"];
+        assert_eq!(several.map(reference), ["redis+sentinel://***@a:1,b:2/main?***", "redis+cluster://***"]);
         assert_eq!([header("X-Key: abc"), header("Accept: */*")], ["X-Key: ***", "Accept: */*"]);
     }
 

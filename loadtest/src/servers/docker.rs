@@ -150,6 +150,10 @@ async fn start(request: ContainerRequest<GenericImage>) -> Result<ContainerAsync
 }
 
 impl Container {
+    pub async fn own_address(&self) -> Result<String> {
+        Ok(self.inner.get_bridge_ip_address().await?.to_string())
+    }
+
     pub async fn signal(&self, signal: Signal) -> Result<()> {
         let options = KillContainerOptions { signal: signal.as_str().into() };
         Ok(engine().await?.kill_container(self.inner.id(), Some(options)).await?)

@@ -4,6 +4,7 @@ pub(crate) mod docker;
 pub(crate) mod foreign;
 mod launcher;
 pub mod local;
+mod redis_address;
 pub mod relay;
 mod server;
 
@@ -35,6 +36,10 @@ pub(crate) struct Servers {
     pub postgres: Server,
     /// The cache's node, and then any lock nodes.
     pub redis: Vec<Server>,
+    /// Of the cache's node, for a failover.
+    pub replica: Option<Server>,
+    /// Where instances reach the cache's node, if that is not directly.
+    address: Option<redis_address::Address>,
     /// Last, so that its folder is removed after the servers have ended.
     pub launcher: Launcher,
 }
@@ -69,7 +74,7 @@ impl Servers {
     pub fn of(postgres: Server, redis: Vec<Server>, launcher: Launcher) -> Result<Self> {
         let harness = PgPoolOptions::new().max_connections(1).idle_timeout(None).max_lifetime(None);
         let harness = harness.connect_lazy_with(harness_options(&postgres)?);
-        Ok(Self { harness, postgres, redis, launcher })
+        Ok(Self { harness, postgres, redis, replica: None, address: None, launcher })
     }
 
     pub fn database(&self) -> Result<PgConnectOptions> {

@@ -37,6 +37,14 @@ impl Server {
         Self { port, url, pinned, host, stopped_on_purpose: false.into() }
     }
 
+    /// The host and port at which another of our Redis servers reaches this one.
+    pub(super) async fn address_for_peers(&self) -> Result<(String, u16)> {
+        match &self.host {
+            Host::Docker(container) => Ok((container.own_address().await?, 6379)),
+            _ => Ok(("127.0.0.1".into(), self.port)),
+        }
+    }
+
     /// Sends Redis one command, on a connection of its own.
     pub async fn ask<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> Result<T> {
         let patient = redis::AsyncConnectionConfig::new().set_response_timeout(Some(READY_WITHIN));

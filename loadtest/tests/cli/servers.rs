@@ -113,6 +113,10 @@ impl Redis {
         block_on(self.started.server().stop(nix::sys::signal::Signal::SIGKILL)).unwrap();
     }
 
+    pub fn set_frozen(&self, frozen: bool) {
+        block_on(self.started.server().set_frozen(frozen)).unwrap();
+    }
+
     pub fn ask<T: redis::FromRedisValue + Send>(&self, words: &[&str]) -> T {
         let answer = block_on(self.started.server().ask(redis::cmd(words[0]).arg(&words[1..])));
         answer.unwrap_or_else(|error| panic!("{words:?}: {error}"))

@@ -1,6 +1,7 @@
 //! What the tests share. Deadlines here only guard against hanging.
 
 mod instance;
+mod log;
 mod origin;
 mod proxy;
 mod server;
@@ -9,9 +10,12 @@ use std::panic::Location;
 use std::time::Duration;
 
 pub use instance::{Instance, answers, values};
+pub use log::Warnings;
 pub use origin::{Down, Origin};
 pub use proxy::{Flow, Proxy};
-pub use server::Server;
+#[cfg(feature = "tls")]
+pub use server::CERTIFICATES;
+pub use server::{Server, scheme};
 use stampede_cache::Strategy;
 use tokio::runtime::Runtime;
 pub use tokio::time::sleep;

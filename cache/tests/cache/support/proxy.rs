@@ -1,7 +1,8 @@
 //! Stands between an instance and Redis, to hold back or drop what they say.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -29,13 +30,17 @@ struct Rules {
     /// A flow stops at the first bytes that contain the text.
     held: Vec<(Flow, &'static str)>,
     dropped: Option<&'static str>,
+    delay: Duration,
 }
 
 struct Shared {
     rules: watch::Sender<Rules>,
     cuts: watch::Sender<()>,
+    hangs: watch::Sender<()>,
     subscriber_cuts: watch::Sender<()>,
     caught: AtomicUsize,
+    /// The writes of commands, while they are recorded.
+    recorded: Mutex<Option<Vec<String>>>,
 }
 
 pub struct Proxy {
@@ -51,8 +56,10 @@ impl Proxy {
         let shared = Arc::new(Shared {
             rules: watch::Sender::new(Rules { port: server.port, ..Rules::default() }),
             cuts: watch::Sender::new(()),
+            hangs: watch::Sender::new(()),
             subscriber_cuts: watch::Sender::new(()),
             caught: AtomicUsize::new(0),
+            recorded: Mutex::default(),
         });
         let accepts = shared.clone().accept(listener);
         Self { port, shared, _accepts: AbortOnDropHandle::new(tokio::spawn(accepts)) }
@@ -69,6 +76,11 @@ impl Proxy {
     /// Keeps every socket open, and passes nothing on.
     pub fn hang(&self) {
         [Flow::Commands, Flow::Replies, Flow::Messages].into_iter().for_each(|flow| self.hold(flow, ""));
+    }
+
+    /// The same for the connections that are open now, as when a firewall forgets them.
+    pub fn hang_open_connections(&self) {
+        self.shared.hangs.send_replace(());
     }
 
     pub fn drop_messages_with(&self, text: &'static str) {
@@ -96,9 +108,30 @@ impl Proxy {
         self.shared.rules.send_modify(|rules| *rules = Rules { port: rules.port, ..Rules::default() });
     }
 
+    /// Holds each read of replies back for this long.
+    pub fn delay(&self, delay: Duration) {
+        self.shared.rules.send_modify(|rules| rules.delay = delay);
+    }
+
+    pub fn record(&self) {
+        *self.shared.recorded.lock().unwrap() = Some(Vec::new());
+    }
+
+    /// For each write of commands that had this text, how often it had it.
+    pub fn recorded(&self, text: &str) -> Vec<usize> {
+        let recorded = self.shared.recorded.lock().unwrap();
+        let counts = recorded.iter().flatten().map(|commands| commands.matches(text).count());
+        counts.filter(|count| *count > 0).collect()
+    }
+
+    /// Sends new connections to another server, and leaves the open ones where they are.
+    pub fn move_to(&self, server: &Server) {
+        self.shared.rules.send_modify(|rules| rules.port = server.port);
+    }
+
     /// Puts another server behind the same address, as a restart or a failover does.
     pub fn switch_to(&self, server: &Server) {
-        self.shared.rules.send_modify(|rules| rules.port = server.port);
+        self.move_to(server);
         self.shared.cuts.send_replace(());
     }
 }
@@ -116,7 +149,7 @@ impl Shared {
 
     async fn relay(self: Arc<Self>, mut client: TcpStream) -> Option<()> {
         let (mut cuts, mut subscriber_cuts) = (self.cuts.subscribe(), self.subscriber_cuts.subscribe());
-        let port = self.rules.borrow().port;
+        let (port, mut hangs) = (self.rules.borrow().port, self.hangs.subscribe());
         let mut server = TcpStream::connect(("127.0.0.1", port)).await.ok()?;
         client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
@@ -126,6 +159,7 @@ impl Shared {
         tokio::select! {
             biased;
             _ = cuts.changed() => None,
+            _ = hangs.changed() => std::future::pending().await,
             () = cut_as_subscriber => None,
             ended = self.pass(from_client, to_server, Flow::Commands, &subscriber) => ended,
             ended = self.pass(from_server, to_client, Flow::Replies, &subscriber) => ended,
@@ -158,6 +192,13 @@ impl Shared {
             if holds(&rules.borrow()) {
                 self.caught.fetch_add(1, SeqCst);
                 rules.wait_for(|rules| !holds(rules)).await.ok()?;
+            }
+            if let (Flow::Commands, Some(recorded)) = (flow, &mut *self.recorded.lock().unwrap()) {
+                recorded.push(text.into_owned());
+            }
+            let delay = rules.borrow().delay;
+            if flow == Flow::Replies && !delay.is_zero() {
+                tokio::time::sleep(delay).await;
             }
             to.write_all(&buffer[..length]).await.ok()?;
         }

@@ -16,9 +16,12 @@ use testcontainers::{ContainerAsync, GenericImage, ImageExt};
 use super::eventually;
 
 const READY: &str = "Ready to accept connections";
+const SENTINEL_READY: &str = "+monitor";
 
 pub struct Server {
     pub port: u16,
+    /// What follows `redis://` to log in, such as `:password@`.
+    pub login: &'static str,
     _running: Running,
 }
 
@@ -45,32 +48,37 @@ impl Server {
     /// `{port}` in `options` is the port to listen on, and `{spare}` another. The server can read `files`.
     pub async fn configured(options: &str, files: &[PathBuf]) -> Self {
         match (env::var("REDIS_SERVER"), env::var("STAMPEDE_BACKEND").as_deref()) {
-            (Ok(program), _) => Self::process(&program, options).await,
+            (Ok(_), _) => Self::local(options, "").await,
             (_, Ok("docker")) => Self::container(options, files).await,
-            _ => Self::process("redis-server", options).await,
+            _ => Self::local(options, "").await,
         }
     }
 
-    async fn process(program: &str, options: &str) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+    /// A process under every backend, for servers that must reach each other and be reached at one address.
+    pub async fn local(options: &str, file: &str) -> Self {
+        let program = &env::var("REDIS_SERVER").unwrap_or("redis-server".into());
+        let (folder, options) = (tempfile::tempdir().unwrap(), &with_tls(options));
         let log = || fs::read_to_string(folder.path().join("log")).unwrap();
         // Another program may take a free port before the server does.
         for _ in 0..5 {
             let [port, spare] = [(); 2]
                 .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
                 .map(|listener| listener.local_addr().unwrap().port());
+            fs::write(folder.path().join("redis.conf"), file).unwrap();
             let started = Command::new(program)
+                .arg("redis.conf")
                 .args(arguments(options, port, spare))
                 .args(["--bind", "127.0.0.1"])
                 .current_dir(&folder)
                 .stdout(File::create(folder.path().join("log")).unwrap())
                 .spawn();
             let mut process = Process(started.unwrap_or_else(|error| {
-                panic!("cannot run {program}: {error}. Install it, or set REDIS_SERVER or STAMPEDE_BACKEND=docker")
+                panic!("cannot run {program}: {error}. Install it, or set REDIS_SERVER. With STAMPEDE_BACKEND=docker, only the tests of failover need it")
             }));
-            eventually(|| log().contains(READY) || process.0.try_wait().unwrap().is_some()).await;
-            if log().contains(READY) {
-                return Self { port, _running: Running::Process(process, folder) };
+            let is_ready = || log().contains(READY) || log().contains(SENTINEL_READY);
+            eventually(|| is_ready() || process.0.try_wait().unwrap().is_some()).await;
+            if is_ready() {
+                return Self { port, login: "", _running: Running::Process(process, folder) };
             }
         }
         panic!("{program} did not start:\n{}", log());
@@ -94,11 +102,11 @@ impl Server {
         }
         let container = request.start().await.unwrap_or_else(|error| panic!("cannot start {image}: {error}"));
         let port = container.get_host_port_ipv4(6379).await.unwrap();
-        Self { port, _running: Running::Container(Box::new(container)) }
+        Self { port, login: "", _running: Running::Container(Box::new(container)) }
     }
 
     pub fn url(&self) -> String {
-        format!("redis://127.0.0.1:{}", self.port)
+        format!("{}://{}127.0.0.1:{}", scheme(), self.login, self.port)
     }
 
     /// Runs a command whose words are separated by spaces.
@@ -111,6 +119,16 @@ impl Server {
     pub fn ask_words<T: FromRedisValue>(&self, words: &[&str]) -> T {
         let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
         redis::cmd(words[0]).arg(&words[1..]).query(&mut connection).unwrap()
+    }
+
+    pub fn info(&self, field: &str) -> String {
+        self.ask::<redis::InfoDict>("INFO").get(field).unwrap_or_default()
+    }
+
+    pub async fn replicate(&self, primary: &Self) {
+        primary.ask::<()>("CONFIG SET repl-diskless-sync-delay 0");
+        self.ask::<()>(&format!("REPLICAOF 127.0.0.1 {}", primary.port));
+        eventually(|| self.info("master_link_status") == "up").await;
     }
 
     pub fn keys(&self, pattern: &str) -> Vec<String> {
@@ -132,6 +150,24 @@ impl Server {
         let stats: redis::InfoDict = self.ask("INFO stats");
         stats.get("total_commands_processed").unwrap()
     }
+}
+
+/// Names a folder of certificates. In a process that has it, every local server speaks only TLS.
+pub const CERTIFICATES: &str = "STAMPEDE_TEST_CERTIFICATES";
+
+pub fn scheme() -> &'static str {
+    if env::var(CERTIFICATES).is_ok() { "rediss" } else { "redis" }
+}
+
+fn with_tls(options: &str) -> String {
+    let Ok(folder) = env::var(CERTIFICATES) else { return options.into() };
+    #[cfg(feature = "tls")]
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let tls = format!(
+        "--port 0 --tls-port {{port}} --tls-auth-clients no --tls-replication yes --tls-cluster yes \
+         --tls-cert-file {folder}/redis.pem --tls-key-file {folder}/redis.key --tls-ca-cert-file {folder}/ca.pem"
+    );
+    options.replace("--port {port}", &tls)
 }
 
 fn arguments(options: &str, port: u16, spare: u16) -> Vec<String> {

@@ -96,7 +96,7 @@ pub struct AttackArgs {
     /// Delete these Redis keys as the herd lands
     #[arg(long, value_name = "KEY", num_args = 1.., requires = "redis_url", help_heading = MISS)]
     pub expire: Vec<String>,
-    /// The Redis that holds the keys
+    /// The Redis that holds the keys: redis://, redis+sentinel:// or redis+cluster://
     #[arg(long, value_name = "URL", requires = "expire", help_heading = MISS)]
     pub redis_url: Option<String>,
     /// Run this shell command, then land the herd

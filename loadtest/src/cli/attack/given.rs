@@ -52,7 +52,6 @@ impl Given {
             "body" | "trigger" => HIDDEN.into(),
             _ if is_url && !value.contains(['@', '?', '#']) => value.into(),
             _ if is_url => secrets::reference(value),
-
             _ => value.into(),
         })
     }

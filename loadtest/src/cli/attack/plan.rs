@@ -11,7 +11,7 @@ use super::AttackArgs;
 use crate::model::error::bad_input;
 use crate::model::secrets;
 use crate::observe::Selector;
-use crate::subject::remote::{AttackPlan, Count, Eviction, LEAD_IN};
+use crate::subject::remote::{AttackPlan, Count, Eviction, LEAD_IN, RedisAddress};
 
 const WEB: &[&str] = &["http", "https"];
 const MOST_RATE: f64 = 1e7;
@@ -20,6 +20,16 @@ const LONGEST_SETTLE: Duration = Duration::from_secs(600);
 
 pub fn make(args: &AttackArgs, command: String) -> Result<AttackPlan> {
     let mut secrets = secrets::Known::default();
+    let miss = match &args.redis_url {
+        Some(text) => {
+            let how = "--redis-url must be a URL like redis://HOST:PORT/…, redis+sentinel://HOST:PORT,…/NAME \
+                       or redis+cluster://HOST:PORT,…, with a password percent-encoded";
+            let redis = RedisAddress::parse(text).ok_or_else(|| bad_input(how))?;
+            redis.logins().for_each(|url| secrets.add_url(url));
+            Some(Eviction::Expire { redis, keys: args.expire.clone() })
+        }
+        None => args.trigger.clone().map(Eviction::Trigger),
+    };
     let mut url = |flag: &str, text: &str, schemes: &[&str]| {
         let parsed =
             Url::parse(text).ok().filter(|url| schemes.contains(&url.scheme()) && !url.cannot_be_a_base());
@@ -35,13 +45,6 @@ pub fn make(args: &AttackArgs, command: String) -> Result<AttackPlan> {
     let database_url = (args.database_url.as_ref())
         .map(|text| url("--database-url", text, &["postgres", "postgresql"]))
         .transpose()?;
-    let miss = match &args.redis_url {
-        Some(text) => {
-            let redis_url = url("--redis-url", text, &["redis", "rediss", "redis+unix", "unix"])?;
-            Some(Eviction::Expire { redis_url, keys: args.expire.clone() })
-        }
-        None => args.trigger.clone().map(Eviction::Trigger),
-    };
     let mut counters = Vec::new();
     for [text, name] in args.origin_metric.as_chunks().0 {
         Selector::parse(name)?;

@@ -175,6 +175,8 @@ named! {
         Generator = "generator",
         /// The status was a success, but the body lacked the data.
         WrongAnswer = "wrong_answer",
+        /// The service refused the read, because its queue for loads stood and grew.
+        Overloaded = "overloaded",
     }
 }
 

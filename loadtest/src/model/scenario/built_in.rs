@@ -28,6 +28,12 @@ const FILES: &[(&str, &str)] = embed![
     "write-race",
     "origin-down",
     "warmer-dies",
+    "many-keys",
+    "overload",
+    "slow-keys",
+    "redis-slow",
+    "redis-failover",
+    "partial-loss",
 ];
 
 /// Those with an `[audit]` table, in the order in which an audit runs them.

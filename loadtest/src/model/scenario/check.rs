@@ -7,6 +7,7 @@ use std::time::Duration;
 use stampede_cache::Strategy;
 
 use super::{FaultKind, Prime, Scenario};
+use crate::model::pace::Spread;
 use crate::model::premise::Premise;
 use crate::model::requirement::Requirement;
 
@@ -63,7 +64,8 @@ impl Scenario {
         )?;
         let rate = self.steady.rate + self.bystander.rate + self.write.rate;
         ensure(
-            rate * self.cap().as_secs_f64() <= MOST_REQUESTS,
+            rate * self.cap().as_secs_f64() + self.surge.rate * self.surge.lasts.as_secs_f64()
+                <= MOST_REQUESTS,
             "steady.rate",
             "the run could make over 20 million requests: lower the rates or the duration",
         )
@@ -77,6 +79,18 @@ impl Scenario {
         within("origin.query_time", self.origin.query_time, MS..=MINUTE)?;
         within("origin.product_time", self.origin.product_time, ZERO..=MINUTE)?;
         within("origin.products", self.origin.products, 1..=1_000_000)?;
+        within("origin.slow_products", self.origin.slow_products, 1..=10_000)?;
+        within("origin.slow_time", self.origin.slow_time, MS..=MINUTE)?;
+        within("redis.latency", self.redis.latency, ZERO..=MINUTE / 6)?;
+        within("surge.rate", self.surge.rate, 0.0..=100_000.0)?;
+        let least = if self.surge.rate > 0.0 { MS } else { ZERO };
+        within("surge.for", self.surge.lasts, least..=HOUR)?;
+        ensure(
+            self.surge.rate == 0.0 || self.steady.rate > 0.0,
+            "surge.rate",
+            "a surge adds to [steady] readers",
+        )?;
+        ensure(self.write.keys != Spread::Slow, "write.keys", "slow products are only read")?;
         within("origin.max_connections", self.origin.max_connections, 10..=2000)?;
         within("origin.cpus", self.origin.cpus, 1..=256)?;
         within("origin.injected_latency", self.origin.injected_latency, ZERO..=MINUTE)?;
@@ -130,6 +144,10 @@ impl Scenario {
             ensure(repairable, &field("for"), format!("{name} is not repaired, so leave this out"))?;
             let forgets_room = fault.kind == FaultKind::KillRedis && self.redis.room_kb.is_some();
             ensure(!forgets_room, &field("kind"), "Redis would come back without its room_kb")?;
+            let others = self.faults.iter().filter(|other| other.kind.needs_the_first_primary()).count();
+            let is_alone =
+                fault.kind != FaultKind::FailOverRedis || (others == 1 && self.redis.room_kb.is_none());
+            ensure(is_alone, &field("kind"), "a failover goes with no other fault of Redis, and no room_kb")?;
             let holder = matches!(fault.kind, FaultKind::KillHolder | FaultKind::FreezeHolder);
             ensure(
                 !holder || self.instances > 1,

@@ -32,6 +32,10 @@ named! {
         RacingWrite = "racing-write",
         InvalidateAll = "invalidate-all",
         StopWarmer = "stop-warmer",
+        /// A replica is promoted and takes over the address. The old primary is demoted, and keeps its connections.
+        FailOverRedis = "fail-over-redis",
+        /// Every third product's entry goes.
+        LoseEntries = "lose-entries",
     }
 }
 
@@ -43,7 +47,19 @@ impl PlannedFault {
 
 impl FaultKind {
     pub fn can_be_repaired(self) -> bool {
-        !self.writes() && !matches!(self, Self::KillHolder | Self::InvalidateAll | Self::StopWarmer)
+        !self.writes()
+            && !matches!(
+                self,
+                Self::KillHolder
+                    | Self::InvalidateAll
+                    | Self::StopWarmer
+                    | Self::FailOverRedis
+                    | Self::LoseEntries
+            )
+    }
+
+    pub fn needs_the_first_primary(self) -> bool {
+        matches!(self, Self::KillRedis | Self::FreezeRedis | Self::FailOverRedis | Self::LoseEntries)
     }
 
     /// What it breaks, for a reader.
@@ -51,8 +67,8 @@ impl FaultKind {
         match self {
             Self::KillLockNode => "lock nodes",
             Self::StopWarmer => "warmer",
-            Self::InvalidateAll => "cache",
-            Self::KillRedis | Self::FreezeRedis => "Redis",
+            Self::InvalidateAll | Self::LoseEntries => "cache",
+            Self::KillRedis | Self::FreezeRedis | Self::FailOverRedis => "Redis",
             _ => "such part",
         }
     }

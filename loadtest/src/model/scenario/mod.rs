@@ -34,6 +34,8 @@ pub struct Scenario {
     pub name: String,
     pub about: String,
     pub instances: u16,
+    /// For terms that depend on the number of pools.
+    pub matrix_instances: Option<u16>,
     pub prime: Prime,
     /// What happens at `trigger_at`, in a word or two.
     pub trigger: String,
@@ -52,6 +54,7 @@ pub struct Scenario {
     pub client: ClientSettings,
     pub herd: HerdSettings,
     pub steady: Flow,
+    pub surge: Surge,
     pub bystander: Bystander,
     pub write: Flow,
     #[serde(rename = "fault")]
@@ -68,6 +71,10 @@ pub struct OriginSettings {
     #[serde(with = "humantime_serde")]
     pub product_time: Duration,
     pub products: u32,
+    /// How many products are read under `keys = "slow"`, and how long each takes.
+    pub slow_products: u32,
+    #[serde(with = "humantime_serde")]
+    pub slow_time: Duration,
     pub max_connections: u32,
     pub cpus: u16,
     /// Added by the service to each database call.
@@ -89,6 +96,9 @@ pub struct RedisSettings {
     /// Redis evicts by `allkeys-lru` once it holds this much more than when the load began.
     pub room_kb: Option<u32>,
     pub lock_nodes: u8,
+    /// Added to each round trip between an instance and Redis.
+    #[serde(with = "humantime_serde")]
+    pub latency: Duration,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -121,6 +131,15 @@ pub struct Flow {
     pub from: Option<Duration>,
 }
 
+/// More steady readers, from the trigger on.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Surge {
+    pub rate: f64,
+    #[serde(rename = "for", with = "humantime_serde")]
+    pub lasts: Duration,
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Bystander {
@@ -145,7 +164,10 @@ impl Scenario {
             Stream::Write => self.write.keys,
             Stream::Bystander => Spread::One,
         };
-        Keys { spread, products: self.origin.products }
+        Keys {
+            spread,
+            products: if spread == Spread::Slow { self.origin.slow_products } else { self.origin.products },
+        }
     }
 
     /// Whether any reader asks for what this query loads.
@@ -154,6 +176,10 @@ impl Scenario {
         readers.into_iter().any(|(stream, present)| {
             present && (self.keys(stream).spread == Spread::One) == (query == Query::Trending)
         })
+    }
+
+    pub fn has_slow_keys(&self) -> bool {
+        Stream::ALL.into_iter().any(|stream| self.keys(stream).spread == Spread::Slow)
     }
 
     /// The query that `--query-time` sets and `query_ms` reports.
@@ -195,7 +221,7 @@ impl Scenario {
             .iter()
             .map(PlannedFault::end)
             .chain(starts)
-            .fold(self.trigger_at.saturating_add(window), Duration::max)
+            .fold(self.trigger_at.saturating_add(window.max(self.surge.lasts)), Duration::max)
     }
 
     /// When the load ends at the latest.
@@ -211,6 +237,7 @@ impl Default for Scenario {
             name: String::new(),
             about: String::new(),
             instances: 1,
+            matrix_instances: None,
             prime: Prime::Expiring,
             trigger: "trigger".into(),
             trigger_at: Duration::from_secs(10),
@@ -223,6 +250,7 @@ impl Default for Scenario {
             client: ClientSettings::default(),
             herd: HerdSettings::default(),
             steady: Flow::default(),
+            surge: Surge::default(),
             bystander: Bystander::default(),
             write: Flow::default(),
             faults: Vec::new(),
@@ -238,6 +266,8 @@ impl Default for OriginSettings {
             query_time: Duration::from_millis(800),
             product_time: Duration::from_millis(5),
             products: 1000,
+            slow_products: 10,
+            slow_time: Duration::from_secs(3),
             max_connections: 100,
             cpus: 1,
             injected_latency: Duration::ZERO,
@@ -253,7 +283,7 @@ impl Default for PoolSettings {
 
 impl Default for RedisSettings {
     fn default() -> Self {
-        Self { room_kb: None, lock_nodes: 3 }
+        Self { room_kb: None, lock_nodes: 3, latency: Duration::ZERO }
     }
 }
 

@@ -59,5 +59,5 @@ fn settings_tune_only_the_parts_that_a_strategy_has() {
     let tuning = parse("steady.rate = 1\n[cache]\nstale_for = '5s'\njitter = 0.5\nttl = '7s'").unwrap().cache;
     let [naive, shield] = [Strategy::naive(), Strategy::shield()].map(|preset| tuning.apply(preset, 4));
     assert_eq!((naive.ttl.as_secs(), naive.stale_for, naive.jitter), (7, Duration::ZERO, 0.0));
-    assert_eq!((shield.stale_for.as_secs(), shield.jitter, shield.max_loads), (5, 0.5, Some(2)));
+    assert_eq!((shield.stale_for.as_secs(), shield.jitter, shield.max_loads), (5, 0.5, Some(3)));
 }

@@ -29,10 +29,13 @@ pub struct Tuning {
     on_lock_timeout: Option<LockTimeoutAction>,
     max_loads: Option<u32>,
     #[serde(with = "humantime_serde")]
+    queue_wait: Option<Duration>,
+    #[serde(with = "humantime_serde")]
     load_deadline: Option<Duration>,
     #[serde(with = "humantime_serde")]
     memory_ttl: Option<Duration>,
     memory_capacity: Option<u32>,
+    memory_bytes: Option<u64>,
     #[serde(with = "humantime_serde")]
     memory_lag: Option<Duration>,
     #[serde(with = "humantime_serde")]
@@ -78,7 +81,7 @@ impl Tuning {
             )*};
         }
         set!(ttl, missing_ttl, beta, lease, lock_wait, lock_poll, memory_ttl, memory_capacity, memory_lag);
-        set!(redis_timeout, warm_every, flush_every, queue_limit, on_lock_timeout);
+        set!(redis_timeout, warm_every, flush_every, queue_limit, on_lock_timeout, queue_wait, memory_bytes);
         if strategy.store != Store::Nothing {
             set!(sliding);
         }
@@ -91,9 +94,10 @@ impl Tuning {
         if strategy.load_deadline.is_some() {
             set!(load_deadline);
         }
-        let half_the_pool = (pool_size as usize / 2).max(1);
-        strategy.max_loads = (strategy.max_loads)
-            .map(|preset| self.max_loads.map_or(preset.min(half_the_pool), |most| most as usize));
+        if strategy.max_loads.is_some() {
+            let for_the_pool = Strategy::for_pool(pool_size as usize).max_loads;
+            strategy.max_loads = self.max_loads.map(|most| most as usize).or(for_the_pool);
+        }
         strategy
     }
 }

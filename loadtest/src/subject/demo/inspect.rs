@@ -66,7 +66,7 @@ impl Demo {
                 recorder.doubt(format!("instance {number} ended by itself ({words})"), remedy);
             }
         }
-        let nodes = self.servers.redis.iter().map(|node| ("Redis", node));
+        let nodes = self.servers.redis.iter().chain(&self.servers.replica).map(|node| ("Redis", node));
         for (name, server) in nodes.chain([("Postgres", &self.servers.postgres)]) {
             if server.has_died().await? {
                 recorder.doubt(format!("{name} ended by itself"), remedy);

@@ -45,7 +45,7 @@ impl Instance {
                 "DATABASE_URL",
                 format!("{}&application_name={APPLICATION}{number}", servers.postgres.url),
             );
-            serve.env("REDIS_URL", &servers.redis[0].url).env_remove("LOCK_NODE_URLS");
+            serve.env("REDIS_URL", servers.cache_url()).env_remove("LOCK_NODE_URLS");
             if !lock_nodes.is_empty() {
                 serve.env("LOCK_NODE_URLS", lock_nodes.join(","));
             }

@@ -25,8 +25,8 @@ use super::{Start, Subject};
 use crate::host::cpus::Cpus;
 use crate::host::{interrupt, progress};
 use crate::load::{Endpoint, Target};
-use crate::model::history::{Header, Recorder, micros, millis};
-use crate::model::scenario::Prime;
+use crate::model::history::{Header, Record, Recorder, micros, millis};
+use crate::model::scenario::{FaultKind, Prime};
 use crate::model::units::{count, lasting};
 use crate::servers::{Log, Needs, Servers};
 
@@ -61,7 +61,9 @@ impl Demo {
         let (max_connections, lock_nodes) = (plan.scenario.origin.max_connections, plan.lock_nodes());
         let needs =
             Needs { backend: plan.backend, cpus, max_connections, lock_nodes, foreign: plan.foreign_url() };
-        let (servers, log) = Servers::start(needs).await?;
+        let (mut servers, log) = Servers::start(needs).await?;
+        let fails_over = plan.scenario.faults.iter().any(|fault| fault.kind == FaultKind::FailOverRedis);
+        servers.arrange_redis(plan.scenario.redis.latency, fails_over).await?;
         let (times, own) = match &plan.sql {
             None => (interrupt::unless(seed(plan, &servers, calibrations)).await?, None),
             Some(sql) => {
@@ -148,6 +150,9 @@ impl Subject for Demo {
 
     /// A warmer fills a cold cache as its instance starts, which is when the readers arrive.
     async fn start_background_work(&self, recorder: &Recorder) {
+        if !self.plan.scenario.redis.latency.is_zero() && !self.plan.is_touched_by(FaultKind::FreezeRedis) {
+            recorder.record(Record::Untouched("redis.latency".into()));
+        }
         if self.plan.strategy.prewarm && self.plan.scenario.reads(Query::Trending) {
             recorder.clock.sleep_until(micros(self.plan.scenario.steady_start())).await;
             for (_, instance) in self.in_service() {
@@ -184,6 +189,9 @@ async fn seed(
         progress::step(format_args!("the query takes {time} over {rows}"));
         calibrations.rows.insert((query, wanted), cost.rows);
         times.insert(query, cost.time);
+    }
+    if scenario.has_slow_keys() {
+        shop.add_slow_products(scenario.origin.slow_products, scenario.origin.slow_time).await?;
     }
     shop.close().await?;
     Ok(times)

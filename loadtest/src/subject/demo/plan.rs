@@ -47,7 +47,7 @@ impl RunPlan {
         match fault {
             FaultKind::KillLockNode => self.strategy.lock == Lock::Redlock,
             FaultKind::StopWarmer => self.strategy.prewarm,
-            FaultKind::KillRedis | FaultKind::FreezeRedis | FaultKind::InvalidateAll => {
+            _ if fault.needs_the_first_primary() || fault == FaultKind::InvalidateAll => {
                 self.strategy.store != Store::Nothing
             }
             _ => true,
@@ -102,7 +102,7 @@ impl RunPlan {
     }
 
     fn settings(&self) -> Vec<(String, String)> {
-        let (Scenario { herd, steady, bystander, write, pool, client, origin, .. }, strategy) =
+        let (Scenario { herd, steady, surge, bystander, write, pool, client, origin, redis, .. }, strategy) =
             (&self.scenario, &self.strategy);
         let keys =
             |stream| match (self.scenario.keys(stream).spread, count(origin.products.into(), "product")) {
@@ -110,6 +110,11 @@ impl RunPlan {
                 (Spread::Uniform, products) => format!("{products}, uniform"),
                 (Spread::Zipf, products) => format!("{products}, Zipf"),
                 (Spread::EightyTwenty, products) => format!("{products}, 80/20"),
+                (Spread::Slow, _) => format!(
+                    "{} of {:?} each",
+                    count(origin.slow_products.into(), "slow product"),
+                    origin.slow_time
+                ),
             };
         let users = count(herd.users.into(), "user");
         let locks = strategy.lock != Lock::None;
@@ -117,6 +122,8 @@ impl RunPlan {
             (true, "Scenario", self.scenario.about.clone()),
             (herd.users > 0, "Herd", format!("{users} in {:?}, for {}", herd.window, keys(Stream::Herd))),
             (steady.rate > 0.0, "Steady readers", format!("{}/s, for {}", steady.rate, keys(Stream::Steady))),
+            (surge.rate > 0.0, "Surge", format!("{}/s more, for {:?}", surge.rate, surge.lasts)),
+            (!redis.latency.is_zero(), "Redis latency", format!("{:?}", redis.latency)),
             (bystander.rate > 0.0, "Bystanders", format!("{}/s", bystander.rate)),
             (write.rate > 0.0, "Writes", format!("{}/s, to {}", write.rate, keys(Stream::Write))),
             (true, "Instances", self.scenario.instances.to_string()),

@@ -2,6 +2,7 @@
 
 mod plan;
 pub mod reach;
+mod redis;
 mod site;
 
 use std::sync::Arc;
@@ -12,6 +13,8 @@ use async_trait::async_trait;
 
 pub use plan::{AttackPlan, Count, Eviction, LEAD_IN};
 pub use site::Site;
+
+pub use self::redis::RedisAddress;
 
 use super::{Start, Subject};
 use crate::load::Target;

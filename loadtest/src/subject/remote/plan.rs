@@ -61,7 +61,7 @@ pub struct AttackPlan {
 }
 
 pub enum Eviction {
-    Expire { redis_url: Url, keys: Vec<String> },
+    Expire { redis: super::RedisAddress, keys: Vec<String> },
     Trigger(String),
 }
 

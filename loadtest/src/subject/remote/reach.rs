@@ -37,8 +37,8 @@ pub async fn guard(plan: &AttackPlan) -> Result<()> {
         return Ok(());
     }
     let mut urls: Vec<&Url> = plan.urls.iter().chain(&plan.bystander_url).collect();
-    if let Some(Eviction::Expire { redis_url, .. }) = &plan.miss {
-        urls.push(redis_url);
+    if let Some(Eviction::Expire { redis, .. }) = &plan.miss {
+        urls.extend(&redis.named);
     }
     if let Count::Metrics(counters) = &plan.count {
         urls.extend(counters.iter().map(|(url, _)| url));
@@ -48,13 +48,16 @@ pub async fn guard(plan: &AttackPlan) -> Result<()> {
         hosts.extend(foreign::hosts(url)?);
     }
     for host in hosts {
-        if !resolve(&host, 0).await?.iter().all(|address| address.ip().to_canonical().is_loopback()) {
-            return Err(bad_input(format!(
-                "{host} is beyond loopback: add --allow-remote if it is yours to put under load"
-            )));
-        }
+        guard_host(&host).await?;
     }
     Ok(())
+}
+
+pub(super) async fn guard_host(host: &str) -> Result<()> {
+    if resolve(host, 0).await?.iter().all(|address| address.ip().to_canonical().is_loopback()) {
+        return Ok(());
+    }
+    Err(bad_input(format!("{host} is beyond loopback: add --allow-remote if it is yours to put under load")))
 }
 
 fn host(url: &Url) -> Option<String> {

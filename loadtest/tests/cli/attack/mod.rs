@@ -12,6 +12,7 @@ mod shards;
 pub mod shop;
 mod stall;
 mod tls;
+mod topologies;
 
 use crate::program::{Ended, spawn, stampede};
 

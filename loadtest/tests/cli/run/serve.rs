@@ -82,6 +82,25 @@ fn a_shutdown_flushes_the_writes_that_were_queued() {
 }
 
 #[test]
+fn the_service_can_start_without_redis_and_says_what_it_finds_there() {
+    let (postgres, redis) = (seeded(), Redis::start());
+    redis.ask::<()>(&["CONFIG", "SET", "maxmemory", "100mb", "maxmemory-policy", "volatile-ttl"]);
+    redis.set_frozen(true);
+    let service = Service::start(&command(&postgres, &redis.url, "--start-without-redis"));
+    assert!(service.running.file("stderr").contains("starting without Redis"));
+    assert_eq!(service.get("/products/7").0, 200);
+    assert!(service.get("/products/7").1.contains("detail=unverified"));
+
+    redis.set_frozen(false);
+    wait_until("it has joined Redis", || service.get("/products/7").1.contains("detail=memory"));
+    assert!(redis.ask::<bool>(&["EXISTS", "stampede:{k:product:7}"]));
+    wait_until("it has warned", || {
+        service.running.file("stderr").contains("volatile-ttl evicts locks first")
+    });
+    assert!(!service.running.file("stderr").contains(PASSWORD));
+}
+
+#[test]
 fn seeding_again_keeps_the_data_and_an_unreachable_redis_is_named() {
     let postgres = seeded();
     let digest = || {

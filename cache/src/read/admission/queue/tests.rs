@@ -1,0 +1,117 @@
+//! The queue before an origin of 20 connections and 20 ms loads, on a simulated clock that steps by 100 µs.
+
+use super::*;
+
+const CAP: usize = 19;
+const STEP: Duration = Duration::from_micros(100);
+const LOAD: Duration = Duration::from_millis(20);
+
+const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fate {
+    Answered,
+    Refused,
+    Left,
+}
+
+/// Returns when each read came, what became of it, and after how long. Each is of another key.
+fn simulate(
+    rate: impl Fn(Duration) -> f64,
+    round_trip: Duration,
+    timeout: Duration,
+) -> Vec<(Duration, Fate, Duration)> {
+    let start = Instant::now();
+    let (mut queue, mut fates, mut due) = (Queue::new(CAP, ms(500), start), Vec::new(), 0.0);
+    let mut waiting = Vec::<(Id, Instant, oneshot::Receiver<()>)>::new();
+    let [mut claiming, mut ready, mut running] = [(); 3].map(|()| VecDeque::<(Id, Instant, Instant)>::new());
+    for step in 0..80_000 {
+        let now = start + STEP * step;
+        let mut end = |arrived: Instant, fate| fates.push((arrived - start, fate, now - arrived));
+        due += rate(now - start) * STEP.as_secs_f64();
+        while due >= 1.0 {
+            let (admit, admitted) = oneshot::channel();
+            waiting.push((queue.join(Waiter { arrived: now, is_slow: false, admit }, now), now, admitted));
+            due -= 1.0;
+        }
+        while let Some((id, arrived, _)) = running.pop_front_if(|(.., until)| *until <= now) {
+            queue.ran(id, LOAD, now);
+            queue.leave(id, false, now);
+            end(arrived, if now - arrived < timeout { Fate::Answered } else { Fate::Left });
+        }
+        waiting.retain_mut(|(id, arrived, admitted)| {
+            match admitted.try_recv() {
+                Ok(()) => claiming.push_back((*id, *arrived, now + round_trip)),
+                Err(oneshot::error::TryRecvError::Closed) => end(*arrived, Fate::Refused),
+                Err(_) if now - *arrived < timeout => return true,
+                Err(_) => {
+                    queue.leave(*id, true, now);
+                    end(*arrived, Fate::Left);
+                }
+            }
+            false
+        });
+        while let Some(load) = claiming.pop_front_if(|(.., until)| *until <= now) {
+            queue.ready(load.0, now);
+            ready.push_back(load);
+        }
+        while let Some((id, arrived, _)) = ready.pop_front_if(|_| running.len() < CAP) {
+            running.push_back((id, arrived, now + LOAD));
+        }
+    }
+    fates
+}
+
+fn twice_the_capacity_for_five_seconds(at: Duration) -> f64 {
+    if at < ms(5000) { 2000.0 } else { 500.0 }
+}
+
+fn answered_by(fates: &[(Duration, Fate, Duration)], end: Duration) -> usize {
+    fates.iter().filter(|(came, fate, took)| *fate == Fate::Answered && *came + *took <= end).count()
+}
+
+#[test]
+fn overload_keeps_the_origin_busy_for_readers_who_are_still_there_and_ends_with_its_cause() {
+    for timeout in [ms(100), ms(1000), ms(60_000)] {
+        let fates = simulate(twice_the_capacity_for_five_seconds, ms(1), timeout);
+        let useful = answered_by(&fates, ms(5000));
+        assert!(
+            useful >= 4500,
+            "{useful} of the 5,000 that the pool could load, with a timeout of {timeout:?}"
+        );
+        let mut afterwards = fates.iter().filter(|(came, ..)| *came > ms(6000));
+        assert!(afterwards.all(|(_, fate, took)| *fate == Fate::Answered && *took < 2 * LOAD), "{timeout:?}");
+        let longest = fates.iter().map(|(.., took)| *took).max().unwrap();
+        assert!(longest < ms(700), "a reader waited {longest:?}");
+    }
+}
+
+#[test]
+fn a_distant_redis_does_not_slow_the_loads() {
+    let loads = |round_trip| answered_by(&simulate(|_| 2000.0, round_trip, ms(1000)), ms(8000));
+    let (near, far) = (loads(STEP), loads(ms(50)));
+    assert!(near > 7400 && far * 100 > near * 95, "{far} loads with Redis far, and {near} with it near");
+}
+
+#[test]
+fn a_batch_is_served_whole_beside_traffic_that_leaves_room_for_it() {
+    let fates = simulate(|at| if at < ms(10) { 300_000.0 } else { 400.0 }, ms(1), ms(60_000));
+    assert!(fates.len() > 6000 && fates.iter().all(|(_, fate, _)| *fate == Fate::Answered));
+}
+
+#[test]
+fn a_load_that_is_wanted_again_goes_first_while_readers_are_being_lost() {
+    let now = Instant::now();
+    let mut queue = Queue::new(1, ms(500), now);
+    let [(running, _), (hot, mut is_hot_admitted), (left, _), (_, mut is_cold_admitted)] =
+        [(); 4].map(|()| {
+            let (admit, admitted) = oneshot::channel();
+            (queue.join(Waiter { arrived: now, is_slow: false, admit }, now), admitted)
+        });
+    queue.leave(left, true, now);
+    queue.renew(hot, now);
+    queue.leave(running, false, now);
+    assert!(is_hot_admitted.try_recv().is_ok() && is_cold_admitted.try_recv().is_err());
+}
