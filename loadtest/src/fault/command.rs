@@ -49,7 +49,8 @@ impl<'a> CommandFault<'a> {
     async fn others_at_rest(&self, frozen: usize) {
         let (began, mut busy_at) = (Instant::now(), None::<Instant>);
         while began.elapsed() < self.service.trial.thaw_slack {
-            let is_loading = self.service.stage.tap.loading().iter().any(|it| usize::from(it.instance) != frozen);
+            let is_loading =
+                self.service.stage.tap.loading().iter().any(|it| usize::from(it.instance) != frozen);
             if is_loading || self.sequence.writing.get() > 0 {
                 busy_at = Some(Instant::now());
             } else if busy_at.unwrap_or(began).elapsed() > AT_REST {
@@ -132,7 +133,10 @@ impl Fault for CommandFault<'_> {
                 "data changed".into()
             }
             FaultKind::InvalidateAll => stage.empty_cache().await.map(|()| "cache emptied".into())?,
-            FaultKind::KillLockNode | FaultKind::StopWarmer => return Ok(None),
+            FaultKind::KillLockNode
+            | FaultKind::StopWarmer
+            | FaultKind::FailOverRedis
+            | FaultKind::LoseEntries => return Ok(None),
         }))
     }
 

@@ -49,7 +49,7 @@ impl Auditor<'_> {
 
     async fn conduct(&self, stage: &mut Stage<'_>, chosen: &[Chosen]) -> Result<Audit> {
         progress::step("starting one instance, to see what it caches");
-        let (found, one) = interrupt::unless(stage.discover()).await?;
+        let found = interrupt::unless(stage.discover()).await?;
         let (stage, pace) = (&*stage, Pace::of(self.plan, &found));
         let mut audit = Audit::new(self.plan, stage.versions.clone());
         for (name, value) in describe(stage, &found, pace) {
@@ -59,7 +59,7 @@ impl Auditor<'_> {
             chosen.iter().map(|it| Trial::fit(&it.scenario, self.plan, &found)).collect();
 
         if trials.iter().flatten().any(Trial::writes) {
-            let (write, took) = interrupt::unless(stage.try_write(one)).await?;
+            let (write, took) = interrupt::unless(stage.try_write()).await?;
             // Otherwise a write that was merely slow would pass for one that rightly waits for the fill.
             if 2 * took > pace.query {
                 let reason = format!(
@@ -76,8 +76,6 @@ impl Auditor<'_> {
                 }
                 PlainWrite::NeverShows => give_up(&mut trials, Trial::writes, UNSEEN_WRITE),
             }
-        } else {
-            drop(one);
         }
         let divisor = self.control(stage, &found, &mut trials, &mut audit).await?;
 

@@ -198,7 +198,9 @@ impl Subject for Service<'_> {
         if bunching.is_zero() {
             return;
         }
-        for (at, is_stalled) in [(scenario.trigger_at - AHEAD_OF_HERD, true), (scenario.trigger_at + *bunching, false)] {
+        for (at, is_stalled) in
+            [(scenario.trigger_at - AHEAD_OF_HERD, true), (scenario.trigger_at + *bunching, false)]
+        {
             recorder.clock.sleep_until(micros(at)).await;
             self.deployment.instances.iter().for_each(|instance| instance.redis.set_stalled(is_stalled));
         }
@@ -233,8 +235,15 @@ pub enum PlainWrite {
 
 impl Stage<'_> {
     /// Proves that a write's version can be found in a later body, or no stale read could be. Also times the write.
-    pub async fn try_write(&self, one: Deployment) -> Result<(PlainWrite, Duration)> {
-        let (mut site, sent) = (Site::new(self.plan, &one.addresses, &self.sessions), Instant::now());
+    pub async fn try_write(&self) -> Result<(PlainWrite, Duration)> {
+        // A new instance: discovery has deleted keys under the last, so it could refill for reasons of its own.
+        let one = self.deploy(1).await?;
+        let mut site = Site::new(self.plan, &one.addresses, &self.sessions);
+        if let Err(why) = site.read_one(0).await {
+            return Err(self.blame(&one.instances[0], why).await);
+        }
+        tokio::time::sleep(STORING).await;
+        let sent = Instant::now();
         let (version, took) = match site.write_one(0).await {
             Ok(version) => (version, sent.elapsed()),
             Err(why) => return Err(self.blame(&one.instances[0], why).await),

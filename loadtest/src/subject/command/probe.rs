@@ -63,8 +63,7 @@ impl Sample {
 }
 
 impl Stage<'_> {
-    /// Also returns the instance that was asked last.
-    pub async fn discover(&mut self) -> Result<(Findings, Deployment)> {
+    pub async fn discover(&mut self) -> Result<Findings> {
         let mut one = self.deploy(1).await?;
         self.sign_in(&one).await?;
         let first = self.sample(&one, 0, AFTERMATH).await?;
@@ -115,15 +114,13 @@ impl Stage<'_> {
                 one = self.deploy(1).await?;
                 let held = self.sample_held(&one, likely).await?;
                 let Some(cached) = choose(&[&first, &held]) else {
+                    self.check_redis(&one).await?;
                     return Err(self.blame(&one.instances[0], OUT_OF_REACH).await);
                 };
                 (cached, first, held)
             }
         };
-        let uses_redis = one.instances[0].redis.bytes_sent() > 0;
-        if !uses_redis && !self.plan.in_memory {
-            return Err(self.blame(&one.instances[0], NO_REDIS).await);
-        }
+        let uses_redis = self.check_redis(&one).await?;
         self.tap.set_cached(Some(cached.clone()));
         let is_per_session = self.sessions.len() > 1
             && self
@@ -154,7 +151,7 @@ impl Stage<'_> {
             (query, sample.took.saturating_sub(waited), run.and_then(|(sent, _)| sent.execution.timeout))
         });
         let shape = |execution: &Execution| execution.statement.shape.clone();
-        let findings = Findings {
+        Ok(Findings {
             warm_shapes: warm_runs.iter().flatten().filter(|it| !cached.is(it)).map(shape).collect(),
             fill_shapes: held.executions().iter().map(shape).collect(),
             query_takes: times[0].0.min(times[1].0),
@@ -168,8 +165,16 @@ impl Stage<'_> {
             warm_requests_query: discovery::is_usual(&warm_runs, |_| true),
             is_per_session,
             warm_answers: warm.into_iter().map(|sample| sample.answer).collect(),
-        };
-        Ok((findings, one))
+        })
+    }
+
+    /// Returns whether the service has used our Redis, which it must unless it caches in memory.
+    async fn check_redis(&self, one: &Deployment) -> Result<bool> {
+        let uses_redis = one.instances[0].redis.bytes_sent() > 0;
+        if !uses_redis && !self.plan.in_memory {
+            return Err(self.blame(&one.instances[0], NO_REDIS).await);
+        }
+        Ok(uses_redis)
     }
 
     async fn check_servers(&self, one: &Deployment) -> Result<()> {

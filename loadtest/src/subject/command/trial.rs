@@ -190,7 +190,8 @@ impl Trial {
         }
         // A client that retries gives up at the SLO. The others wait long enough to show how slow it was.
         let patience = if scenario.client.retries > 0 { slo } else { (slo * 5 / 2).max(slo + 2 * query) };
-        scenario.client.timeout = plan.timeout.unwrap_or(patience) + outlasting.unwrap_or_default() + self.thaw_slack;
+        scenario.client.timeout =
+            plan.timeout.unwrap_or(patience) + outlasting.unwrap_or_default() + self.thaw_slack;
         scenario.client.retries = scenario.client.retries.min(2);
         let millis = |time: Duration| time.as_millis() as u64;
         let limits = [scenario.judge.origin_budget, millis(slo), millis(slo + query), millis(plan.stale_ok)];
@@ -291,9 +292,15 @@ fn applies(
     let has = |wanted: &[FaultKind]| kinds.iter().any(|kind| wanted.contains(kind));
     let writes =
         kinds.iter().any(|kind| kind.writes()) || (scenario.audit.is_none() && scenario.write.rate > 0.0);
-    let many_keys = scenario.prime == Prime::Together || scenario.redis.room_kb.is_some();
+    let many_keys = scenario.prime == Prime::Together
+        || scenario.redis.room_kb.is_some()
+        || has(&[FaultKind::LoseEntries]);
     let reasons = [
         (many_keys, "it is about many keys, and an audit reads one path"),
+        (
+            has(&[FaultKind::FailOverRedis]) || !scenario.redis.latency.is_zero(),
+            "an audit's Redis has no replica, and no latency",
+        ),
         (
             has(&[FaultKind::KillLockNode, FaultKind::StopWarmer]),
             "an audit has no lock node or warmer to stop",

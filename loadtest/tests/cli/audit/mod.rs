@@ -30,16 +30,22 @@ fn audit(shop: &str, flags: &str) -> Ended {
 fn check_counts(ended: &Ended) {
     let loads = fs::read_to_string(ended.path("loads")).unwrap_or_default();
     for entry in entries(ended).iter().filter(|entry| !entry["folder"].is_null()) {
-        let history = ended.file(&format!("{}/history.jsonl", entry["folder"].as_str().unwrap()));
-        let records: Vec<Value> = history.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-        let finished = records.iter().find(|record| record["mark"]["kind"] == "finished").unwrap();
+        let records = records(ended, entry["folder"].as_str().unwrap());
         // Priming has ended some time before the load starts.
-        let (zero, length) =
-            (records[0]["epoch_us"].as_i64().unwrap(), finished["mark"]["at"].as_i64().unwrap());
+        let (zero, length) = (records[0]["epoch_us"].as_i64().unwrap(), mark(&records, "finished"));
         let own =
             loads.lines().filter(|at| (-100_000..length).contains(&(at.parse::<i64>().unwrap() - zero)));
         assert_eq!(entry["summary"]["origin"]["queries"], own.count(), "{}", entry["scenario"]);
     }
+}
+
+fn records(ended: &Ended, folder: &str) -> Vec<Value> {
+    let history = ended.file(&format!("{folder}/history.jsonl"));
+    history.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn mark(records: &[Value], kind: &str) -> i64 {
+    records.iter().find(|record| record["mark"]["kind"] == kind).unwrap()["mark"]["at"].as_i64().unwrap()
 }
 
 fn entries(ended: &Ended) -> &[Value] {

@@ -1,6 +1,6 @@
 //! Each scenario is lost by one service and survived by another.
 
-use super::{WRITE, assert_results, audit, entries};
+use super::{WRITE, assert_results, audit, entries, mark, records};
 
 #[test]
 fn a_fenced_and_renewing_lock_survives_every_fault_of_its_holder() {
@@ -136,8 +136,11 @@ fn slowness_that_is_not_the_caches_lowers_the_load_or_proves_nothing() {
 
 #[test]
 fn an_early_refresh_gets_its_readers_and_survives_expiry() {
-    let ended = audit("xfetch early ttl=8000", "expiry --fresh-for 8s --query-time 400ms");
+    let ended = audit("mutex early ttl=8000", "expiry --fresh-for 8s --query-time 400ms");
     assert_results(&ended, &[("expiry", "survived", "1 query ran")]);
+    let records = records(&ended, "out/expiry");
+    let query = records.iter().find_map(|record| record["query_start"]["at"].as_i64());
+    assert!(query.unwrap() < mark(&records, "trigger"), "the query at {query:?} was not early");
 }
 
 #[test]

@@ -51,9 +51,7 @@ async fn serve() {
     strategy.ttl = time("ttl").unwrap_or(strategy.ttl);
     // Lives of a few seconds would be refreshed early all the time, and must end when `--fresh-for` says.
     strategy.jitter = 0.0;
-    if !options.contains_key("early") {
-        strategy.early = Early::Off;
-    }
+    strategy.early = if options.contains_key("early") { Early::Background } else { Early::Off };
     let cache = if options.contains_key("memory") {
         Cache::builder()
     } else {
