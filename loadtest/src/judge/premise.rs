@@ -68,14 +68,12 @@ fn doubt(text: &str, history: &History, summary: &Summary) -> Option<Doubt> {
             ("wait for the lock", header.lock_wait_ms?),
             "raise --query-time",
         ),
-        Event::PauseOutlastsLease => {
-            let pause = outages(history).find(|(kind, ..)| *kind == FaultKind::FreezeHolder.name());
-            outlasts(
-                ("pause", pause.map(|(_, from, to)| to - from)),
-                ("lease", header.lease_ms?),
-                "shorten the lease",
-            )
-        }
+        Event::PauseOutlastsLease => outlasts(
+            ("pause", pause(history).map(|(from, to)| to - from)),
+            ("lease", header.lease_ms?),
+            "shorten the lease",
+        ),
+        Event::RestAtThaw => rest_at_thaw(history),
         Event::PoolsExceedLimit => {
             let (wanted, limit) = (header.pool_size? * u32::from(header.instances), header.max_connections?);
             let problem = format!("the pools' {wanted} connections fit within Postgres's {limit}");
@@ -172,6 +170,26 @@ fn outages(history: &History) -> impl Iterator<Item = (&str, Micros, Micros)> {
         let repair = history.faults.iter().find(|it| it.repair && it.kind == fault.kind && it.at >= fault.at);
         (&*fault.kind, fault.at, repair.map_or_else(|| history.end(), |repair| repair.at))
     })
+}
+
+fn pause(history: &History) -> Option<(Micros, Micros)> {
+    outages(history)
+        .find(|(kind, ..)| *kind == FaultKind::FreezeHolder.name())
+        .map(|(_, from, to)| (from, to))
+}
+
+/// A write or a fill that ends after the thaw replaces whatever the frozen holder then stores, and so hides it.
+fn rest_at_thaw(history: &History) -> Option<Doubt> {
+    let (frozen, thawed) = pause(history)?;
+    let spans_thaw = |from: Micros, to: Micros| (frozen..thawed).contains(&from) && to > thawed;
+    // Where nobody is answered, all are waiting for the holder, and a write rightly may too.
+    let goes_on = history.reads().any(|it| it.failure.is_none() && it.sent >= frozen && it.done < thawed);
+    let writes = history.requests.iter().any(|it| it.stream == Stream::Write && spans_thaw(it.sent, it.done));
+    let fills = history.queries.iter().any(|it| spans_thaw(it.start, it.end.unwrap_or(Micros::MAX)));
+    let problem =
+        "a write or another fill was still under way at the thaw, and would have hidden a stale value";
+    (fills || (writes && goes_on))
+        .then(|| Doubt::new(problem, "give the service more workers, or the entry a longer life"))
 }
 
 fn reads_during_fault(history: &History) -> Option<Doubt> {

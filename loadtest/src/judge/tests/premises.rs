@@ -88,6 +88,12 @@ fn each_premise_fails_where_the_history_does_not_show_it() {
     shows("reads-after-write", |history| history.requests.truncate(101));
     shows("query-outlasts-lock-wait", |history| history.header.lock_wait_ms = Some(400.0));
     shows("pause-outlasts-lease", |history| history.header.lease_ms = Some(400.0));
+    shows("rest-at-thaw", |history| {
+        (history.requests[100].sent, history.requests[100].done) = (110_000, 410_000);
+    });
+    shows("rest-at-thaw", |history| {
+        history.queries[0] = Query { start: 350_000, end: Some(450_000), ..history.queries[0].clone() };
+    });
     shows("pools-exceed-limit", |history| history.header.pool_size = Some(5));
     shows("origin.queries>0", |history| history.queries.clear());
 }
