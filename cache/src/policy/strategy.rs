@@ -59,7 +59,8 @@ pub struct Strategy {
     /// as [`Strategy::for_pool`] does.
     pub max_loads: Option<usize>,
     /// How long the queue for those loads may stand and still grow before it refuses readers, with
-    /// [`Error::Overloaded`](crate::Error::Overloaded). It is stretched to twice the usual load time.
+    /// [`Error::Overloaded`](crate::Error::Overloaded). It is stretched to twice the usual load time, and
+    /// eightfold while the queue grows ever more slowly and no reader leaves it, as when a cold cache fills.
     pub queue_wait: Duration,
     /// When a load is given up.
     pub load_deadline: Option<Duration>,

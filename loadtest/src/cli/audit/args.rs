@@ -12,17 +12,17 @@ use crate::servers::Backend;
 
 const AFTER_HELP: &str = "\
 Examples:
-  stampede audit --start 'gunicorn shop.wsgi -b 127.0.0.1:$PORT' --setup './manage.py migrate' --path /top
-  stampede audit write-race --start ./serve --schema dump.sql --path /top --write 'POST /price?to={version}'
+  stampede audit --start 'gunicorn shop.wsgi -b 127.0.0.1:$PORT' --schema dump.sql --path /top
   stampede audit                with the same flags in stampede.toml, such as: path = \"/top\"
+  stampede audit write-race --write 'POST /price?to={version}'
 
-Scenarios: cold-start, expiry, holder-dies, holder-pauses, short-lease, redis-restart, redis-hang, origin-down,
-write-race, retry-storm.
+Scenarios: cold-start, expiry, holder-dies, holder-pauses, short-lease, redis-restart, redis-hang, \
+origin-down, write-race, retry-storm.
 
 An instance gets PORT, DATABASE_URL, PGHOST, PGPORT, PGUSER, PGPASSWORD, PGDATABASE and REDIS_URL.
 
-Exit status, without the accepted scenarios: 1 one was lost; else 3 one is inconclusive, one that was named does
-not apply, or none applied; else 0. 2 is bad input.";
+Exit status, without the accepted scenarios: 1 one was lost; else 3 one is inconclusive, one that was named \
+does not apply, or none applied; else 0. 2 is bad input.";
 
 const SERVICE: &str = "The service";
 const REQUESTS: &str = "The requests";

@@ -3,19 +3,25 @@
 //! - An admitted load still has a round trip to Redis before it. So more are admitted than may run: as many
 //!   more as ended in the last two round trips, which is none when the origin stalls.
 //! - As in CoDel, a queue is judged by how long it has stood, not by its length. One that stands and drains
-//!   is a burst, and is served. One that stands and grows is overload, and its old end is refused.
+//!   is a burst, and is served. One that stands and grows is overload, and its old end is refused, unless it
+//!   grows ever more slowly and its readers are willing to wait.
 //! - While readers are being lost, the newest go first, since they are the likeliest to be still there.
 //! - Keys that are known to be slow get half of the turns. A ninth is kept from any one crowd of unknown
 //!   keys, until loads that began after they came have ended.
+
+mod trend;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
+use trend::Trend;
 
 /// A load is slow if it takes this long, and `SLOW_FACTOR` times as long as the usual one.
 pub const SLOW: Duration = Duration::from_millis(250);
 const SLOW_FACTOR: u32 = 8;
+/// A queue that has stood for this many times `queue_wait` is overload, however slowly it grows.
+const LONGEST_STAND: u32 = 8;
 /// The weight of a new sample in a moving average.
 const SMOOTHING: f64 = 1.0 / 16.0;
 
@@ -57,6 +63,7 @@ pub struct Queue {
     usual_load: Option<Duration>,
     /// The length past which a queue that stands counts as growing.
     bound: Option<usize>,
+    trend: Trend,
     last_refusal: Option<Instant>,
     last_loss: Option<Instant>,
 }
@@ -77,6 +84,7 @@ impl Queue {
             round_trip: Duration::ZERO,
             usual_load: None,
             bound: None,
+            trend: Trend::new(now),
             last_refusal: None,
             last_loss: None,
         }
@@ -101,6 +109,9 @@ impl Queue {
 
     pub fn join(&mut self, waiter: Waiter, now: Instant) -> Id {
         let id = self.number();
+        if self.quick.is_empty() {
+            self.trend = Trend::new(now);
+        }
         if waiter.is_slow { &mut self.slow } else { &mut self.quick }.insert(id, (now, waiter));
         self.dispatch(now);
         self.shed(now);
@@ -203,16 +214,20 @@ impl Queue {
 
     fn shed(&mut self, now: Instant) {
         let patience = self.patience();
-        let has_stood = |queue: &BTreeMap<Id, (Instant, Waiter)>| {
-            queue.first_key_value().is_some_and(|(_, (since, _))| now - *since > patience)
+        let stood = |queue: &BTreeMap<Id, (Instant, Waiter)>| {
+            queue.first_key_value().map_or(Duration::ZERO, |(_, (since, _))| now - *since)
         };
-        if !has_stood(&self.quick) {
+        self.trend.note(self.quick.len(), patience, now);
+        if stood(&self.quick) <= patience {
             self.bound = None;
             return;
         }
-        let bound = *self.bound.get_or_insert(self.quick.len() + self.cap);
-        if self.quick.len() > bound || self.is_recent(self.last_refusal, now) {
-            while has_stood(&self.quick) {
+        let grows = self.quick.len() > *self.bound.get_or_insert(self.quick.len() + self.cap);
+        let is_futile = self.trend.is_steady
+            || self.is_recent(self.last_loss, now)
+            || stood(&self.quick) > LONGEST_STAND * patience;
+        if (grows && is_futile) || self.is_recent(self.last_refusal, now) {
+            while stood(&self.quick) > patience {
                 self.quick.pop_first();
             }
             (self.last_refusal, self.last_loss, self.bound) = (Some(now), Some(now), None);

@@ -102,6 +102,14 @@ fn a_batch_is_served_whole_beside_traffic_that_leaves_room_for_it() {
 }
 
 #[test]
+fn a_cache_that_is_warming_refuses_nobody_who_is_willing_to_wait() {
+    let ever_fewer_misses = |at: Duration| 1400.0 / (at.as_secs_f64() + 0.2).sqrt();
+    let fates = simulate(ever_fewer_misses, ms(1), ms(60_000));
+    assert!(fates.iter().any(|(.., took)| *took > ms(800)), "the queue never stood");
+    assert_eq!(fates.iter().filter(|(_, fate, _)| *fate != Fate::Answered).count(), 0);
+}
+
+#[test]
 fn a_load_that_is_wanted_again_goes_first_while_readers_are_being_lost() {
     let now = Instant::now();
     let mut queue = Queue::new(1, ms(500), now);
