@@ -30,7 +30,8 @@ pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
     if is_damaged || text.contains('\0') {
         return Err("is not plain text in UTF-8: save it so, or dump it with `pg_dump -E UTF8`");
     }
-    Ok(text.replace("\r\n", "\n"))
+    // In a file that has line feeds, a lone carriage return is data.
+    Ok(text.replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n"))
 }
 
 fn declared(head: &[u8]) -> Option<&'static Encoding> {
@@ -38,4 +39,17 @@ fn declared(head: &[u8]) -> Option<&'static Encoding> {
     let name = str::from_utf8(name.split(|byte| *byte == b'\'').next()?).ok()?;
     // Postgres's names, as the Encoding Standard spells them.
     Encoding::for_label(name.replace("WIN", "windows-").replace('_', "-").replace("LATIN9", "l9").as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::decode;
+
+    #[test]
+    fn a_comment_ends_at_any_kind_of_line_end() {
+        for end in ["\n", "\r\n", "\r"] {
+            assert_eq!(decode(format!("-- a{end}select 1{end}").as_bytes()).unwrap(), "-- a\nselect 1\n");
+        }
+        assert_eq!(decode(b"select '\r'\n").unwrap(), "select '\r'\n");
+    }
 }
