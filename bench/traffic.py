@@ -47,7 +47,7 @@ def scenario(name: str, strategy: str, *edits: tuple[str, str]) -> Iterator[tupl
 
 def loads_a_second(reads: list[Any], start: int, end: int) -> float:
     """Loads whose own reader was still there for the answer."""
-    useful = sum(read.get("source") == "loaded" and start <= read["done"] < end for read in reads)
+    useful: int = sum(read.get("source") == "loaded" and start <= read["done"] < end for read in reads)
     return useful * SECOND / (end - start)
 
 
