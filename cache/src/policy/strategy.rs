@@ -60,7 +60,7 @@ pub struct Strategy {
     pub max_loads: Option<usize>,
     /// How long the queue for those loads may stand and still grow before it refuses readers, with
     /// [`Error::Overloaded`](crate::Error::Overloaded). It is stretched to twice the usual load time, and
-    /// eightfold while the queue grows ever more slowly and no reader leaves it, as when a cold cache fills.
+    /// eightfold while a cold cache is filling and no reader leaves the queue.
     pub queue_wait: Duration,
     /// When a load is given up.
     pub load_deadline: Option<Duration>,

@@ -3,8 +3,8 @@
 //! - An admitted load still has a round trip to Redis before it. So more are admitted than may run: as many
 //!   more as ended in the last two round trips, which is none when the origin stalls.
 //! - As in CoDel, a queue is judged by how long it has stood, not by its length. One that stands and drains
-//!   is a burst, and is served. One that stands and grows is overload, and its old end is refused, unless it
-//!   grows ever more slowly and its readers are willing to wait.
+//!   is a burst, and is served. One that stands and grows is overload, and its old end is refused, unless the
+//!   cache is warming and its readers are willing to wait.
 //! - While readers are being lost, the newest go first, since they are the likeliest to be still there.
 //! - Keys that are known to be slow get half of the turns. A ninth is kept from any one crowd of unknown
 //!   keys, until loads that began after they came have ended.
@@ -112,6 +112,7 @@ impl Queue {
         if self.quick.is_empty() {
             self.trend = Trend::new(now);
         }
+        self.trend.keys += usize::from(!waiter.is_slow);
         if waiter.is_slow { &mut self.slow } else { &mut self.quick }.insert(id, (now, waiter));
         self.dispatch(now);
         self.shed(now);
@@ -127,6 +128,7 @@ impl Queue {
 
     /// Another reader wants this load. While the newest go first, that makes it the newest.
     pub fn renew(&mut self, id: Id, now: Instant) -> Id {
+        self.trend.repeats += usize::from(self.quick.contains_key(&id));
         if self.is_recent(self.last_loss, now)
             && let Some((_, waiter)) = self.quick.remove(&id)
         {

@@ -110,6 +110,26 @@ fn a_cache_that_is_warming_refuses_nobody_who_is_willing_to_wait() {
 }
 
 #[test]
+fn a_queue_that_grows_steadily_is_refused_later_if_its_keys_are_popular() {
+    let first_refusal = |repeat_every: u64| {
+        let start = Instant::now();
+        let (mut queue, mut waiting) = (Queue::new(1, ms(500), start), Vec::new());
+        (0..1000).map(|nth| (nth, start + ms(10 * nth))).find_map(|(nth, now)| {
+            let (admit, admitted) = oneshot::channel();
+            let id = queue.join(Waiter { arrived: now, is_slow: false, admit }, now);
+            waiting.push(admitted);
+            if nth % repeat_every == 0 {
+                queue.renew(id, now);
+            }
+            let is_refused = waiting.get_mut(1)?.try_recv() == Err(oneshot::error::TryRecvError::Closed);
+            is_refused.then(|| now - start)
+        })
+    };
+    assert_eq!(first_refusal(20), Some(ms(1040)));
+    assert_eq!(first_refusal(3), Some(ms(4020)));
+}
+
+#[test]
 fn a_load_that_is_wanted_again_goes_first_while_readers_are_being_lost() {
     let now = Instant::now();
     let mut queue = Queue::new(1, ms(500), now);
