@@ -23,6 +23,9 @@ services:
     depends_on:
       - prometheus
     environment:
+      # Docker may pass the host's proxy in, and that cannot reach Prometheus.
+      NO_PROXY: prometheus
+      no_proxy: prometheus
       GF_AUTH_ANONYMOUS_ENABLED: "true"
       GF_AUTH_ANONYMOUS_ORG_ROLE: Editor
       GF_AUTH_DISABLE_LOGIN_FORM: "true"

@@ -1,6 +1,5 @@
--- The sleep stands in for a large table, and leaves the CPU to the other processes of the example.
-SELECT product, count(*) AS sold
-FROM orders, (SELECT pg_sleep(%s)) AS delay
-GROUP BY product
-ORDER BY sold DESC, product
+SELECT name, price, count(*) AS sold
+FROM orders JOIN products ON products.id = orders.product
+GROUP BY products.id
+ORDER BY sold DESC, products.id
 LIMIT 10

@@ -12,8 +12,8 @@ jobs:
   build:
     strategy:
       matrix:
-        # The oldest Ubuntu, because a binary needs a glibc at least as new as its builder's.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15, macos-15-intel]
+        # The oldest Ubuntu that will stay, because a binary needs a glibc at least as new as its builder's.
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, macos-15-intel]
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 45
     steps:

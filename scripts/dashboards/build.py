@@ -195,7 +195,8 @@ def compare() -> Json:
     for side, _, order in sides:
         by_queries = f"{order}({whole_run(FIGURES[0], '', EVER)})"
         variables.append(variable(side, by_queries, RUN_IN_RESULT, label=side.title(), refresh=1, sort=0))
-        start = f'round(1000 * max(max_over_time({START}{{run="${side}"}}{EVER}))) - {ZERO_MS}'
+        # With no run yet the shift would be empty, and no query that uses it would parse.
+        start = f'round(1000 * max(max_over_time({START}{{run="${side}"}}{EVER}))) - {ZERO_MS} or vector(1)'
         variables.append(variable(f"{side}_shift", start, r"/\} (\d+) /", hide=2, refresh=1, skipUrlSync=True))
         for name, colour, kind in MARKS[:2]:
             series = f'stampede_mark_timestamp_seconds{{run="${side}", kind="{kind}"}}'

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use sqlx::pool::PoolConnection;
-use sqlx::postgres::PgPoolOptions;
-use sqlx::{ConnectOptions, Connection, PgPool, Postgres};
+use sqlx::postgres::{PgPoolOptions, PgRow};
+use sqlx::{ConnectOptions, Connection, FromRow, PgPool, Postgres, Row};
 
 use crate::metrics::Metrics;
 use crate::own::OwnQuery;
@@ -19,7 +19,7 @@ pub const PRODUCT: &str = include_str!("../../sql/product.sql");
 
 const POOL_OPENS_WITHIN: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Debug, Serialize, Deserialize, sqlx::FromRow)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Product {
     pub id: i32,
     pub name: String,
@@ -27,7 +27,18 @@ pub struct Product {
     pub version: i64,
 }
 
-#[derive(Serialize, sqlx::FromRow)]
+impl FromRow<'_, PgRow> for Product {
+    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            id: row.try_get("id")?,
+            name: row.try_get("name")?,
+            price_cents: row.try_get("price_cents")?,
+            version: row.try_get("version")?,
+        })
+    }
+}
+
+#[derive(Serialize)]
 pub struct Order {
     id: i32,
     product_id: i32,
@@ -94,7 +105,8 @@ impl Origin {
             Some(_) => "SELECT $1 AS id, 1 AS product_id, 1 AS quantity",
             None => "SELECT id, product_id, quantity FROM stampede.orders WHERE id = $1",
         });
-        order.bind(id).fetch_optional(&mut *self.acquire().await?).await
+        let row = order.bind(id).fetch_optional(&mut *self.acquire().await?).await?;
+        Ok(row.map(|(id, product_id, quantity)| Order { id, product_id, quantity }))
     }
 
     /// Each product comes with the sequence of its queued write, or 0 for a direct one.

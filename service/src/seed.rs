@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::postgres::PgConnectOptions;
-use sqlx::{Connection, PgConnection};
+use sqlx::{Connection, PgConnection, SqlSafeStr};
 
 use crate::database;
 use crate::origin::{PRODUCT, TRENDING};
@@ -30,18 +31,29 @@ pub struct Cost {
     pub time: Duration,
 }
 
+/// Listed by hand, because sqlx's macros would have every user compile sqlx twice.
+fn migrator() -> Migrator {
+    let shop = include_str!("../../sql/migrations/0001_shop.sql").into_sql_str();
+    Migrator::with_migrations(vec![Migration::new(1, "shop".into(), MigrationType::Simple, shop, false)])
+}
+
 /// A database with the schema in it. Everything lives in the schema `stampede`, and seeding again is safe.
 pub struct Shop(PgConnection);
 
 impl Shop {
+    /// One that was created before.
+    pub async fn open(options: &PgConnectOptions) -> Result<Self> {
+        database::connect(&database::steady(options.clone())).await.map(Self)
+    }
+
     pub async fn create(options: &PgConnectOptions, products: u32) -> Result<Self> {
-        let mut connection = database::connect(&database::steady(options.clone())).await?;
+        let Self(mut connection) = Self::open(options).await?;
         // The search path keeps the table of migrations apart from an application's own.
         sqlx::raw_sql("CREATE SCHEMA IF NOT EXISTS stampede; SET search_path TO stampede")
             .execute(&mut connection)
             .await
             .context("cannot create the schema `stampede`")?;
-        sqlx::migrate!("../sql/migrations").run(&mut connection).await?;
+        migrator().run(&mut connection).await?;
         let products = sqlx::query(include_str!("../../sql/generate_products.sql"))
             .bind(i32::try_from(products.max(LEAST_ROWS))?);
         products.execute(&mut connection).await?;

@@ -3,11 +3,12 @@
 //! Nothing read before an invalidation is kept after it: a reader takes a ticket first, and an
 //! invalidation voids the tickets of its key.
 
+mod table;
 mod tickets;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use moka::policy::EvictionPolicy;
+use table::Table;
 pub use tickets::Ticket;
 use tickets::Tickets;
 
@@ -17,12 +18,13 @@ use crate::{Strategy, json};
 
 /// What an entry takes beside its key and its value.
 const OVERHEAD: usize = 200;
-/// moka evicts after some dozens of insertions, which is too late for entries of this size.
-const LARGE: u32 = 64 * 1024;
+/// So many entries are swept under one hold of the lock.
+const SWEPT_AT_ONCE: usize = 500;
 
 pub struct Memory<V> {
-    entries: moka::sync::Cache<Box<str>, Held<V>>,
-    counts_bytes: bool,
+    entries: Table<Held<V>>,
+    /// The least that an entry weighs, if bytes are counted. So one limit bounds both them and the entries.
+    least_bytes: Option<u64>,
     tickets: Tickets,
     /// Counts subscriptions. Messages may have been lost between two.
     subscription: AtomicU64,
@@ -34,13 +36,6 @@ struct Held<V> {
     entry: Entry<V>,
     trust: Trust,
     subscription: u64,
-    bytes: u32,
-}
-
-impl<V> Clone for Held<V> {
-    fn clone(&self) -> Self {
-        Self { entry: self.entry.clone(), ..*self }
-    }
 }
 
 /// What vouches for an entry.
@@ -56,21 +51,11 @@ pub enum Trust {
 
 impl<V: Value> Memory<V> {
     pub fn new(strategy: &Strategy) -> Self {
-        // moka's default admits a key only if it is more popular than its victim, so a value that was
-        // just loaded could be loaded again at once.
-        let entries = moka::sync::Cache::builder().eviction_policy(EvictionPolicy::lru());
-        let entries = match strategy.memory_bytes {
-            None => entries.max_capacity(strategy.memory_capacity),
-            Some(bytes) => {
-                // No entry weighs less than its share, so one limit keeps both bounds.
-                let share = u32::try_from(bytes.div_ceil(strategy.memory_capacity)).unwrap_or(u32::MAX);
-                let limit = bytes.min(strategy.memory_capacity.saturating_mul(share.into()));
-                entries.max_capacity(limit).weigher(move |_, held: &Held<V>| held.bytes.max(share))
-            }
-        };
+        let Strategy { memory_bytes, memory_capacity, .. } = *strategy;
+        let least_bytes = memory_bytes.map(|bytes| bytes.div_ceil(memory_capacity));
         Self {
-            entries: entries.build(),
-            counts_bytes: strategy.memory_bytes.is_some(),
+            entries: Table::new(memory_bytes.unwrap_or(memory_capacity)),
+            least_bytes,
             tickets: Tickets::new(),
             subscription: AtomicU64::new(0),
             heard_until: AtomicU64::new(0),
@@ -79,8 +64,7 @@ impl<V: Value> Memory<V> {
 
     #[inline]
     pub fn trusted(&self, key: &str, now: Tick) -> Option<Entry<V>> {
-        let held = self.entries.get(key)?;
-        let trusted = match held.trust {
+        let is_trusted = |held: &Held<V>| match held.trust {
             Trust::Unverified => false,
             Trust::Until(until) => now < until,
             Trust::SubscribedUntil(until) => {
@@ -89,11 +73,11 @@ impl<V: Value> Memory<V> {
                     && held.subscription == self.subscription.load(Ordering::SeqCst)
             }
         };
-        trusted.then_some(held.entry)
+        self.entries.read(key, |held| is_trusted(held).then(|| held.entry.clone()))
     }
 
     pub fn any(&self, key: &str) -> Option<Entry<V>> {
-        self.entries.get(key).map(|held| held.entry)
+        self.entries.read(key, |held| Some(held.entry.clone()))
     }
 
     pub fn ticket(&self, key: &str) -> Ticket {
@@ -111,57 +95,37 @@ impl<V: Value> Memory<V> {
     }
 
     fn insert(&self, key: &str, entry: Entry<V>, trust: Trust, ticket: &Ticket, invalidates: bool) -> bool {
-        let bytes = if self.counts_bytes { OVERHEAD + key.len() + json::length(&entry.value) } else { 0 };
-        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
-        let kept = self.tickets.with(key, Some(ticket), invalidates, |is_good| {
+        let bytes = || (OVERHEAD + key.len() + json::length(&entry.value)) as u64;
+        let weight = self.least_bytes.map_or(1, |least| bytes().max(least));
+        self.tickets.with(key, Some(ticket), invalidates, |is_good| {
             if is_good {
-                self.entries
-                    .insert(key.into(), Held { entry, trust, subscription: ticket.subscription, bytes });
+                self.entries.insert(key, Held { entry, trust, subscription: ticket.subscription }, weight);
             } else if invalidates {
-                self.entries.invalidate(key);
+                self.entries.remove(key);
             }
             is_good
-        });
-        if bytes >= LARGE {
-            self.entries.run_pending_tasks();
-        }
-        kept
+        })
     }
 
     pub fn invalidate(&self, key: &str) {
-        self.tickets.with(key, None, true, |_| self.entries.invalidate(key));
+        self.tickets.with(key, None, true, |_| self.entries.remove(key));
     }
 
     pub fn forget(&self, key: &str) {
-        self.entries.invalidate(key);
+        self.entries.remove(key);
     }
 
     pub fn slide(&self, key: &str, fresh_until: Micros) {
-        self.tickets.with(key, None, false, |_| {
-            if let Some(held) = self.entries.get(key) {
-                let entry = Entry { value: held.entry.value, life: held.entry.life.slid_to(fresh_until) };
-                self.entries.insert(key.into(), Held { entry, ..held });
-            }
-        });
+        self.entries.change(key, |held| held.entry.life = held.entry.life.slid_to(fresh_until));
     }
 
-    /// Frees the entries that can never be served again. Returns how many it looked at.
+    /// Frees the entries that can never be served again. Returns about how many it looked at.
     pub async fn sweep(&self, is_dead: impl Fn(&Life) -> bool) -> usize {
-        let mut seen = 0;
-        for (key, held) in &self.entries {
-            if is_dead(&held.entry.life) {
-                self.tickets.with(&key, None, false, |_| {
-                    if self.entries.get(&*key).is_some_and(|held| is_dead(&held.entry.life)) {
-                        self.entries.invalidate(&*key);
-                    }
-                });
-            }
-            seen += 1;
-            if seen % 500 == 0 {
-                tokio::task::yield_now().await;
-            }
+        let (mut seen, mut start) = (0, 0);
+        while let Some(next) = self.entries.sweep(start, SWEPT_AT_ONCE, |held| is_dead(&held.entry.life)) {
+            (seen, start) = (seen + SWEPT_AT_ONCE, next);
+            tokio::task::yield_now().await;
         }
-        self.entries.run_pending_tasks();
         seen
     }
 

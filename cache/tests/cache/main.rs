@@ -16,7 +16,6 @@ mod promises;
 mod setup;
 mod support;
 mod time;
-#[cfg(feature = "tls")]
 mod tls;
 mod topologies;
 mod values;

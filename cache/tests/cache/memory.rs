@@ -183,7 +183,6 @@ async fn memory_is_bounded() {
             &a.read(&key.to_string()).await.unwrap().unwrap().value.unwrap(),
         ));
     }
-    // Evicted values are freed in batches.
     let kept = loaded.iter().filter(|value| value.strong_count() > 0).count();
-    assert!((1..2500).contains(&kept), "{kept} of 5,000 values are still held");
+    assert_eq!(kept, 100);
 }

@@ -30,7 +30,7 @@ const SEVERAL: u16 = 3;
 
 Examples:
   stampede matrix --scenarios expiry,cold-start,mine.toml --strategies naive,mutex,shield
-  stampede matrix       everything, which takes hours; the same command goes on after a stop"
+  stampede matrix --small    everything, in under an hour; the same command goes on after a stop"
 )]
 pub struct Args {
     /// Built-in scenarios or TOML files [default: every built-in one]
@@ -58,6 +58,9 @@ pub fn main(args: Args) -> Result<Status> {
             .zip(&plans)
             .for_each(|(cell, plan)| folder.recall(cell, &recipe(plan), &requirements));
     }
+    if args.settings.small {
+        cells.iter_mut().zip(&plans).for_each(|(cell, plan)| cell.skip_if_untouched(plan));
+    }
     let open: Vec<usize> = (0..cells.len()).filter(|index| !cells[*index].state.is_settled()).collect();
     let (to_run, kept) = (count(open.len() as u64, "cell"), cells.len() - open.len());
     progress::step(format_args!("{to_run} to run, {kept} already in {}", folder.path.display()));
@@ -67,7 +70,7 @@ pub fn main(args: Args) -> Result<Status> {
         report::matrix::save(&folder.path, &matrix).map(|()| matrix)
     };
     let mut matrix = save(&cells)?;
-    let (mut runner, mut errors) = (Runner::default(), 0);
+    let (mut runner, mut errors) = (Runner::keeping_postgres(), 0);
     for (index, number) in open.iter().zip(1..) {
         let (cell, plan) = (&mut cells[*index], &plans[*index]);
         let who = report::sheet::plain(&format!("{} on {}", cell.strategy, cell.scenario));

@@ -29,6 +29,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::host::{interrupt, limits, progress};
 use crate::judge::Status;
+use crate::servers::docker;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -88,8 +89,22 @@ pub fn main() -> ExitCode {
     ExitCode::from(status as u8)
 }
 
+impl Command {
+    fn may_use_docker(&self) -> bool {
+        use Command::{Audit, Compare, Doctor, Lab, Matrix, Run, Sweep};
+        matches!(self, Run(_) | Lab(_) | Compare(_) | Sweep(_) | Matrix(_) | Doctor(_) | Audit(_))
+    }
+}
+
 fn dispatch() -> Result<Status> {
     let command = Cli::parse().command;
+    if command.may_use_docker()
+        && std::env::var_os("DOCKER_HOST").is_none()
+        && let Some(host) = docker::host_of_context()
+    {
+        // SAFETY: no other thread has been started yet.
+        unsafe { std::env::set_var("DOCKER_HOST", host) };
+    }
     let filter = EnvFilter::try_from_default_env()
         .unwrap_or_else(|_| "error,stampede_service=info,stampede_cache=warn".into());
     let colour =

@@ -35,6 +35,9 @@ pub struct PlanArgs {
 pub struct Settings {
     #[command(flatten)]
     pub load: Overrides,
+    /// Use the scenario's smaller, quicker form: fewer users, and a shorter query and wait
+    #[arg(long)]
+    pub small: bool,
     /// Where Postgres and Redis run
     #[arg(long, value_enum, default_value_t, env = "STAMPEDE_BACKEND")]
     pub backend: Backend,
@@ -153,6 +156,7 @@ impl PlanArgs {
 impl Settings {
     pub fn plan(&self, source: ScenarioFile, strategy: &str) -> Result<RunPlan> {
         let preset = Strategy::named(strategy).map_err(bad_input)?;
+        let source = if self.small { source.small()? } else { source };
         let mut scenario = source.parse()?;
         self.load.apply(&mut scenario);
         scenario.cache = self.cache.over(&scenario.cache)?;
@@ -168,6 +172,7 @@ impl Settings {
         }
         let chosen = ["run".into(), source.label.clone(), "--strategy".into(), strategy.name.into()];
         let flags = flags_of(&self.load).into_iter().chain(flags_of(&self.cache));
+        let flags = self.small.then(|| "--small".to_owned()).into_iter().chain(flags);
         let flags = flags.flat_map(|flag| match flag.split_once('=') {
             Some((name, value)) if name != "--sliding" => vec![name.to_owned(), value.to_owned()],
             _ => vec![flag],

@@ -89,7 +89,7 @@ fn untouched(history: &History) -> Option<String> {
         .map(|kind| touched_nothing(kind))
 }
 
-fn touched_nothing(kind: &str) -> String {
+pub fn touched_nothing(kind: &str) -> String {
     let known = FaultKind::ALL.into_iter().find(|known| known.name() == kind);
     format!("the service uses no {}, so {kind} touched nothing", known.map_or("such part", FaultKind::target))
 }

@@ -16,6 +16,7 @@ mod status;
 mod tests;
 mod wording;
 
+pub use evidence::touched_nothing;
 pub use status::Status;
 
 use crate::model::history::{History, Stream, millis};

@@ -1,20 +1,22 @@
-//! One HTTP/1 connection, driven by the task that uses it: a send needs no hop to another task.
+//! One HTTP/1 connection, driven by whoever polls it. It holds no buffer between two answers.
 
 use std::future::poll_fn;
 use std::io;
+use std::mem::MaybeUninit;
 use std::net::SocketAddr;
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
+use futures_util::FutureExt;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::task::unconstrained;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
+use tokio_util::either::Either;
 
+use super::wire::{Decoder, Malformed};
 use super::{Answer, HttpRequest, LONGEST_BODY};
 
 #[derive(Clone)]
@@ -23,43 +25,31 @@ pub struct Tls {
     pub name: ServerName<'static>,
 }
 
-type Driver = Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>;
+type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
-pub struct Connection {
-    sender: SendRequest<Full<Bytes>>,
-    /// Owns the socket, and is dropped as soon as either side has closed it.
-    driver: Option<Driver>,
-}
+/// The socket is dropped as soon as it can carry no more: a server with one worker would wait for that.
+pub struct Connection(Option<Socket>);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Broken {
     #[error("the connection closed before any answer")]
-    Unanswered(#[source] hyper::Error),
+    Unanswered(#[source] io::Error),
     #[error("the connection broke during the answer")]
-    MidAnswer(#[source] hyper::Error),
+    MidAnswer(#[source] io::Error),
 }
 
 impl Connection {
     pub async fn open(address: SocketAddr, tls: Option<&Tls>) -> io::Result<Self> {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
-        match tls {
-            None => Self::over(socket).await,
-            // Boxed, or every waiting user would carry room for a TLS handshake.
-            Some(tls) => {
-                Box::pin(async { Self::over(tls.connector.connect(tls.name.clone(), socket).await?).await })
-                    .await
-            }
-        }
-    }
-
-    async fn over(socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<Self> {
-        let (sender, driver) = http1::handshake(TokioIo::new(socket)).await.map_err(io::Error::other)?;
-        Ok(Self { sender, driver: Some(Box::pin(driver)) })
+        let Some(Tls { connector, name }) = tls else { return Ok(Self(Some(Either::Left(socket)))) };
+        // Boxed, or every waiting user would carry room for a TLS handshake.
+        let session = Box::pin(connector.connect(name.clone(), socket)).await?;
+        Ok(Self(Some(Either::Right(Box::new(session)))))
     }
 
     pub fn is_open(&self) -> bool {
-        self.driver.is_some()
+        self.0.is_some()
     }
 
     pub async fn exchange(&mut self, request: HttpRequest) -> Result<Answer, Broken> {
@@ -68,32 +58,37 @@ impl Connection {
 
     /// Sends a request and reads its answer to the last byte, keeping up to `limit` bytes of the body.
     pub async fn exchange_keeping(&mut self, request: HttpRequest, limit: usize) -> Result<Answer, Broken> {
-        let Self { sender, driver } = self;
-        let mut answer = pin!(async {
-            sender.ready().await.map_err(Broken::Unanswered)?;
-            let (head, mut body) =
-                sender.send_request(request).await.map_err(Broken::Unanswered)?.into_parts();
-            let mut kept = Vec::new();
-            while let Some(frame) = body.frame().await {
-                let data = frame.map_err(Broken::MidAnswer)?.into_data().unwrap_or_default();
-                kept.extend_from_slice(&data[..data.len().min(limit - kept.len())]);
+        let closed = || Broken::Unanswered(io::ErrorKind::ConnectionAborted.into());
+        let mut socket = self.0.take().ok_or_else(closed)?;
+        // What a server says unasked, such as a 408 before it hangs up, answers no request.
+        if unconstrained(socket.read(&mut [0])).now_or_never().is_some() {
+            return Err(closed());
+        }
+        // A server may refuse a long request before it has read it all, so its answer is read in any case.
+        let was_sent = socket.write_all(&request.bytes).await.is_ok() && socket.flush().await.is_ok();
+        let mut decoder = Decoder::new(&request, limit);
+        match poll_fn(|context| poll_answer(&mut socket, &mut decoder, context)).await {
+            Err(error) if decoder.has_head() => Err(Broken::MidAnswer(error)),
+            Err(error) => Err(Broken::Unanswered(error)),
+            Ok(()) => {
+                self.0 = (was_sent && decoder.allows_another()).then_some(socket);
+                Ok(decoder.into_answer())
             }
-            Ok(Answer::from_parts(head, kept.into()))
-        });
-        poll_fn(|context| {
-            drive(driver, context);
-            let polled = answer.as_mut().poll(context);
-            // Writes the request that was just queued, or closes the socket after a last answer.
-            drive(driver, context);
-            if polled.is_ready() { polled } else { answer.as_mut().poll(context) }
-        })
-        .await
+        }
     }
 }
 
-fn drive(driver: &mut Option<Driver>, context: &mut Context<'_>) {
-    // Its errors reach the request through the sender or the body.
-    if let Some(Poll::Ready(_)) = driver.as_mut().map(|driver| driver.as_mut().poll(context)) {
-        *driver = None;
+fn poll_answer(
+    socket: &mut Socket,
+    decoder: &mut Decoder,
+    context: &mut Context<'_>,
+) -> Poll<io::Result<()>> {
+    let mut room = [MaybeUninit::uninit(); 16 << 10];
+    loop {
+        let mut read = ReadBuf::uninit(&mut room);
+        ready!(Pin::new(&mut *socket).poll_read(context, &mut read))?;
+        if decoder.feed(read.filled()).map_err(io::Error::other::<Malformed>)? {
+            return Poll::Ready(Ok(()));
+        }
     }
 }

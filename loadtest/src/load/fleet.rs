@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use super::{Connection, Tls};
 use crate::model::history::{Micros, SECOND};
+use crate::model::lock;
 
 /// As a real client's pool would, or the connections of one bad moment would burden the service to the end.
 const KEPT_IDLE: Micros = 10 * SECOND;
@@ -45,11 +46,11 @@ impl Endpoint {
     }
 
     pub(super) fn take_idle(&self) -> Option<Connection> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop_back().map(|(_, kept)| kept)
+        lock(&self.idle).pop_back().map(|(_, kept)| kept)
     }
 
     pub(super) fn keep_idle(&self, connection: Connection, now: Micros) {
-        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut idle = lock(&self.idle);
         // One at a time, so that closing a whole herd's connections does not hold up a send.
         let expired = idle.pop_front_if(|(used, _)| now - *used > KEPT_IDLE);
         if connection.is_open() {

@@ -1,13 +1,22 @@
 //! The herd: goose users that connect beforehand, wait at a gate, and then send one request each.
+//!
+//! The gate writes the requests as they fall due, and hands each back to its user, who waits for the answer.
+//! Waking each user to write its own would make a sharp herd twice as wide.
 
-use std::sync::Arc;
+use std::mem::take;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tokio::sync::{Semaphore, watch};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::unconstrained;
 
 use super::{Client, Connection, Target, users};
-use crate::model::history::{Micros, Stream};
+use crate::model::history::{Micros, Request, Stream};
+use crate::model::lock;
 use crate::model::pace::Arrival;
 
 /// Within the listen backlog of any server, so that no connection waits for a retransmission.
@@ -21,12 +30,20 @@ struct Shared {
     target: Arc<dyn Target>,
     arrivals: Vec<Arrival>,
     connecting: Semaphore,
+    gate: Mutex<Vec<Waiting>>,
     /// Gains a permit from each user that reaches the gate.
     waiting: Semaphore,
     /// Gains a permit from each user whose request is recorded.
     answered: Semaphore,
-    gate: watch::Sender<Option<(Arc<Client>, Micros)>>,
     launched: Instant,
+}
+
+struct Waiting {
+    arrival: Arrival,
+    /// With its instance.
+    connection: Option<(usize, Connection)>,
+    /// Takes the request once it is under way. It is dropped if the request ends at once.
+    user: oneshot::Sender<BoxFuture<'static, Request>>,
 }
 
 impl Herd {
@@ -34,11 +51,11 @@ impl Herd {
     pub async fn assemble(target: Arc<dyn Target>, arrivals: Vec<Arrival>) -> Result<(Self, Duration)> {
         let herd = Self(Arc::new(Shared {
             target,
+            gate: Mutex::new(Vec::with_capacity(arrivals.len())),
             arrivals,
             connecting: Semaphore::new(CONNECTING_AT_ONCE),
             waiting: Semaphore::new(0),
             answered: Semaphore::new(0),
-            gate: watch::Sender::new(None),
             launched: Instant::now(),
         }));
         if herd.users() > 0 {
@@ -56,9 +73,18 @@ impl Herd {
         Ok((herd, took))
     }
 
-    /// Opens the gate: each user sends at `start` plus its own offset.
+    /// Opens the gate: each user's request is sent at `start` plus its own offset.
     pub fn release(&self, client: &Arc<Client>, start: Micros) {
-        self.0.gate.send_replace(Some((client.clone(), start)));
+        let mut waiting = take(&mut *lock(&self.0.gate));
+        waiting.sort_by_key(|user| user.arrival.offset);
+        let threads = Handle::current().metrics().num_workers();
+        let mut lanes: Vec<Vec<Waiting>> = (0..threads).map(|_| Vec::new()).collect();
+        for (place, user) in waiting.into_iter().enumerate() {
+            lanes[place % threads].push(user);
+        }
+        for lane in lanes {
+            tokio::spawn(send_in_turn(client.clone(), start, lane));
+        }
     }
 
     /// Waits until every user's request is recorded.
@@ -71,19 +97,33 @@ impl Herd {
     }
 }
 
+async fn send_in_turn(client: Arc<Client>, start: Micros, lane: Vec<Waiting>) {
+    let prepare = |Waiting { arrival, connection, user }| {
+        (start + arrival.offset, client.clone().send(Stream::Herd, start, arrival, connection).boxed(), user)
+    };
+    let clock = client.recorder.clock;
+    for (planned, mut request, user) in lane.into_iter().map(prepare).collect::<Vec<_>>() {
+        if planned > clock.now() {
+            clock.sleep_until(planned).await;
+        }
+        // The first poll writes it. Unconstrained, or tokio would put off all but the first hundred writes.
+        if unconstrained(&mut request).now_or_never().is_none() {
+            drop(user.send(request));
+        }
+    }
+}
+
 impl Shared {
     async fn visit(&self, user: usize) {
         let arrival = self.arrivals[user];
         let instance = self.target.fleet(Stream::Herd).route(arrival.index);
-        let connection = self.connect(instance).await;
+        let connection = self.connect(instance).await.map(|open| (instance, open));
+        let (user, sent) = oneshot::channel();
+        lock(&self.gate).push(Waiting { arrival, connection, user });
         self.waiting.add_permits(1);
-
-        let opened = self.gate.subscribe().wait_for(Option::is_some).await.ok().and_then(|gate| gate.clone());
-        let Some((client, start)) = opened else { return };
-        let time = client.recorder.clock.sleep_until(start + arrival.offset);
-        let request = client.send(Stream::Herd, start, arrival, connection.map(|open| (instance, open)));
-        time.await;
-        request.await;
+        if let Ok(request) = sent.await {
+            request.await;
+        }
         self.answered.add_permits(1);
     }
 

@@ -9,21 +9,21 @@ mod steady;
 #[cfg(test)]
 mod tests;
 pub mod users;
+mod wire;
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::Full;
 
 pub use client::Client;
 pub use connection::{Broken, Connection, Tls};
 pub use fleet::{Endpoint, Fleet};
 pub use herd::Herd;
 pub use steady::stream;
+pub use wire::HttpRequest;
 
 use crate::model::history::{Failure, Key, Source, Stream};
 
-pub type HttpRequest = http::Request<Full<Bytes>>;
 pub type Answer = http::Response<Bytes>;
 
 /// A longer body is read to its end, but only this much of it is checked.

@@ -18,17 +18,21 @@ use crate::model::summary::Summary;
 
 struct Plain(Fleet);
 
+fn get_request(path: &str) -> HttpRequest {
+    HttpRequest::new(&http::Method::GET, &path.parse().unwrap(), &http::HeaderMap::new(), b"")
+}
+
 impl Target for Plain {
     fn fleet(&self, _: Stream) -> &Fleet {
         &self.0
     }
 
     fn request(&self, _: &Call, _: usize) -> HttpRequest {
-        HttpRequest::default()
+        get_request("/")
     }
 
     fn warm_up(&self, _: usize) -> Option<HttpRequest> {
-        http::Request::get("/warm").body(Full::default()).ok()
+        Some(get_request("/warm"))
     }
 
     fn read(&self, _: &Call, answer: &Answer) -> Reading {
@@ -123,7 +127,11 @@ async fn a_connection_closed_while_idle_is_a_reconnection_and_no_failure() {
             tokio::spawn(async move {
                 assert!(socket.read(&mut [0; 1024]).await.unwrap() > 0);
                 socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").await.unwrap();
-                let _ = closing.changed().await;
+                if closing.has_changed().is_ok() {
+                    let _ = closing.changed().await;
+                    // As some servers do. It must not be taken for the answer to the next request.
+                    let _ = socket.write_all(b"HTTP/1.1 408 Timeout\r\ncontent-length: 0\r\n\r\n").await;
+                }
             });
         }
     });

@@ -11,6 +11,13 @@ pub mod sql_text;
 pub mod summary;
 pub mod units;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Ignores poisoning: a panic already stops the run, and its clean-up must still get at the data.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// An enum whose variants each have one name, in files, reports and metrics alike.
 macro_rules! named {
     ($(#[$about:meta])* pub enum $kind:ident { $($(#[$note:meta])* $variant:ident = $name:literal,)* }) => {

@@ -53,7 +53,14 @@ pub fn label(entry: &Entry) -> String {
     }
 }
 
-/// What to do about the gate.
+/// Where the cures can be seen at work, if a scenario was lost.
+pub fn worked_cure(audit: &Audit) -> Option<&'static str> {
+    let cure = "To see every cure at work, read examples/cure/herd_cache.py in stampede's source: one Python module \
+        on redis-py that survives this audit. docs/field-guide.md has the safest settings of well-known libraries.";
+    (audit.count(Verdict::Lost) > 0).then_some(cure)
+}
+
+/// What to do about the losses and the gate.
 fn next_steps(audit: &Audit) -> Vec<String> {
     let names = |result, is_accepted| {
         let entries = audit.results.iter().filter(|it| it.result == result && it.is_accepted == is_accepted);
@@ -65,7 +72,7 @@ fn next_steps(audit: &Audit) -> Vec<String> {
     let tighten = names(Verdict::Survived, true).map(|mended| {
         format!("These are accepted but survived, so stop accepting them: {}", mended.join(", "))
     });
-    adopt.into_iter().chain(tighten).collect()
+    worked_cure(audit).map(String::from).into_iter().chain(adopt).chain(tighten).collect()
 }
 
 pub fn terminal(audit: &Audit) -> String {
@@ -104,6 +111,7 @@ pub fn markdown(audit: &Audit) -> String {
         format!("### {}: {}", text(name), headline(audit)),
         table.trim_end().into(),
         advice.collect::<Vec<_>>().join("\n"),
+        worked_cure(audit).map(text).unwrap_or_default(),
         format!("What the audit found:\n\n{}", facts.collect::<Vec<_>>().join("\n")),
     ];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n") + "\n"

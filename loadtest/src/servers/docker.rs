@@ -1,12 +1,15 @@
 //! Postgres and Redis as containers, through testcontainers.
 
+use std::path::Path;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use testcontainers::bollard::Docker;
-use testcontainers::bollard::models::PortBinding;
+use testcontainers::bollard::errors::Error;
+use testcontainers::bollard::models::{HostConfigLogConfig, PortBinding};
 use testcontainers::bollard::query_parameters::{KillContainerOptions, RemoveContainerOptions};
 use testcontainers::core::client::docker_client_instance;
 use testcontainers::core::{ContainerPort, ContainerRequest, Mount};
@@ -51,14 +54,31 @@ pub async fn missing_images() -> Result<Vec<String>> {
         if docker.inspect_image(&name).await.is_err() {
             // Asked first, because a pull has no time limit.
             let listed = timeout(ANSWERS_WITHIN, docker.inspect_registry_image(&name, None)).await;
-            listed
-                .ok()
-                .and_then(Result::ok)
-                .ok_or_else(|| anyhow!("Docker cannot fetch the image {name}"))?;
+            ensure!(
+                listed.is_ok_and(|listed| may_be_pulled(listed.err())),
+                "Docker cannot fetch the image {name}"
+            );
             missing.push(name);
         }
     }
     Ok(missing)
+}
+
+/// The look-up sends no login, and Podman does not have it. A pull may succeed after either refusal.
+fn may_be_pulled(refusal: Option<Error>) -> bool {
+    matches!(
+        refusal,
+        None | Some(Error::DockerResponseServerError { status_code: 401 | 403 | 404 | 501, .. })
+    )
+}
+
+/// The engine that `docker ps` would ask, such as Colima's or a rootless one. testcontainers knows no contexts.
+pub fn host_of_context() -> Option<String> {
+    let inspect = ["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"];
+    let said = Command::new("docker").args(inspect).stdin(Stdio::null()).output().ok()?;
+    let host = String::from_utf8(said.stdout).ok()?.trim().to_owned();
+    // An engine on another machine would publish its ports there.
+    Path::new(host.strip_prefix("unix://")?).exists().then_some(host)
 }
 
 pub async fn fetch_images() -> Result<()> {
@@ -134,6 +154,8 @@ fn request(name: &str, (outer, inner): (u16, u16), cpus: Option<String>) -> Cont
                 PortBinding { host_ip: Some("127.0.0.1".into()), host_port: Some(outer.to_string()) };
             host.port_bindings = Some([(format!("{inner}/tcp"), Some(vec![loopback]))].into());
             host.publish_all_ports = Some(false);
+            // The engine's default may be journald, which drops lines of the statement log.
+            host.log_config = Some(HostConfigLogConfig { typ: Some("json-file".into()), config: None });
             host.cpuset_cpus = cpus.clone();
         })
 }
@@ -187,5 +209,18 @@ impl Container {
                 }
             }
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pull_is_tried_unless_the_registry_is_out_of_reach() {
+        let after = |status_code| {
+            may_be_pulled(Some(Error::DockerResponseServerError { status_code, message: String::new() }))
+        };
+        assert_eq!([401, 404, 500].map(after), [true, true, false]);
     }
 }

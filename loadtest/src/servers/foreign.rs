@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use sqlx::postgres::{PgConnectOptions, PgRow};
+use sqlx::postgres::{PgConnectOptions, PgRow, PgSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection};
 use url::Url;
 
@@ -42,7 +42,14 @@ async fn within<T>(patience: Duration, work: impl Future<Output = sqlx::Result<T
 pub fn options(url: &Url) -> Result<PgConnectOptions> {
     // The error would quote the value.
     let how = "--database-url has a parameter, such as sslmode or port, with a value that it cannot take";
-    PgConnectOptions::from_url(url).map_err(|_| bad_input(how))
+    let options = PgConnectOptions::from_url(url).map_err(|_| bad_input(how))?;
+    let given =
+        url.query_pairs().filter(|(name, _)| name == "sslrootcert").last().map(|(_, file)| file.into_owned());
+    // libpq's word for the system's authorities, which sqlx would take for a file. It implies a full check.
+    Ok(match given.or_else(|| std::env::var("PGSSLROOTCERT").ok()).as_deref() {
+        Some("system") => options.ssl_root_cert_from_pem(Vec::new()).ssl_mode(PgSslMode::VerifyFull),
+        _ => options,
+    })
 }
 
 /// Every host that the URL may connect to: its parameters and the environment can name others.

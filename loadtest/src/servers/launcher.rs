@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 
 use super::{Server, docker, local};
 use crate::host::cpus::Cpus;
+use crate::host::process::last_lines;
 use crate::host::{interrupt, progress};
 
 /// The lines of Postgres's log, as they are written.
@@ -91,12 +92,18 @@ impl Launcher {
     pub async fn redis(&self) -> Result<Server> {
         let (Self { password, cpus, .. }, port) = (self, free_port()?);
         let settings = ["--save", "", "--requirepass", password].map(String::from).into();
+        let mut output = tempfile::tempfile_in(&self.folder)?;
         let host = match self.in_docker {
             true => docker::redis(port, settings, cpus).await?,
-            false => local::redis(self.folder.path(), port, settings, cpus)?,
+            false => local::redis(self.folder.path(), port, settings, cpus, output.try_clone()?)?,
         };
         let server = Server::new(port, format!("redis://:{password}@127.0.0.1:{port}"), host, false);
-        interrupt::unless(server.ready()).await.map(|()| server)
+        match interrupt::unless(server.ready()).await {
+            Err(error) if !interrupt::requested() => {
+                Err(anyhow!("{error:#}\n{}", last_lines(&mut output, 4).join("\n").replace(password, "***")))
+            }
+            ready => ready.map(|()| server),
+        }
     }
 }
 

@@ -1,11 +1,12 @@
 //! Postgres and Redis as child processes in a temporary folder.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
@@ -15,6 +16,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::server::Host;
 use crate::host::cpus::Cpus;
 use crate::host::process::{Placement, Process};
+use crate::model::lock;
 
 pub const INSTALL: &str = if cfg!(target_os = "macos") {
     "brew install postgresql@17 redis"
@@ -41,7 +43,7 @@ impl Program {
     }
 
     pub(super) fn process(&self) -> MutexGuard<'_, Process> {
-        self.process.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.process)
     }
 
     pub fn start_again(&self) -> Result<()> {
@@ -140,13 +142,21 @@ pub(super) fn postgres(
     Ok((server, !cpus.database.is_empty()))
 }
 
-pub(super) fn redis(folder: &Path, port: u16, settings: Vec<String>, cpus: &Cpus) -> Result<Host> {
+/// It writes to `output`, which says why if it stops.
+pub(super) fn redis(
+    folder: &Path,
+    port: u16,
+    settings: Vec<String>,
+    cpus: &Cpus,
+    output: File,
+) -> Result<Host> {
     let (program, folder, placement) =
         (find_redis()?, folder.to_owned(), Placement::below_the_generator(cpus));
     Program::start(move || {
         let mut redis = Command::new(&program);
         redis.args(["--bind", "127.0.0.1", "--port", &port.to_string()]).args(&settings);
-        redis.current_dir(&folder).stdout(Stdio::null()).stderr(Stdio::null());
+        // Since 7.2 it exits if the environment names a locale that is not installed.
+        redis.current_dir(&folder).env("LC_ALL", "C").stdout(output.try_clone()?).stderr(output.try_clone()?);
         Process::spawn(redis, placement.clone())
     })
 }

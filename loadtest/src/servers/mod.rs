@@ -8,18 +8,23 @@ mod redis_address;
 pub mod relay;
 mod server;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use rand::distr::{Alphanumeric, SampleString};
 use redis::{InfoDict, cmd};
 use sqlx::PgPool;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use tokio::time::timeout;
 use url::Url;
 
 pub use launcher::{Backend, Launcher, Log, free_port};
 pub use server::Server;
 
 use crate::host::cpus::Cpus;
-use crate::host::progress;
+use crate::host::{interrupt, progress};
+
+const SESSIONS_END_WITHIN: Duration = Duration::from_secs(30);
 
 pub(crate) struct Needs<'a> {
     pub backend: Backend,
@@ -64,11 +69,36 @@ impl Servers {
                 (postgres, Some(log))
             }
         };
-        let mut redis = Vec::new();
-        for _ in 0..=needs.lock_nodes {
-            redis.push(launcher.redis().await?);
+        let mut servers = Self::of(postgres, Vec::new(), launcher)?;
+        servers.start_redis(needs.lock_nodes).await?;
+        Ok((servers, log))
+    }
+
+    /// For another run: the same Postgres with no session left in it, and new Redis servers.
+    pub async fn renew(&mut self, lock_nodes: u8) -> Result<()> {
+        progress::step("keeping Postgres, and starting a new Redis");
+        let end_others = async {
+            let end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
+                WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
+            while !sqlx::raw_sql(end).fetch_all(&self.harness).await?.is_empty() {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            Ok(())
+        };
+        interrupt::unless(async {
+            timeout(SESSIONS_END_WITHIN, end_others).await.context("Postgres is stuck")?
+        })
+        .await?;
+        (self.address, self.replica) = (None, None);
+        self.start_redis(lock_nodes).await
+    }
+
+    async fn start_redis(&mut self, lock_nodes: u8) -> Result<()> {
+        self.redis.clear();
+        for _ in 0..=lock_nodes {
+            self.redis.push(self.launcher.redis().await?);
         }
-        Ok((Self::of(postgres, redis, launcher)?, log))
+        Ok(())
     }
 
     pub fn of(postgres: Server, redis: Vec<Server>, launcher: Launcher) -> Result<Self> {
@@ -116,7 +146,9 @@ fn harness_options(postgres: &Server) -> Result<PgConnectOptions> {
 fn postgres_settings(max_connections: u32) -> Vec<String> {
     let settings = [
         &format!("max_connections={max_connections}"),
-        // What `observe::statements` reads.
+        // What `observe::statements` reads. Some packages send the log to files unless they are told not to.
+        "logging_collector=off",
+        "log_destination=stderr",
         "log_statement=all",
         "log_duration=on",
         "log_line_prefix=%n|%p|%a|%e|",

@@ -13,7 +13,6 @@ pub use instance::{Instance, answers, values};
 pub use log::Warnings;
 pub use origin::{Down, Origin};
 pub use proxy::{Flow, Proxy};
-#[cfg(feature = "tls")]
 pub use server::CERTIFICATES;
 pub use server::{Server, scheme};
 use stampede_cache::Strategy;

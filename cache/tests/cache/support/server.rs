@@ -161,7 +161,6 @@ pub fn scheme() -> &'static str {
 
 fn with_tls(options: &str) -> String {
     let Ok(folder) = env::var(CERTIFICATES) else { return options.into() };
-    #[cfg(feature = "tls")]
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let tls = format!(
         "--port 0 --tls-port {{port}} --tls-auth-clients no --tls-replication yes --tls-cluster yes \

@@ -7,10 +7,11 @@ use serde::Serialize;
 pub use resume::Folder;
 
 use crate::batch::compare::list;
-use crate::judge::Status;
+use crate::judge::{Status, touched_nothing};
 use crate::model::named;
 use crate::model::summary::{Checked, Summary, Verdict};
 use crate::model::units::count;
+use crate::subject::demo::RunPlan;
 
 /// The version of `matrix.json`. Fields may be added within a version.
 const FORMAT: u32 = 1;
@@ -66,6 +67,16 @@ impl Cell {
             Verdict::Inconclusive => (State::Inconclusive, Some(summary.reason.clone())),
         };
         (self.folder, self.summary) = (Some(folder), Some(summary));
+    }
+
+    /// Saves a run that could show nothing, because none of its faults has anything to break.
+    pub fn skip_if_untouched(&mut self, plan: &RunPlan) {
+        let faults = &plan.scenario.faults;
+        let is_untouched = faults.iter().all(|fault| !plan.is_touched_by(fault.kind));
+        // A requirement is to be judged, and fails on such a run.
+        if let Some(first) = faults.first().filter(|_| is_untouched && plan.require.is_empty()) {
+            (self.state, self.reason) = (State::NotApplicable, Some(touched_nothing(first.kind.name())));
+        }
     }
 
     pub fn fail(&mut self, error: &anyhow::Error) {
@@ -201,7 +212,8 @@ impl Matrix {
     }
 
     pub fn status(&self) -> Status {
-        let status = |cell: &Cell| cell.summary.as_ref().map_or(Status::Unproven, Status::of);
+        let unrun = |cell: &Cell| if cell.state.is_settled() { Status::Held } else { Status::Unproven };
+        let status = |cell: &Cell| cell.summary.as_ref().map_or(unrun(cell), Status::of);
         self.cells.iter().map(status).max().unwrap_or(Status::Unproven)
     }
 }

@@ -104,7 +104,11 @@ fn duplicates(history: &History, summary: &Summary) -> (&'static str, &'static s
     } else if early.len() == 1 {
         ("The lease ran out, or waiters gave up, while the first query was still running.", RENEW)
     } else if early.len() == instances.len() {
-        ("Each instance runs the query for itself: any lock holds within one process only.", SHARED_LOCK)
+        (
+            "Each instance runs the query for itself: it serves one request at a time, or has a lock that holds \
+            within one process only.",
+            SHARED_LOCK,
+        )
     } else {
         ("Nothing stops every request that misses from running the query.", SHARED_LOCK)
     }

@@ -5,13 +5,14 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow};
 
 use super::{Doubt, FILE, Header, Mark, MarkKind, Micros, Record, micros};
+use crate::model::lock;
 
 const DRAIN_EVERY: Duration = Duration::from_millis(50);
 
@@ -78,17 +79,17 @@ impl Recorder {
 
     /// The instances whose origin queries are running, the oldest query first, whichever observer saw them.
     pub fn loading(&self) -> Vec<Option<u16>> {
-        self.running.lock().unwrap_or_else(PoisonError::into_inner).values().copied().collect()
+        lock(&self.running).values().copied().collect()
     }
 
     pub fn record(&self, record: Record) {
-        let running = || self.running.lock().unwrap_or_else(PoisonError::into_inner);
+        let running = || lock(&self.running);
         match record {
             Record::QueryStart { id, instance, .. } => drop(running().insert(id, instance)),
             Record::QueryEnd { id, .. } => drop(running().remove(&id)),
             _ => {}
         }
-        self.pending.lock().unwrap_or_else(PoisonError::into_inner).push(record);
+        lock(&self.pending).push(record);
     }
 
     pub fn mark(&self, kind: MarkKind, at: Micros) {
@@ -104,7 +105,7 @@ impl Recorder {
     }
 
     pub fn take(&self) -> Vec<Record> {
-        std::mem::take(&mut self.pending.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.pending))
     }
 }
 

@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use toml::de::{DeTable, DeValue};
+use toml::{Table, Value};
 
 use super::{Scenario, built_in};
 use crate::model::error::bad_input;
@@ -58,10 +59,31 @@ impl ScenarioFile {
         Ok(scenario)
     }
 
+    /// The same scenario with its `[small]` table laid over it. One that has none stays as it is.
+    pub fn small(&self) -> Result<Self> {
+        let Some(small) = self.parse()?.small else { return Ok(self.clone()) };
+        let mut whole: Table = self.text.parse()?;
+        whole.remove("small");
+        overlay(&mut whole, small);
+        let file = Self { label: self.label.clone(), text: whole.to_string() };
+        file.parse().context("its [small] table cannot be used")?;
+        Ok(file)
+    }
+
     fn mistake(&self, at: Option<usize>, why: &str) -> anyhow::Error {
         let line = at.map(|at| 1 + self.text.bytes().take(at).filter(|byte| *byte == b'\n').count());
         let line = line.map_or(String::new(), |line| format!(", line {line}"));
         bad_input(format!("{}{line}: {why}", self.label))
+    }
+}
+
+/// A table changes only the fields that it names. Any other value, a list too, is replaced whole.
+fn overlay(under: &mut Table, over: Table) {
+    for (name, value) in over {
+        match (under.get_mut(&name), value) {
+            (Some(Value::Table(under)), Value::Table(over)) => overlay(under, over),
+            (_, value) => drop(under.insert(name, value)),
+        }
     }
 }
 

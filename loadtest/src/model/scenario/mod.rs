@@ -61,6 +61,8 @@ pub struct Scenario {
     pub faults: Vec<PlannedFault>,
     pub judge: Judge,
     pub audit: Option<Audit>,
+    /// Fields that take the place of those above under `--small`.
+    pub small: Option<toml::Table>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -256,6 +258,7 @@ impl Default for Scenario {
             faults: Vec::new(),
             judge: Judge::default(),
             audit: None,
+            small: None,
         }
     }
 }

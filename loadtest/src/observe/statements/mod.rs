@@ -17,13 +17,13 @@ const LOG_ARRIVES_WITHIN: Duration = Duration::from_secs(15);
 
 pub struct Statements<'a> {
     servers: &'a Servers,
-    log: Log,
+    log: &'a mut Log,
     /// How far Postgres's clock is ahead of ours, as it can be in a virtual machine.
     offset: Micros,
 }
 
 impl<'a> Statements<'a> {
-    pub fn new(servers: &'a Servers, log: Log) -> Self {
+    pub fn new(servers: &'a Servers, log: &'a mut Log) -> Self {
         Self { servers, log, offset: 0 }
     }
 

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::batch::audit::{Audit, Entry};
 use crate::host::folder;
-use crate::report::audit::{headline, label};
+use crate::report::audit::{headline, label, worked_cure};
 use crate::report::chart::lanes;
 use crate::subject::command::LIMITS;
 
@@ -28,6 +28,7 @@ pub fn audit(audit: &Audit) -> Result<String> {
         "name": audit.name,
         "headline": headline(audit),
         "entries": audit.results.iter().map(entry).collect::<Vec<_>>(),
+        "worked_cure": worked_cure(audit),
         "facts": audit.facts,
         "limits": LIMITS,
         "command": audit.command,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -14,6 +14,7 @@ use super::port::{self, Port};
 use super::session::{End, Execution, Session, Watcher};
 use super::timeouts::Timeouts;
 use super::{Cut, Event, Listener, frames};
+use crate::model::lock;
 
 const CANCEL: u32 = 80_877_102;
 const SSL: u32 = 80_877_103;
@@ -265,8 +266,4 @@ impl Watcher for Reporter<'_> {
     fn unreadable(&mut self, why: &'static str) {
         self.report(Event::Unreadable(why));
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

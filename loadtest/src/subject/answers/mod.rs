@@ -6,7 +6,7 @@ mod shape;
 mod tests;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use bytes::Bytes;
 use http::header::LOCATION;
@@ -16,6 +16,7 @@ use shape::{Difference, Reference, Shape};
 
 use crate::load::{Answer, Reading};
 use crate::model::history::{Failure, Record, Recorder};
+use crate::model::lock;
 use crate::model::secrets;
 use crate::model::units::count;
 
@@ -51,7 +52,7 @@ impl Answers {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     pub fn allows(&self, status: StatusCode) -> bool {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -14,6 +14,7 @@ use rand::distr::{Alphanumeric, SampleString};
 
 use super::environment::Environment;
 use super::members::{self, Member};
+use crate::model::lock;
 
 /// Leads the group, and kills it when its input closes, which our death does too. A frozen group
 /// that loses its parent is sent SIGHUP and SIGCONT.
@@ -118,8 +119,4 @@ impl Drop for Group {
         let _ = shell.kill().and_then(|()| shell.wait());
         let _ = self.watchdog.wait();
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

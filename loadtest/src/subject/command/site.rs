@@ -4,9 +4,8 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HOST, USER_AGENT};
-use http::{HeaderMap, HeaderValue, Method};
-use http_body_util::Full;
+use http::header::{CONTENT_TYPE, COOKIE, HOST, USER_AGENT};
+use http::{HeaderMap, HeaderValue};
 
 use super::AuditPlan;
 use super::plan::Write;
@@ -75,15 +74,7 @@ impl Site {
         headers
             .entry(USER_AGENT)
             .or_insert(HeaderValue::from_static(concat!("stampede/", env!("CARGO_PKG_VERSION"))));
-        headers.remove(CONTENT_LENGTH);
-        // Some servers refuse these methods without a length, even of nothing.
-        if [Method::POST, Method::PUT, Method::PATCH].contains(&request.method) {
-            headers.insert(CONTENT_LENGTH, request.body.len().into());
-        }
-        let mut built = HttpRequest::new(Full::new(request.body.clone()));
-        (*built.method_mut(), *built.uri_mut()) = (request.method.clone(), request.path.clone().into());
-        *built.headers_mut() = headers;
-        built
+        HttpRequest::new(&request.method, &request.path, &headers, &request.body)
     }
 
     /// One request outside the load, on a connection of its own.

@@ -1,12 +1,13 @@
 //! The audit's end of the Postgres relay: it decides what is held, and passes on each execution when it ends.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
 use super::discovery::Choice;
+use crate::model::lock;
 use crate::servers::relay::{Cut, End, Event, Execution, Listener};
 
 #[derive(Clone)]
@@ -89,7 +90,7 @@ impl Tap {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -52,20 +52,25 @@ pub struct Demo {
 }
 
 impl Demo {
-    /// Also returns Postgres's log, unless the database is the user's.
+    /// Also returns Postgres's log, unless the database is the user's. `seeded` are servers that have the data.
     pub async fn start(
         plan: &RunPlan,
         cpus: &Cpus,
         calibrations: &mut Calibrations,
+        seeded: Option<(Servers, Log)>,
     ) -> Result<(Self, Option<Log>)> {
         let (max_connections, lock_nodes) = (plan.scenario.origin.max_connections, plan.lock_nodes());
         let needs =
             Needs { backend: plan.backend, cpus, max_connections, lock_nodes, foreign: plan.foreign_url() };
-        let (mut servers, log) = Servers::start(needs).await?;
+        let has_data = seeded.is_some();
+        let (mut servers, log) = match seeded {
+            Some((mut servers, log)) => servers.renew(lock_nodes).await.map(|()| (servers, Some(log)))?,
+            None => Servers::start(needs).await?,
+        };
         let fails_over = plan.scenario.faults.iter().any(|fault| fault.kind == FaultKind::FailOverRedis);
         servers.arrange_redis(plan.scenario.redis.latency, fails_over).await?;
         let (times, own) = match &plan.sql {
-            None => (interrupt::unless(seed(plan, &servers, calibrations)).await?, None),
+            None => (interrupt::unless(seed(plan, &servers, has_data, calibrations)).await?, None),
             Some(sql) => {
                 let own =
                     interrupt::unless(UserQuery::fit(plan, sql, &servers, &mut calibrations.own)).await?;
@@ -173,11 +178,16 @@ impl Subject for Demo {
 async fn seed(
     plan: &RunPlan,
     servers: &Servers,
+    has_data: bool,
     calibrations: &mut Calibrations,
 ) -> Result<HashMap<Query, Duration>> {
-    progress::step("seeding the data and calibrating the query");
-    let scenario = &plan.scenario;
-    let mut shop = Shop::create(&servers.database()?, scenario.origin.products).await?;
+    let (scenario, database) = (&plan.scenario, servers.database()?);
+    let mut shop = if has_data {
+        Shop::open(&database).await?
+    } else {
+        progress::step("seeding the data and calibrating the query");
+        Shop::create(&database, scenario.origin.products).await?
+    };
     let mut times = HashMap::new();
     for query in [Query::Trending, Query::Product].into_iter().filter(|query| scenario.reads(*query)) {
         let wanted = scenario.time_of(query);
@@ -190,7 +200,7 @@ async fn seed(
         calibrations.rows.insert((query, wanted), cost.rows);
         times.insert(query, cost.time);
     }
-    if scenario.has_slow_keys() {
+    if scenario.has_slow_keys() && !has_data {
         shop.add_slow_products(scenario.origin.slow_products, scenario.origin.slow_time).await?;
     }
     shop.close().await?;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use stampede_cache::{Early, Lock, Store, Strategy};
+use stampede_service::seed::Query;
 use url::Url;
 
 use crate::model::history::{Counting, FORMAT, Header, Rules, Stream, micros, millis};
@@ -36,6 +37,17 @@ impl RunPlan {
     /// The database, where it is not one that we start.
     pub fn foreign_url(&self) -> Option<&Url> {
         Some(&self.sql.as_ref()?.foreign()?.url)
+    }
+
+    /// All that its Postgres is made from, if the run leaves that as it found it. Runs that agree can share one.
+    pub fn shareable_database(&self) -> Option<String> {
+        let scenario = &self.scenario;
+        let disturbs = |kind: FaultKind| kind.writes() || kind == FaultKind::StopPostgres;
+        let is_changed =
+            scenario.write.rate > 0.0 || scenario.faults.iter().any(|fault| disturbs(fault.kind));
+        let reads =
+            [scenario.reads(Query::Trending), scenario.reads(Query::Product), scenario.has_slow_keys()];
+        (self.sql.is_none() && !is_changed).then(|| format!("{:?}", (self.backend, &scenario.origin, reads)))
     }
 
     pub fn lock_nodes(&self) -> u8 {

@@ -1,9 +1,11 @@
 //! How the load speaks to our own service.
 
 use std::net::SocketAddr;
+use std::sync::LazyLock;
 
 use http::header::{CONTENT_TYPE, HOST};
-use http::{HeaderValue, Method, Uri};
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use serde_json::json;
 use stampede_service::ERROR_HEADER;
 
@@ -24,21 +26,24 @@ impl Target for Routes {
     }
 
     fn request(&self, call: &Call, _: usize) -> HttpRequest {
-        let product = || Uri::try_from(format!("/products/{}", call.key.0)).unwrap_or_default();
+        let product =
+            || PathAndQuery::try_from(format!("/products/{}", call.key.0)).expect("digits are a path");
         match (call.stream, call.key) {
-            (Stream::Bystander, _) => get(Uri::from_static("/orders/1")),
-            (Stream::Write, Key::HOT) => put(Uri::from_static("/control/trending"), &json!(call.version)),
+            (Stream::Bystander, _) => get(&PathAndQuery::from_static("/orders/1")),
+            (Stream::Write, Key::HOT) => {
+                put(&PathAndQuery::from_static("/control/trending"), &json!(call.version))
+            }
             (Stream::Write, Key(id)) => put(
-                product(),
+                &product(),
                 &json!({"name": format!("Product {id}"), "price_cents": 999, "version": call.version}),
             ),
-            (_, Key::HOT) => get(Uri::from_static("/trending")),
-            _ => get(product()),
+            (_, Key::HOT) => get(&PathAndQuery::from_static("/trending")),
+            _ => get(&product()),
         }
     }
 
     fn warm_up(&self, _: usize) -> Option<HttpRequest> {
-        Some(get(Uri::from_static("/healthz")))
+        Some(get(&PathAndQuery::from_static("/healthz")))
     }
 
     /// The head says which data it is, so it is enough to see that there is a body.
@@ -71,16 +76,16 @@ impl Target for Routes {
     }
 }
 
-fn get(uri: Uri) -> HttpRequest {
-    let mut request = HttpRequest::default();
-    *request.uri_mut() = uri;
-    request.headers_mut().insert(HOST, HeaderValue::from_static("localhost"));
-    request
+fn host() -> (HeaderName, HeaderValue) {
+    (HOST, HeaderValue::from_static("localhost"))
 }
 
-fn put(uri: Uri, body: &serde_json::Value) -> HttpRequest {
-    let mut request = get(uri).map(|_| body.to_string().into());
-    *request.method_mut() = Method::PUT;
-    request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    request
+fn get(path: &PathAndQuery) -> HttpRequest {
+    static HEADERS: LazyLock<HeaderMap> = LazyLock::new(|| [host()].into_iter().collect());
+    HttpRequest::new(&Method::GET, path, &HEADERS, b"")
+}
+
+fn put(path: &PathAndQuery, body: &serde_json::Value) -> HttpRequest {
+    let headers = [host(), (CONTENT_TYPE, HeaderValue::from_static("application/json"))];
+    HttpRequest::new(&Method::PUT, path, &headers.into_iter().collect(), body.to_string().as_bytes())
 }

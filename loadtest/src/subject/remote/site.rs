@@ -4,11 +4,9 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use bytes::Bytes;
 use futures_util::future::try_join_all;
-use http::header::{AGE, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, USER_AGENT};
+use http::header::{AGE, AUTHORIZATION, CONTENT_TYPE, HOST, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method};
-use http_body_util::Full;
 use url::{Position, Url};
 
 use super::AttackPlan;
@@ -49,7 +47,7 @@ impl Site {
         };
         for url in &plan.urls {
             let headers = headers(plan, url, trust)?;
-            let under_test = request(plan.method.clone(), url, headers.clone(), plan.body.clone())?;
+            let under_test = request(&plan.method, url, &headers, &plan.body)?;
             site.warm_ups.push(match &plan.warm_url {
                 Some(warm_url) => Some(get(warm_url, headers)?),
                 None => (!plan.is_cold()).then(|| under_test.clone()),
@@ -190,20 +188,12 @@ fn headers(plan: &AttackPlan, url: &Url, trust: &Trust) -> Result<HeaderMap> {
 
 fn get(url: &Url, mut headers: HeaderMap) -> Result<HttpRequest> {
     headers.remove(CONTENT_TYPE);
-    request(Method::GET, url, headers, Bytes::new())
+    request(&Method::GET, url, &headers, b"")
 }
 
-fn request(method: Method, url: &Url, mut headers: HeaderMap, body: Bytes) -> Result<HttpRequest> {
-    headers.remove(CONTENT_LENGTH);
-    // Some servers refuse these methods without a length, even of nothing.
-    if [Method::POST, Method::PUT, Method::PATCH].contains(&method) {
-        headers.insert(CONTENT_LENGTH, body.len().into());
-    }
-    let mut request = HttpRequest::new(Full::new(body));
-    *request.uri_mut() = url[Position::BeforePath..Position::AfterQuery]
+fn request(method: &Method, url: &Url, headers: &HeaderMap, body: &[u8]) -> Result<HttpRequest> {
+    let path = url[Position::BeforePath..Position::AfterQuery]
         .parse()
         .map_err(|error| bad_input(format!("cannot request {}: {error}", secrets::url(url))))?;
-    *request.method_mut() = method;
-    *request.headers_mut() = headers;
-    Ok(request)
+    Ok(HttpRequest::new(method, &path, headers, body))
 }

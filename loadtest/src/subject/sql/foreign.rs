@@ -3,8 +3,7 @@
 use std::fmt;
 
 use anyhow::Result;
-use sqlx::postgres::PgConnectOptions;
-use sqlx::{ConnectOptions, Connection, PgConnection};
+use sqlx::{Connection, PgConnection};
 use stampede_service::database;
 use url::Url;
 
@@ -12,6 +11,7 @@ use crate::model::error::bad_input;
 use crate::model::scenario::Scenario;
 use crate::model::secrets;
 use crate::model::units::count;
+use crate::servers::foreign;
 
 pub struct Foreign {
     pub url: Url,
@@ -72,7 +72,7 @@ pub async fn slots(connection: &mut PgConnection) -> Result<(u32, u32)> {
 pub async fn end_queries(url: &Url, comment: &str) -> Result<()> {
     let cancel = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity \
                   WHERE state = 'active' AND backend_type = 'client backend' AND starts_with(query, $1)";
-    let mut connection = database::connect(&PgConnectOptions::from_url(url)?).await?;
+    let mut connection = database::connect(&foreign::options(url)?).await?;
     sqlx::query(cancel).bind(comment).execute(&mut connection).await?;
     Ok(connection.close().await?)
 }

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::program::{Ended, Running, spawn};
 
-const SCHEMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/audit/schema.sql");
+const SCHEMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/schema.sql");
 const WRITE: &str = "--write 'POST /price?to={version}'";
 
 /// Starts an audit of this shell command.

@@ -82,7 +82,7 @@ async fn load(pool: PgPool) -> sqlx::Result<Vec<(String, i32, i64)>> {
     let mut connection = pool.acquire().await?;
     let loads = std::fs::File::options().create(true).append(true).open("loads");
     loads?.write_all(format!("{}\n", SystemTime::UNIX_EPOCH.elapsed().unwrap().as_micros()).as_bytes())?;
-    sqlx::query_as(include_str!("../../../../examples/audit/top.sql")).fetch_all(&mut *connection).await
+    sqlx::query_as(include_str!("../../../../examples/top.sql")).fetch_all(&mut *connection).await
 }
 
 async fn job(pool: PgPool) {
@@ -121,7 +121,7 @@ async fn price(
 ) -> Result<(), StatusCode> {
     shop.session(&headers).await?;
     tokio::time::sleep(Duration::from_millis(shop.options.get("slow-write").copied().unwrap_or(0))).await;
-    let update = sqlx::query(include_str!("../../../../examples/audit/price.sql")).bind(query["to"]);
+    let update = sqlx::query(include_str!("../../../../examples/price.sql")).bind(query["to"]);
     update.execute(&shop.pool).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
     if shop.options.contains_key("forgets") {
         return Ok(());

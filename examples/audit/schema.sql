@@ -1,7 +1,0 @@
--- Every service here has this schema, reads with top.sql, and writes with price.sql.
-CREATE TABLE products (id integer PRIMARY KEY, name text NOT NULL, price integer NOT NULL);
-CREATE TABLE orders (id integer PRIMARY KEY, product integer NOT NULL REFERENCES products);
-
-INSERT INTO products SELECT id, 'product ' || id, 100 * id FROM generate_series(1, 50) AS id;
--- Product 1 sells best, so a change to its price shows in the top ten.
-INSERT INTO orders SELECT id, 1 + mod(id, 1 + mod(id, 50)) FROM generate_series(1, 2000) AS id;

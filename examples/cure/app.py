@@ -1,0 +1,10 @@
+"""The shop behind herd_cache.py."""
+
+import os
+
+from common import TTL
+from herd_cache import HerdCache
+from threaded import load_top, shop
+
+cache = HerdCache(os.environ["REDIS_URL"], fresh_for=TTL)
+application = shop(lambda: cache.get("top", load_top), lambda: cache.invalidate("top"))

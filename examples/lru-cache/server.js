@@ -1,0 +1,48 @@
+// lru-cache's `fetch`, which keeps its values in this process.
+const { appendFileSync, readFileSync } = require("node:fs");
+const { createServer } = require("node:http");
+const LRUCache = require("lru-cache");
+const { Pool } = require("pg");
+
+const TOP = readFileSync("../top.sql", "utf8");
+const PRICE = readFileSync("../price.sql", "utf8");
+
+// pg takes the address and the login from the PG* variables.
+const pool = new Pool().on("error", console.error);
+
+async function loadTop() {
+  const connection = await pool.connect();
+  try {
+    // The service's own count, with which the audit's is compared.
+    appendFileSync(process.env.LOADS ?? "/dev/null", `${Date.now() * 1000}\n`);
+    return (await connection.query(TOP)).rows;
+  } finally {
+    connection.release();
+  }
+}
+
+const cache = new LRUCache({
+  max: 500,
+  ttl: 1000 * (process.env.TTL ?? 300),
+  fetchMethod: loadTop,
+  ...(process.env.SETTINGS === "safest" && { allowStale: true, noDeleteOnFetchRejection: true }),
+});
+
+async function route(request, answer) {
+  const url = new URL(request.url, "http://shop");
+  if (url.pathname === "/top") {
+    const body = JSON.stringify({ top: await cache.fetch("top") });
+    answer.writeHead(200, { "Content-Type": "application/json" }).end(body);
+  } else if (url.pathname === "/price" && request.method === "POST") {
+    await pool.query(PRICE, [url.searchParams.get("to")]);
+    cache.delete("top");
+    answer.writeHead(204).end();
+  } else {
+    answer.writeHead(404).end();
+  }
+}
+
+createServer((request, answer) => route(request, answer).catch(() => answer.writeHead(500).end())).listen(
+  process.env.PORT,
+  "127.0.0.1",
+);

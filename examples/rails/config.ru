@@ -1,0 +1,52 @@
+# Rails's cache without the rest of Rails: `fetch`, and `delete` after a write.
+require "active_support"
+require "active_support/cache"
+require "active_support/core_ext/numeric/time"
+require "json"
+require "pg"
+require "redis"
+require "uri"
+
+TOP = File.read("../top.sql")
+PRICE = File.read("../price.sql")
+TTL = Integer(ENV.fetch("TTL", "300"))
+SAFEST = ENV["SETTINGS"] == "safest"
+TIMEOUTS = SAFEST ? { connect_timeout: 0.25, read_timeout: 0.25, write_timeout: 0.25 } : {}
+LIFETIME = SAFEST ? { expires_in: TTL, race_condition_ttl: 10 } : { expires_in: TTL }
+CACHE = ActiveSupport::Cache::RedisCacheStore.new(url: ENV.fetch("REDIS_URL"), **TIMEOUTS)
+
+def database
+  connection = PG.connect(ENV.fetch("DATABASE_URL"))
+  yield connection
+ensure
+  connection&.close
+end
+
+# The service's own count, with which the audit's is compared.
+def count_load
+  File.write(ENV.fetch("LOADS", File::NULL), "#{(Time.now.to_r * 1_000_000).to_i}\n", mode: "a")
+end
+
+def load_top
+  database do |connection|
+    count_load
+    connection.exec_params(TOP, []).to_a
+  end
+end
+
+shop = lambda do |request|
+  case request.values_at("REQUEST_METHOD", "PATH_INFO")
+  in ["GET", "/top"]
+    top = CACHE.fetch("top", LIFETIME) { load_top }
+    [200, { "Content-Type" => "application/json" }, [JSON.generate(top: top)]]
+  in ["POST", "/price"]
+    price = URI.decode_www_form(request["QUERY_STRING"]).to_h.fetch("to")
+    database { |connection| connection.exec_params(PRICE, [price]) }
+    CACHE.delete("top")
+    [204, {}, []]
+  else
+    [404, {}, []]
+  end
+end
+
+run shop

@@ -1,0 +1,40 @@
+<?php
+// Symfony Cache on Redis, through its Contracts API, whose lock and early expiration are on by default.
+
+use Symfony\Component\Cache\Adapter\RedisAdapter;
+use Symfony\Component\Cache\LockRegistry;
+use Symfony\Contracts\Cache\ItemInterface;
+
+require 'Symfony/Component/Cache/autoload.php';
+
+// Symfony locks its own source files, which the audit's instances share and a fleet's hosts do not.
+LockRegistry::setFiles([getenv('HOST_LOCK')]);
+
+$options = getenv('SETTINGS') === 'safest' ? ['lazy' => true, 'timeout' => 0.25, 'read_timeout' => 0.25] : [];
+$cache = new RedisAdapter(RedisAdapter::createConnection(getenv('REDIS_URL'), $options));
+
+function loadTop(ItemInterface $item): array
+{
+    $item->expiresAfter((int) (getenv('TTL') ?: 300));
+    // libpq takes the address and the login from the PG* variables.
+    $database = new PDO('pgsql:');
+    // The service's own count, with which the audit's is compared.
+    file_put_contents(getenv('LOADS') ?: '/dev/null', (int) (microtime(true) * 1e6)."\n", FILE_APPEND);
+
+    return $database->query(file_get_contents(__DIR__.'/../top.sql'))->fetchAll(PDO::FETCH_ASSOC);
+}
+
+switch ($_SERVER['REQUEST_METHOD'].' '.$_SERVER['DOCUMENT_URI']) {
+    case 'GET /top':
+        header('Content-Type: application/json');
+        echo json_encode(['top' => $cache->get('top', 'loadTop')]);
+        break;
+    case 'POST /price':
+        $price = str_replace('$1', '?', file_get_contents(__DIR__.'/../price.sql'));
+        (new PDO('pgsql:'))->prepare($price)->execute([$_GET['to']]);
+        $cache->delete('top');
+        http_response_code(204);
+        break;
+    default:
+        http_response_code(404);
+}
