@@ -3,6 +3,7 @@ SCENARIO ?= expiry
 
 STAMPEDE = $(or $(CARGO_TARGET_DIR),target)/release/stampede
 SERVERS = scripts/with-servers.sh $(STAMPEDE)
+GUIDE = STAMPEDE=$(STAMPEDE) $(SERVERS) python3 scripts/field_guide
 FLAGS = $(if $(USERS),--users $(USERS)) $(if $(INSTANCES),--instances $(INSTANCES)) $(ARGS)
 # Expands to --prometheus-url where the dashboards could be started, and else to nothing.
 DASHBOARDS = $$(scripts/compose.sh offer)
@@ -10,17 +11,23 @@ DASHBOARDS = $$(scripts/compose.sh offer)
 .PHONY: $(shell sed -n 's/^\([a-z-]*\):.*/\1/p' Makefile)
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 	@echo
 	@echo "  Settings: STRATEGY=xfetch SCENARIO=fleet USERS=5000 INSTANCES=4 ARGS='--beta 2'"
 
 stampede: build ## Run a scenario under one strategy
 	@$(SERVERS) $(STAMPEDE) run "$(SCENARIO)" --strategy "$(STRATEGY)" $(DASHBOARDS) $(FLAGS)
 
+audit: build ## Audit one example service (ONLY=cashews; Django by default)
+	@$(GUIDE) --show $(or $(ONLY),django) || [ $$? = 1 ]
+
+field-guide: build ## Audit every library three times, and write the grid (ONLY=django for one; it resumes)
+	@$(GUIDE) $(ONLY) $(ARGS)
+
 compare: build ## Rank several strategies on one scenario
 	@$(SERVERS) $(STAMPEDE) compare "$(SCENARIO)" $(DASHBOARDS) $(FLAGS)
 
-matrix: build ## Run every strategy against every scenario (hours; it resumes)
+matrix: build ## Run every strategy against every scenario (ARGS=--small takes under an hour; it resumes)
 	@$(SERVERS) $(STAMPEDE) matrix $(FLAGS)
 
 picture: build ## Draw the README's picture from a real comparison
@@ -30,8 +37,7 @@ lab: build ## Compare the read and write patterns on 1,000 products
 	@$(SERVERS) $(STAMPEDE) lab $(ARGS)
 
 test: build ## Run the unit tests, and the integration tests on real servers
-	@$(SERVERS) sh -c 'export STAMPEDE_BACKEND=$(or $(filter-out auto,$(STAMPEDE_BACKEND)),$$FOUND_BACKEND); \
-		echo "Testing on the $$STAMPEDE_BACKEND backend"; cargo test --locked --release --workspace $(ARGS)'
+	@$(SERVERS) scripts/test.sh $(ARGS)
 
 scenarios: build ## Check that each scenario breaks one strategy and spares another
 	@$(SERVERS) scripts/check-scenarios.sh $(STAMPEDE) $(ARGS)
@@ -39,15 +45,18 @@ scenarios: build ## Check that each scenario breaks one strategy and spares anot
 examples: build ## Attack nginx and two Python services, and check the verdicts
 	@STAMPEDE=$(STAMPEDE) examples/check.sh
 
-audits: build ## Audit a Django, a FastAPI and a Ruby service, and check the results
-	@STAMPEDE=$(STAMPEDE) $(SERVERS) python3 examples/audit/check.py $(ARGS)
+audits: build ## Audit Django, Go and the Python cure, and hold the results to the field guide
+	@$(GUIDE) --check $(or $(ONLY),django singleflight cure) $(ARGS)
 
 shards: build ## Check the Kubernetes Job, with its four pods as containers
 	@STAMPEDE=$(STAMPEDE) scripts/check-shards.sh
 
 bench: ## Measure the generator and the cache beside their peers (ROWS='rate memory' for some)
-	@cargo build --locked --release --workspace
+	@cargo build --locked --release -p stampede -p stampede-bench
 	@python3 bench/run.py $(ROWS) $(ARGS)
+
+peers: ## Install the programs that `make bench` measures against
+	@bench/peers.sh
 
 traffic: build ## Measure shield beside naive under traffic over many keys
 	@$(SERVERS) python3 bench/traffic.py $(ARGS)

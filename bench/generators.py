@@ -86,6 +86,14 @@ def instant(generator: str) -> Figures:
     return herd(generator, window_ms=0)
 
 
+def connecting(users: str) -> Figures:
+    with server(BASELINES, "sink") as sink, tempfile.TemporaryDirectory() as folder:
+        attack(sink, folder, "--users", users.replace(",", ""), "--warm-url", "/warm")
+        if len(json.loads(fetch(f"http://{sink}/arrivals"))["warm"]) != int(users.replace(",", "")):
+            raise Spoiled("not every user connected")
+        return {"time": json.loads(Path(folder, "summary.json").read_text())["generator"]["connect_ms"]}
+
+
 def steady(generator: str, rate: int) -> list[int]:
     with server(BASELINES, "sink") as sink, tempfile.TemporaryDirectory() as folder:
         if generator == "stampede":

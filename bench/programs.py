@@ -18,6 +18,8 @@ RELEASE = Path(os.environ.get("CARGO_TARGET_DIR", BENCH.parent / "target"), "rel
 STAMPEDE = RELEASE / "stampede"
 BASELINES = RELEASE / "stampede-bench"
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# Where peers.sh puts the peers.
+os.environ["PATH"] += f"{os.pathsep}{BENCH.parent}/.tools/peers/bin{os.pathsep}/usr/sbin"
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
 
 Command = Sequence[object]

@@ -70,7 +70,7 @@ def main() -> None:
     needed = {program for each in wanted for program in programs(*each)}
     missing = {program for program in needed if not shutil.which(program)}
     if missing:
-        say(f"Not on the PATH, so left out: {', '.join(sorted(missing))}. docs/performance.md says where to get them.")
+        say(f"Not on the PATH, so left out: {', '.join(sorted(missing))}. `make peers` installs them.")
     began = time.monotonic()
     results = measure([each for each in wanted if missing.isdisjoint(programs(*each))], arguments.rounds)
 

@@ -6,6 +6,7 @@ folder=$(mktemp -d)
 chmod 755 "$folder"
 PATH=$PATH:/usr/sbin
 socket=$folder/backend.sock
+trap 'jobs -p | xargs kill; wait; rm -rf "$folder"' EXIT
 
 # run_nginx DIRECTIVES: serves on $PORT, once the backend listens on $socket.
 run_nginx() {
@@ -28,5 +29,6 @@ http {
   }
 }
 END
-  exec nginx -e stderr -p "$folder" -c nginx.conf
+  nginx -e stderr -p "$folder" -c nginx.conf &
+  wait
 }

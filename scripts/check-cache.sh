@@ -49,8 +49,8 @@ start_postgres() {
     chown nobody "$scratch/postgres"
     as=(setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups)
   fi
-  (cd "$scratch" && ${as[@]+"${as[@]}"} initdb --no-sync -U shop -A trust -D postgres >/dev/null)
-  ${as[@]+"${as[@]}"} postgres -D "$scratch/postgres" -h '' -k "$scratch/postgres" -c log_statement=all 2>"$scratch/postgres.log" &
+  (cd "$scratch" && "${as[@]}" initdb --no-sync -U shop -A trust -D postgres >/dev/null)
+  "${as[@]}" postgres -D "$scratch/postgres" -h '' -k "$scratch/postgres" -c log_statement=all 2>"$scratch/postgres.log" &
   started+=($!)
   wait_for 'ready to accept' "$scratch/postgres.log"
   export DATABASE_URL="postgres:///postgres?user=shop&host=$scratch/postgres"

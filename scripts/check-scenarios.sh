@@ -27,7 +27,7 @@ check() {
   for condition in "$@"; do flags+=(--require "$condition"); done
   made=$((made + 1))
   local out=$runs/$scenario-$strategy began=$SECONDS
-  if "$stampede" run "$scenario" --strategy "$strategy" "${flags[@]}" --out "$out" >"$out.txt" 2>&1; then
+  if "$stampede" run "$scenario" --strategy "$strategy" ${flags[@]+"${flags[@]}"} --out "$out" >"$out.txt" 2>&1; then
     printf 'ok      %-18s %-13s %3d s  %s\n' "$scenario" "$strategy" $((SECONDS - began)) "$*"
   else
     printf 'FAILED  %-18s %-13s %3d s  %s\n' "$scenario" "$strategy" $((SECONDS - began)) "$*"

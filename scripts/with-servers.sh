@@ -12,25 +12,8 @@ if [ "$(id -u)" = 0 ]; then data=/opt; else data=${XDG_DATA_HOME:-$HOME/.local/s
 conda_env=$data/stampede-servers
 export PATH=$PATH:$conda_env/bin
 
-say() { echo "$*" >&2; }
-
-give_up() {
-  say "$1"
-  exit 3
-}
-
-as_root() {
-  if [ "$(id -u)" = 0 ]; then
-    sh -c "$1"
-    return
-  fi
-  [ -t 0 ] || give_up "That needs sudo, and there is no terminal to ask on. Run: sudo sh -c '$1'"
-  read -r -p "Run \`$1\` with sudo? [y/N] " answer
-  case $answer in
-    y | Y | yes) sudo sh -c "$1" ;;
-    *) give_up "Nothing was installed." ;;
-  esac
-}
+# shellcheck source=scripts/asking.sh
+source "$(dirname "$0")/asking.sh"
 
 install_servers() {
   local conda
@@ -39,8 +22,7 @@ install_servers() {
     "$conda" create --yes --quiet --prefix "$conda_env" --override-channels --channel conda-forge \
       'postgresql=17' redis-server
   elif command -v apt-get >/dev/null; then
-    say "Installing PostgreSQL and Redis with apt, which may also start them as services."
-    as_root "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends postgresql redis-server"
+    apt_install postgresql redis-server
   elif command -v brew >/dev/null; then
     say "Installing PostgreSQL and Redis with Homebrew."
     brew install postgresql@17 redis

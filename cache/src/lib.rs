@@ -40,6 +40,7 @@ mod entry; // a value with its deadlines
 mod error;
 mod event;
 mod json; // encoding that refuses what would read back as something else
+mod table; // a map of bounded weight
 mod tasks; // background tasks, which end with the cache
 
 mod memory; // entries in this process

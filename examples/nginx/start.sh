@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# One instance: nginx's proxy_cache, with first.conf or safest.conf, before a backend of its own.
+# One instance: nginx's proxy_cache, with the settings in $SETTINGS.conf, before a backend of its own.
 set -euo pipefail
 cd "$(dirname "$0")"
 # shellcheck source=examples/nginx.sh

@@ -3,17 +3,16 @@
 //! Nothing read before an invalidation is kept after it: a reader takes a ticket first, and an
 //! invalidation voids the tickets of its key.
 
-mod table;
 mod tickets;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use table::Table;
 pub use tickets::Ticket;
 use tickets::Tickets;
 
 use crate::clock::{Micros, Tick};
 use crate::entry::{Entry, Life, Value};
+use crate::table::Table;
 use crate::{Strategy, json};
 
 /// What an entry takes beside its key and its value.

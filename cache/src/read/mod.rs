@@ -24,10 +24,14 @@ use crate::entry::{Life, Value};
 use crate::error::AnyError;
 use crate::policy::lifetime::{self, Verdict};
 use crate::redis::Locks;
+use crate::table::Table;
 use crate::tasks::Tasks;
 use crate::tiers::{Found, Tiers};
 use crate::write::Queue;
 use crate::{Early, Error, Event, Source};
+
+/// A key that nobody has tried to refresh for this long starts its backoff anew.
+const FAILURES_COUNT_FOR: Duration = Duration::from_secs(60);
 
 pub type Outcome<V> = Result<Found<V>, AnyError>;
 
@@ -40,9 +44,9 @@ pub struct Reader<V> {
     fetches: Flights<Outcome<V>>,
     refreshes: Flights<Outcome<V>>,
     /// Failed refreshes in a row, and when the next may begin.
-    backoffs: moka::sync::Cache<Box<str>, (u32, Tick)>,
+    backoffs: Table<(u32, Tick)>,
     /// When each key was last warmed, where there is no Redis to note it in.
-    warmed: moka::sync::Cache<Box<str>, SystemTime>,
+    warmed: Table<SystemTime>,
 }
 
 impl<V: Value> Reader<V> {
@@ -53,10 +57,9 @@ impl<V: Value> Reader<V> {
         queue: Option<Arc<Queue<V>>>,
         tasks: Tasks,
     ) -> Self {
-        let backoffs = moka::sync::Cache::builder().max_capacity(tiers.strategy.memory_capacity);
         Self {
-            backoffs: backoffs.time_to_live(Duration::from_secs(60)).build(),
-            warmed: moka::sync::Cache::builder().build(),
+            backoffs: Table::new(tiers.strategy.memory_capacity),
+            warmed: Table::new(u64::MAX),
             fetches: Flights::new(),
             refreshes: Flights::new(),
             tiers,
@@ -190,8 +193,10 @@ impl<V: Value> Reader<V> {
     /// Begins a refresh, unless one is running or the last one failed too recently.
     /// Returns it if it is worth waiting for.
     fn refresh(self: &Arc<Self>, key: &str, loader: Loader<V>, seen: &Life) -> Option<Waiter<Outcome<V>>> {
-        let (failures, retry_at) = self.backoffs.get(key).unwrap_or((0, Tick(0)));
-        if self.tiers.clock.tick() < retry_at {
+        let now = self.tiers.clock.tick();
+        let backoff = self.backoffs.get(key).filter(|(_, retry_at)| now < retry_at.after(FAILURES_COUNT_FOR));
+        let (failures, retry_at) = backoff.unwrap_or((0, Tick(0)));
+        if now < retry_at {
             return None;
         }
         let (waiter, leader) = self.refreshes.join(key);
@@ -200,12 +205,14 @@ impl<V: Value> Reader<V> {
         let refresh = async move {
             let outcome = reader.fill(&leader.key, &loader.in_background(), goal, Some(&leader)).await;
             if outcome.is_ok() {
-                reader.backoffs.invalidate(&*leader.key);
+                reader.backoffs.remove(&leader.key);
             } else {
                 let pause = lifetime::backoff(failures + 1, lifetime::chance());
-                reader
-                    .backoffs
-                    .insert((*leader.key).into(), (failures + 1, reader.tiers.clock.tick().after(pause)));
+                reader.backoffs.insert(
+                    &leader.key,
+                    (failures + 1, reader.tiers.clock.tick().after(pause)),
+                    1,
+                );
             }
             leader.finish(outcome);
         };

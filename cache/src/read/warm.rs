@@ -83,7 +83,7 @@ impl<V: Value> Reader<V> {
 
     async fn note_success(&self, key: &str) -> RedisResult<()> {
         let Some(redis) = &self.tiers.redis else {
-            self.warmed.insert(key.into(), SystemTime::now());
+            self.warmed.insert(key, SystemTime::now(), 1);
             return Ok(());
         };
         redis.link.query(cmd("SET").arg(redis.names.warmed(key)).arg(self.tiers.clock.now())).await

@@ -110,8 +110,8 @@ fn dispatch() -> Result<Status> {
     let colour =
         std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(colour).init();
-    interrupt::install()?;
     limits::raise_descriptors();
+    interrupt::install()?;
     match command {
         Command::Run(args) => run::main(&args),
         Command::Lab(args) => lab::main(&args),

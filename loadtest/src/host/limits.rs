@@ -1,8 +1,11 @@
 //! What the operating system allows a herd: descriptors, ports and the listen backlog.
 
+use std::os::fd::AsRawFd;
 use std::process::Command;
 
 use anyhow::Result;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
 use nix::sys::resource::{UsageWho, getrusage};
 use rlimit::Resource;
 
@@ -21,7 +24,24 @@ pub struct Limit {
 /// Many desktops start at 256 or 1,024. Child processes inherit the raised limit.
 pub fn raise_descriptors() {
     // If this fails, the limit as it stands is checked against the herd.
-    let _ = rlimit::increase_nofile_limit(u64::MAX);
+    let Ok(limit) = rlimit::increase_nofile_limit(u64::MAX) else { return };
+    // Linux doubles its table of descriptors as needed, and each time stops all threads that open one for some
+    // milliseconds. Using a high number now, before there are threads, makes it large once.
+    if let Ok(high) = fcntl(std::io::stderr(), FcntlArg::F_DUPFD_CLOEXEC(limit.min(1 << 16) as i32 - 1)) {
+        let _ = nix::unistd::close(high);
+    }
+}
+
+/// Linux tries all the even ports before any odd one, so past 14,000 connections each takes forty times as long.
+/// From 6.8 on, a socket that names a range has both kinds tried alike. The system's own range still bounds it.
+pub fn use_any_port(socket: &impl AsRawFd) {
+    const IP_LOCAL_PORT_RANGE: libc::c_int = 51;
+    const ALL: u32 = (65_535 << 16) | 1;
+    if cfg!(target_os = "linux") {
+        let (range, size) = (std::ptr::from_ref(&ALL).cast(), size_of::<u32>() as libc::socklen_t);
+        // SAFETY: `range` points to `size` bytes. An older kernel refuses the option, which does no harm.
+        unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_IP, IP_LOCAL_PORT_RANGE, range, size) };
+    }
 }
 
 pub fn descriptors(wanted: u64) -> Limit {

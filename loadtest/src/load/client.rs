@@ -174,11 +174,16 @@ impl Client {
     ) -> Result<Answer, Failure> {
         let endpoint = &self.target.fleet(call.stream).0[instance];
         let began = self.recorder.clock.now();
+        // A herd's users each have a connection of their own.
+        if kept.is_none() && call.stream != Stream::Herd {
+            kept = endpoint.take_freed().await;
+        }
         loop {
             let was_kept = kept.is_some();
             let mut connection = match kept.take() {
                 Some(connection) => connection,
-                None => endpoint.connect().await.map_err(|error| connect_failure(&error))?,
+                // Boxed, so that a request on a kept connection is a small future.
+                None => Box::pin(endpoint.connect()).await.map_err(|error| connect_failure(&error))?,
             };
             match connection
                 .exchange_keeping(self.target.request(call, instance), self.target.body_limit())

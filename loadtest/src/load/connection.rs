@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::unconstrained;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -18,6 +18,7 @@ use tokio_util::either::Either;
 
 use super::wire::{Decoder, Malformed};
 use super::{Answer, HttpRequest, LONGEST_BODY};
+use crate::host::limits;
 
 #[derive(Clone)]
 pub struct Tls {
@@ -40,7 +41,9 @@ pub enum Broken {
 
 impl Connection {
     pub async fn open(address: SocketAddr, tls: Option<&Tls>) -> io::Result<Self> {
-        let socket = TcpStream::connect(address).await?;
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        limits::use_any_port(&socket);
+        let socket = socket.connect(address).await?;
         socket.set_nodelay(true)?;
         let Some(Tls { connector, name }) = tls else { return Ok(Self(Some(Either::Left(socket)))) };
         // Boxed, or every waiting user would carry room for a TLS handshake.

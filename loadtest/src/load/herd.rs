@@ -102,14 +102,17 @@ async fn send_in_turn(client: Arc<Client>, start: Micros, lane: Vec<Waiting>) {
         (start + arrival.offset, client.clone().send(Stream::Herd, start, arrival, connection).boxed(), user)
     };
     let clock = client.recorder.clock;
-    for (planned, mut request, user) in lane.into_iter().map(prepare).collect::<Vec<_>>() {
-        if planned > clock.now() {
-            clock.sleep_until(planned).await;
+    let mut requests = lane.into_iter().map(prepare).collect::<Vec<_>>().into_iter().peekable();
+    while let Some((next, ..)) = requests.peek() {
+        clock.sleep_until(*next).await;
+        let mut sent = Vec::new();
+        while let Some((_, mut request, user)) = requests.next_if(|(planned, ..)| *planned <= clock.now()) {
+            // The first poll writes it. Unconstrained, or tokio would put off all but the first hundred writes.
+            if unconstrained(&mut request).now_or_never().is_none() {
+                sent.push((user, request));
+            }
         }
-        // The first poll writes it. Unconstrained, or tokio would put off all but the first hundred writes.
-        if unconstrained(&mut request).now_or_never().is_none() {
-            drop(user.send(request));
-        }
+        sent.into_iter().for_each(|(user, request)| drop(user.send(request)));
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use super::{Server, docker, local};
 use crate::host::cpus::Cpus;
-use crate::host::process::last_lines;
+use crate::host::process::{Placement, last_lines};
 use crate::host::{interrupt, progress};
 
 /// The lines of Postgres's log, as they are written.
@@ -53,6 +53,8 @@ pub struct Launcher {
     in_docker: bool,
     password: String,
     pub cpus: Cpus,
+    /// Whether a local Redis gives way to the generator, as the service does. Else it comes before the service.
+    pub redis_gives_way: bool,
     pub folder: TempDir,
 }
 
@@ -63,7 +65,7 @@ impl Launcher {
             tempfile::Builder::new().prefix("stampede-").permissions(Permissions::from_mode(0o700)).tempdir();
         let folder =
             folder.context("cannot make a temporary folder: point TMPDIR at one that is writable")?;
-        Ok(Self { in_docker, password, cpus: Cpus::default(), folder })
+        Ok(Self { in_docker, password, cpus: Cpus::default(), redis_gives_way: false, folder })
     }
 
     pub fn backend_name(&self) -> &'static str {
@@ -92,10 +94,12 @@ impl Launcher {
     pub async fn redis(&self) -> Result<Server> {
         let (Self { password, cpus, .. }, port) = (self, free_port()?);
         let settings = ["--save", "", "--requirepass", password].map(String::from).into();
+        let mut placement = Placement::below_the_generator(cpus);
+        placement.niceness = if self.redis_gives_way { placement.niceness } else { 0 };
         let mut output = tempfile::tempfile_in(&self.folder)?;
         let host = match self.in_docker {
             true => docker::redis(port, settings, cpus).await?,
-            false => local::redis(self.folder.path(), port, settings, cpus, output.try_clone()?)?,
+            false => local::redis(self.folder.path(), port, settings, placement, output.try_clone()?)?,
         };
         let server = Server::new(port, format!("redis://:{password}@127.0.0.1:{port}"), host, false);
         match interrupt::unless(server.ready()).await {

@@ -147,11 +147,10 @@ pub(super) fn redis(
     folder: &Path,
     port: u16,
     settings: Vec<String>,
-    cpus: &Cpus,
+    placement: Placement,
     output: File,
 ) -> Result<Host> {
-    let (program, folder, placement) =
-        (find_redis()?, folder.to_owned(), Placement::below_the_generator(cpus));
+    let (program, folder) = (find_redis()?, folder.to_owned());
     Program::start(move || {
         let mut redis = Command::new(&program);
         redis.args(["--bind", "127.0.0.1", "--port", &port.to_string()]).args(&settings);

@@ -53,7 +53,7 @@ impl Servers {
     pub async fn start(needs: Needs<'_>) -> Result<(Self, Option<Log>)> {
         let mut launcher =
             Launcher::new(needs.backend, Alphanumeric.sample_string(&mut rand::rng(), 24)).await?;
-        launcher.cpus = needs.cpus.clone();
+        (launcher.cpus, launcher.redis_gives_way) = (needs.cpus.clone(), true);
         let names = if needs.foreign.is_some() { "Redis" } else { "Postgres and Redis" };
         progress::step(format_args!("starting {names} ({})", launcher.backend_name()));
         let (postgres, log) = match needs.foreign.cloned() {

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use queue::{Id, Queue, SLOW, Waiter};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
+use crate::table::Table;
 use crate::{Strategy, lock};
 
 const SLOW_KEYS: u64 = 10_000;
@@ -19,7 +20,7 @@ pub struct Admission {
     queue: Mutex<Queue>,
     turns: Arc<Semaphore>,
     /// The last load time of keys that may count as slow.
-    load_times: moka::sync::Cache<Box<str>, Duration>,
+    load_times: Table<Duration>,
 }
 
 /// A place in the queue, and then among the admitted, until it is dropped.
@@ -42,11 +43,10 @@ impl Admission {
     /// Returns `None` for a strategy with no cap.
     pub fn new(strategy: &Strategy) -> Option<Arc<Self>> {
         let cap = strategy.max_loads?;
-        let load_times = moka::sync::Cache::builder().eviction_policy(moka::policy::EvictionPolicy::lru());
         Some(Arc::new(Self {
             queue: Mutex::new(Queue::new(cap, strategy.queue_wait, Instant::now())),
             turns: Arc::new(Semaphore::new(cap)),
-            load_times: load_times.max_capacity(SLOW_KEYS).build(),
+            load_times: Table::new(SLOW_KEYS),
         }))
     }
 
@@ -106,9 +106,9 @@ impl Turn {
         let Admission { queue, load_times, .. } = &*self.place.admission;
         lock(queue).ran(self.place.id, load_time, Instant::now());
         if load_time >= SLOW {
-            load_times.insert(key.into(), load_time);
-        } else if load_times.contains_key(key) {
-            load_times.invalidate(key);
+            load_times.insert(key, load_time, 1);
+        } else if load_times.get(key).is_some() {
+            load_times.remove(key);
         }
     }
 }

@@ -1,5 +1,7 @@
 //! `stampede run` and its neighbours, on the backend that `STAMPEDE_BACKEND` names.
 
+// It finds what a run has left behind in /proc.
+#[cfg(target_os = "linux")]
 mod cleanup;
 mod counts;
 mod refusals;

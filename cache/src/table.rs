@@ -42,6 +42,13 @@ impl<T> Table<T> {
         look(&slot.value)
     }
 
+    pub fn get(&self, key: &str) -> Option<T>
+    where
+        T: Copy,
+    {
+        self.read(key, |value| Some(*value))
+    }
+
     pub fn change(&self, key: &str, change: impl FnOnce(&mut T)) {
         if let Some(slot) = self.write().slots.get_mut(key) {
             change(&mut slot.value);
@@ -110,7 +117,7 @@ mod tests {
     use super::*;
 
     fn get(table: &Table<u64>, key: impl ToString) -> Option<u64> {
-        table.read(&key.to_string(), |value| Some(*value))
+        table.get(&key.to_string())
     }
 
     #[test]
@@ -137,7 +144,9 @@ mod tests {
             table.insert(&key.to_string(), key, 1);
             match key {
                 100 => table.insert("hot", 7, 1),
-                101.. => assert_eq!((get(&table, "hot"), table.write().slots.len()), (Some(7), 50), "after {key}"),
+                101.. => {
+                    assert_eq!((get(&table, "hot"), table.write().slots.len()), (Some(7), 50), "after {key}")
+                }
                 _ => {}
             }
         }
@@ -150,7 +159,10 @@ mod tests {
         while let Some(start) = next {
             next = table.sweep(start, 7, |value| value % 10 > 0);
         }
-        assert_eq!(Vec::from_iter((0..100).filter_map(|key| get(&table, key))), Vec::from_iter((0..100).step_by(10)));
+        assert_eq!(
+            Vec::from_iter((0..100).filter_map(|key| get(&table, key))),
+            Vec::from_iter((0..100).step_by(10))
+        );
         assert_eq!(table.write().weight, 10);
     }
 }

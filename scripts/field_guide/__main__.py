@@ -1,0 +1,116 @@
+"""Audits the services under examples/, and writes the grid. The same command goes on after a stop.
+
+Once every library has three runs, the grid also goes into docs/field-guide.md and docs/field-guide.svg.
+It exits with 1 if a count differs from the service's own, or a run is inconclusive.
+"""
+
+import argparse
+import os
+import re
+import secrets
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grid
+from audits import audit, saved_or_new
+from install import ENVIRONMENT, STAMPEDE, install
+from libraries import EXAMPLES, LIBRARIES, ROOT, Library
+
+RUNS = 3
+GUIDE = ROOT / "docs/field-guide.md"
+GRID = re.compile(r"(?<=<!-- grid -->\n).*(?=<!-- end of grid -->)", re.DOTALL)
+
+
+def measure(libraries: list[Library], runs: int, jobs: int, folder: Path) -> list[grid.Row]:
+    versions = {library: install(library) for library in libraries}
+    rows = [grid.Row(it, versions[it], settings, []) for it in libraries for settings in it.settings]
+
+    def make(row: grid.Row, run: int) -> None:
+        place = folder / row.library.name / f"{row.settings}-{run}"
+        row.audits.append(saved_or_new(row.library, row.version, row.settings, place))
+
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        for made in [pool.submit(make, row, run) for run in range(1, runs + 1) for row in rows]:
+            made.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return rows
+
+
+def troubles(rows: list[grid.Row]) -> list[str]:
+    return [
+        f"{row.library.name}, {row.settings}, {scenario}: {run.reason} [{run.queries} counted, {run.own_count} its own]"
+        for row in rows
+        for audited in row.audits
+        for scenario, run in audited.items()
+        if run.sign in "≠?"
+    ]
+
+
+def write(libraries: list[Library], runs: int, jobs: int) -> list[str]:
+    folder = ROOT / "runs/field-guide"
+    rows = measure(libraries, runs, jobs, folder)
+    table = grid.table(rows)
+    (folder / "grid.md").write_text(table)
+    if len(libraries) == len(LIBRARIES) and runs >= RUNS:
+        GUIDE.write_text(GRID.sub(lambda _: table, GUIDE.read_text()))
+        GUIDE.with_suffix(".svg").write_text(grid.picture(rows))
+    print(f"{table}\nEach audit's report is in {folder.relative_to(ROOT)}/LIBRARY/SETTINGS-RUN/audit/report.html.")
+    return troubles(rows)
+
+
+def check(libraries: list[Library], jobs: int) -> list[str]:
+    """One new run of each, which must agree with the published grid."""
+    expected = grid.published(GRID.findall(GUIDE.read_text())[0])
+    with tempfile.TemporaryDirectory() as folder:
+        rows = measure(libraries, 1, jobs, Path(folder))
+        wrong = troubles(rows) + [
+            f"{row.library.name}, {row.settings}, {scenario}: {run.sign} is not as published: {run.reason}"
+            for row in rows
+            for scenario, run in row.audits[0].items()
+            # ◐ is a loss too, and a slower machine can add a second harm to it.
+            if run.sign.replace("◐", "✗") not in expected[row.library.name, row.settings, scenario].replace("◐", "✗")
+        ]
+        if LIBRARIES["django"] in libraries:
+            flags = ["cold-start", "write-race", "--settings", "members.toml", "--env", "SESSIONS=cache"]
+            members = audit("django", Path(folder, "members"), *flags, DJANGO_SUPERUSER_PASSWORD=secrets.token_hex())
+            wrong += [f"django behind its login: {run}" for run in members.values() if run.sign not in "✗◐"]
+    return wrong
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="field_guide", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(LIBRARIES)} (default: all)")
+    parser.add_argument("--runs", type=int, default=RUNS, help=f"of each row (default: {RUNS})")
+    parser.add_argument("--jobs", type=int, default=1, help="audits at once (default: 1)")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--check", action="store_true", help="make one run of each, and hold it to the published grid")
+    mode.add_argument("--show", action="store_true", help="only run `stampede audit` in the first one's folder")
+    mode.add_argument("--install", action="store_true", help="only install what they need")
+    arguments = parser.parse_args()
+    names = " ".join(arguments.names).replace(",", " ").split() or list(LIBRARIES)
+    if unknown := set(names) - set(LIBRARIES):
+        parser.error(f"there is no example named {min(unknown)}: choose from {', '.join(LIBRARIES)}")
+    if min(arguments.runs, arguments.jobs) < 1:
+        parser.error("--runs and --jobs must be at least 1")
+    libraries = [LIBRARIES[name] for name in dict.fromkeys(names)]
+    if arguments.install:
+        print("\n".join(f"{library.title} {install(library)}" for library in libraries))
+    elif arguments.show:
+        install(libraries[0])
+        os.chdir(EXAMPLES / libraries[0].name)
+        os.execve(STAMPEDE, ["stampede", "audit"], ENVIRONMENT)
+    elif wrong := check(libraries, arguments.jobs) if arguments.check else write(libraries, arguments.runs, arguments.jobs):
+        sys.exit("\n".join(wrong))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except RuntimeError as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,42 @@
+"""The services under examples/, and what each needs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+EXAMPLES = ROOT / "examples"
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    title: str
+    language: str
+    package: str
+    """The Python or Debian package whose version is the library's."""
+    debian: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ("first", "safest")
+
+
+RUBY = ("ruby-activesupport", "ruby-redis", "ruby-pg", "puma")
+PHP = ("php-symfony-cache", "php-fpm", "php-redis", "php-pgsql", "nginx-light")
+GO = ("golang-golang-x-sync-dev", "golang-github-lib-pq-dev", "golang-github-gomodule-redigo-dev", "golang-go")
+JAVA = ("libcaffeine-java", "libpostgresql-jdbc-java")
+
+LIBRARIES = {
+    library.name: library
+    for library in [
+        Library("django", "Django", "Python", "Django"),
+        Library("dogpile", "dogpile.cache", "Python", "dogpile.cache"),
+        Library("cashews", "cashews", "Python", "cashews"),
+        Library("aiocache", "aiocache", "Python", "aiocache"),
+        Library("rails", "Rails", "Ruby", RUBY[0], RUBY),
+        Library("symfony", "Symfony Cache", "PHP", PHP[0], PHP),
+        Library("singleflight", "singleflight", "Go", GO[0], GO),
+        Library("lru-cache", "lru-cache", "JavaScript", "node-lru-cache"),
+        Library("caffeine", "Caffeine", "Java", JAVA[0], JAVA),
+        Library("nginx", "nginx", "Proxy", "nginx-light", ("nginx-light",)),
+        Library("shield", "stampede-cache", "Rust", "stampede-cache"),
+        Library("cure", "herd_cache.py on redis-py", "Python", "redis", settings=("first",)),
+    ]
+}
