@@ -45,14 +45,14 @@ scenarios: build ## Check that each scenario breaks one strategy and spares anot
 examples: build ## Attack nginx and two Python services, and check the verdicts
 	@STAMPEDE=$(STAMPEDE) examples/check.sh
 
-audits: build ## Audit Django, Go and the Python cure, and hold the results to the field guide
-	@$(GUIDE) --check $(or $(ONLY),django singleflight cure) $(ARGS)
+audits: build ## Audit Django, lru-cache and the Python cure, and hold the results to the field guide
+	@$(GUIDE) --check $(or $(ONLY),django lru-cache cure) $(ARGS)
 
 shards: build ## Check the Kubernetes Job, with its four pods as containers
 	@STAMPEDE=$(STAMPEDE) scripts/check-shards.sh
 
 bench: ## Measure the generator and the cache beside their peers (ROWS='rate memory' for some)
-	@cargo build --locked --release -p stampede -p stampede-bench
+	@cargo build --locked --release --workspace
 	@python3 bench/run.py $(ROWS) $(ARGS)
 
 peers: ## Install the programs that `make bench` measures against
@@ -73,5 +73,6 @@ down: ## Stop them
 dist: ## Pack the binary into dist/
 	@scripts/dist.sh
 
+# With --workspace its libraries have the features that the tests need, so `make test` builds none of them again.
 build: ## Build the binary
-	@cargo build --locked --release -p stampede
+	@cargo build --locked --release --workspace --bin stampede

@@ -145,6 +145,8 @@ def main() -> None:
     chosen = [trials[name] for name in arguments.names or trials]
     results: Results = defaultdict(list)
     is_spoiled = False
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
     for turn in range(arguments.rounds):
         for trial in chosen:
             for strategy in ("naive", "shield") if turn % 2 else ("shield", "naive"):

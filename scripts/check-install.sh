@@ -22,7 +22,7 @@ case ${1:-} in
     cargo install --locked --git "file://$PWD" --rev "$(git rev-parse HEAD)" --root "$scratch" \
       --target-dir "${CARGO_TARGET_DIR:-target}" --config profile.release.package.stampede.opt-level=0 stampede
     # That moved the binary out of the target folder.
-    cargo build --release --locked --package stampede
+    cargo build --release --locked --workspace --bin stampede
     ;;
   *)
     echo "usage: $0 archive|git" >&2

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-cargo build --release --locked --package stampede
+cargo build --release --locked --workspace --bin stampede
 binary=${CARGO_TARGET_DIR:-target}/release/stampede
 version=$("$binary" --version)
 name=stampede-${version#stampede }-$(rustc -vV | sed -n 's/^host: //p')

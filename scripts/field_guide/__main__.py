@@ -6,6 +6,7 @@ It exits with 1 if a count differs from the service's own, or a run is inconclus
 
 import argparse
 import os
+import random
 import re
 import secrets
 import sys
@@ -31,12 +32,16 @@ def measure(libraries: list[Library], runs: int, jobs: int, folder: Path) -> lis
         place = folder / row.library.name / f"{row.settings}-{run}"
         row.audits.append(saved_or_new(row.library, row.version, row.settings, place))
 
+    # Python is slow to start, so audits at once are better of different languages.
+    mixed = random.Random(1).sample(rows, len(rows))
     pool = ThreadPoolExecutor(jobs)
     try:
-        for made in [pool.submit(make, row, run) for run in range(1, runs + 1) for row in rows]:
-            made.result()
+        made = [pool.submit(make, row, run) for run in range(1, runs + 1) for row in mixed]
+        errors = [str(error) for each in made if (error := each.exception())]
     finally:
         pool.shutdown(cancel_futures=True)
+    if errors:
+        sys.exit("\n".join([*errors, "The same command again makes only the audits that are missing."]))
     return rows
 
 

@@ -17,6 +17,8 @@ mod seed;
 mod serve;
 mod sql;
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod tuning;
 mod watch;
 

@@ -1,7 +1,6 @@
 //! Starts single servers, for a run or for a test, on loopback and behind one password.
 
 use std::fs::Permissions;
-use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::PermissionsExt;
 use std::sync::OnceLock;
 
@@ -9,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
-use super::{Server, docker, local};
+use super::{Server, docker, free_port, local};
 use crate::host::cpus::Cpus;
 use crate::host::process::{Placement, last_lines};
 use crate::host::{interrupt, progress};
@@ -109,10 +108,4 @@ impl Launcher {
             ready => ready.map(|()| server),
         }
     }
-}
-
-/// Below the range of outgoing ports, or one of the herd could take it while its server restarts.
-pub fn free_port() -> Result<u16> {
-    let mut tries = std::iter::repeat_with(|| rand::random_range(15_000..32_000)).take(100);
-    tries.find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).context("no port is free")
 }

@@ -4,6 +4,7 @@ pub(crate) mod docker;
 pub(crate) mod foreign;
 mod launcher;
 pub mod local;
+mod ports;
 mod redis_address;
 pub mod relay;
 mod server;
@@ -18,7 +19,8 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use tokio::time::timeout;
 use url::Url;
 
-pub use launcher::{Backend, Launcher, Log, free_port};
+pub use launcher::{Backend, Launcher, Log};
+pub use ports::free_port;
 pub use server::Server;
 
 use crate::host::cpus::Cpus;

@@ -27,6 +27,11 @@ pub struct Ended {
 
 /// Splits `line` as a shell would.
 pub fn spawn(line: &str) -> Running {
+    spawn_with(line, |_| {})
+}
+
+/// `adjust` has the last word on its environment.
+pub fn spawn_with(line: &str, adjust: impl FnOnce(&mut Command)) -> Running {
     let folder = tempfile::tempdir().unwrap();
     let file = |name| File::create(folder.path().join(name)).unwrap();
     fs::create_dir(folder.path().join("tmp")).unwrap();
@@ -41,6 +46,7 @@ pub fn spawn(line: &str) -> Running {
         .stderr(file("stderr"));
     // As in a small image, the system has no certificate authorities.
     command.env("SSL_CERT_FILE", "/dev/null").env_remove("SSL_CERT_DIR");
+    adjust(&mut command);
     Running { child: command.spawn().unwrap(), folder: Some(folder) }
 }
 

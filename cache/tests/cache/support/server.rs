@@ -70,6 +70,7 @@ impl Server {
                 .args(arguments(options, port, spare))
                 .args(["--bind", "127.0.0.1"])
                 .current_dir(&folder)
+                .env("LC_ALL", "C")
                 .stdout(File::create(folder.path().join("log")).unwrap())
                 .spawn();
             let mut process = Process(started.unwrap_or_else(|error| {

@@ -26,6 +26,32 @@ fn every_built_in_scenario_suits_every_strategy() {
 }
 
 #[test]
+fn a_small_table_changes_only_what_it_names() {
+    let small = |table: &str| {
+        let text = format!("herd = {{ users = 900, window = '2s' }}\nsteady.rate = 7\n[small]\n{table}");
+        ScenarioFile { label: "mine.toml".into(), text }.small().and_then(|file| file.parse())
+    };
+    let Scenario { herd, steady, .. } = small("herd.users = 9").unwrap();
+    assert_eq!((herd.users, herd.window.as_secs(), steady.rate), (9, 2, 7.0));
+    let mistake = format!("{:#}", small("herd.user = 9").unwrap_err());
+    assert!(mistake.contains("[small]") && mistake.contains("did you mean `users`"), "{mistake}");
+}
+
+#[test]
+fn a_small_built_in_scenario_keeps_its_premise_and_its_terms() {
+    for name in built_in::names() {
+        let file = ScenarioFile::find(name).unwrap();
+        let (full, small) = (file.parse().unwrap().judge, file.small().unwrap().parse().unwrap().judge);
+        assert_eq!(
+            (full.premise, full.slo, full.origin_budget),
+            (small.premise, small.slo, small.origin_budget)
+        );
+        // Its limit on recovery is the client's timeout, and shrinks with that.
+        assert_eq!(full.survive == small.survive, name != "collapse", "{name}");
+    }
+}
+
+#[test]
 fn a_byte_order_mark_and_crlf_change_nothing() {
     let clean = text_of("incident").unwrap();
     let saved = format!("\u{feff}{}", clean.replace('\n', "\r\n"));

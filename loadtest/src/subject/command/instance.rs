@@ -13,6 +13,7 @@ use crate::servers::relay::{Port, RedisRelay};
 pub const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// An idle command that has listened on another port for this long has ignored `PORT`.
 const LISTENS_ELSEWHERE_FOR: Duration = Duration::from_secs(5);
+const USUALLY_LISTENS_WITHIN: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(50);
 const SETTLES_WITHIN: Duration = Duration::from_secs(8);
 
@@ -38,12 +39,15 @@ impl Instance {
                 }
             }
             self.check_alive("before it listened")?;
-            let members = self.group.members();
-            let ports = members::ports(&members);
-            if ports != elsewhere || members.iter().any(|member| member.is_busy) {
-                (elsewhere, since) = (ports, Instant::now());
-            }
             let limit = timeout.unwrap_or(START_TIMEOUT);
+            // Reading all processes and sockets takes CPU from a service that is starting, and most soon listen.
+            if began.elapsed() > USUALLY_LISTENS_WITHIN.min(limit / 2) {
+                let members = self.group.members();
+                let ports = members::ports(&members);
+                if ports != elsewhere || members.iter().any(|member| member.is_busy) {
+                    (elsewhere, since) = (ports, Instant::now());
+                }
+            }
             let gave_up =
                 timeout.is_none() && !elsewhere.is_empty() && since.elapsed() > LISTENS_ELSEWHERE_FOR;
             if gave_up || began.elapsed() > limit {

@@ -43,9 +43,9 @@ pub fn of(group: Pid, mark: &str) -> Vec<Member> {
 /// A living process, and when it began.
 fn read(id: Pid) -> Option<(Member, u64)> {
     let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
     // The name before them, in brackets, may hold anything.
-    let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+    let after_name = str::from_utf8(stat.get(memchr::memrchr(b')', &stat)? + 2..)?).ok()?;
+    let fields: Vec<&str> = after_name.splitn(21, ' ').collect();
     let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
     let pid = |index| Some(Pid::from_raw(number(index)?.try_into().ok()?));
     let state = *fields.first().filter(|state| !["Z", "X"].contains(state))?;

@@ -98,7 +98,7 @@ impl<'a> Stage<'a> {
         }
         if let Some(command) = &self.plan.setup {
             progress::step("running --setup, with your own environment and settings");
-            let setup = self.spawn(command, 0, &mut Vec::new())?;
+            let setup = self.spawn(command, 0)?;
             let status = loop {
                 match setup.group.exit() {
                     Some(status) => break status,
@@ -124,19 +124,11 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
-    /// `taken` has the ports that earlier instances were given, and may not yet have opened.
-    fn spawn(&self, command: &str, instance: u16, taken: &mut Vec<u16>) -> Result<Instance> {
-        let mut free = || loop {
-            let port = free_port()?;
-            if !taken.contains(&port) {
-                taken.push(port);
-                return anyhow::Ok(port);
-            }
-        };
-        let postgres = self.relay.open(free()?, instance).context("cannot open a relay port")?;
+    fn spawn(&self, command: &str, instance: u16) -> Result<Instance> {
+        let postgres = self.relay.open(free_port()?, instance).context("cannot open a relay port")?;
         let redis =
-            RedisRelay::open(free()?, self.servers.redis[0].port).context("cannot open a relay port")?;
-        let (port, password) = (free()?, self.password.clone());
+            RedisRelay::open(free_port()?, self.servers.redis[0].port).context("cannot open a relay port")?;
+        let (port, password) = (free_port()?, self.password.clone());
         let addresses =
             Addresses { instance, port, pg_port: postgres.number, redis_port: redis.port.number, password };
         let environment = Environment::new(&addresses, &self.plan.env).map_err(bad_input)?;
@@ -148,8 +140,7 @@ impl<'a> Stage<'a> {
         self.tap.set_hold(None);
         self.relay.set_down(false);
         self.keyspace.reset_to(&self.kept).await?;
-        let mut taken = Vec::new();
-        let instances = (0..count).map(|number| self.spawn(&self.plan.start, number, &mut taken));
+        let instances = (0..count).map(|number| self.spawn(&self.plan.start, number));
         let instances = instances.collect::<Result<Vec<_>>>()?;
         let ready = instances.iter().map(async |instance| match self.ready(instance).await {
             Ok(address) => Ok(address),

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -12,7 +13,8 @@ use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use super::attack;
 use super::shop::*;
-use crate::servers::{PASSWORD, block_on};
+use crate::program::spawn_with;
+use crate::servers::{PASSWORD, Postgres, block_on};
 
 /// Makes `ca.pem`, and under it `server.pem` for the name localhost only.
 fn certify(folder: &Path) {
@@ -26,8 +28,8 @@ fn certify(folder: &Path) {
     assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
 }
 
-/// Puts TLS before a port, and returns the new one.
-fn terminate(folder: &Path, inner: u16) -> u16 {
+/// Puts TLS before a port, and returns the new one. Postgres's clients ask for it first, in eight plain bytes.
+fn terminate(folder: &Path, inner: u16, is_postgres: bool) -> u16 {
     let certificate = CertificateDer::from_pem_file(folder.join("server.pem")).unwrap();
     let key = PrivateKeyDer::from_pem_file(folder.join("server.key")).unwrap();
     let config = ServerConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()));
@@ -37,10 +39,14 @@ fn terminate(folder: &Path, inner: u16) -> u16 {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
         tokio::spawn(async move {
-            while let Ok((socket, _)) = listener.accept().await {
-                let session = acceptor.accept(socket);
+            while let Ok((mut socket, _)) = listener.accept().await {
+                let acceptor = acceptor.clone();
                 tokio::spawn(async move {
-                    let mut outer = session.await?;
+                    if is_postgres {
+                        socket.read_u64().await?;
+                        socket.write_all(b"S").await?;
+                    }
+                    let mut outer = acceptor.accept(socket).await?;
                     let mut inner = TcpStream::connect(("127.0.0.1", inner)).await?;
                     tokio::io::copy_bidirectional(&mut outer, &mut inner).await
                 });
@@ -56,7 +62,8 @@ fn a_private_authority_is_trusted_only_when_named_and_only_for_the_certified_nam
     certify(folder.path());
     let backend = Backend::plain();
     let shop = Shop::start(&backend, LOCKED);
-    let [web, redis] = [shop.web.port, backend.redis.port()].map(|port| terminate(folder.path(), port));
+    let [web, redis] =
+        [shop.web.port, backend.redis.port()].map(|port| terminate(folder.path(), port, false));
     let expire = format!("--redis-url rediss://:{PASSWORD}@localhost:{redis} --expire top");
     // As an editor on Windows would save it.
     let authority = folder.path().join("ca.pem");
@@ -77,4 +84,20 @@ fn a_private_authority_is_trusted_only_when_named_and_only_for_the_certified_nam
     let metric = format!("--origin-metric https://localhost:{web}/metrics query_seconds_count");
     let ended = attack(&format!("https://localhost:{web}/top {trust} {expire} {metric}")).is("protected");
     assert_eq!((ended.number("herd.ok"), ended.number("origin.queries")), (100, 1));
+}
+
+#[test]
+fn postgres_is_checked_against_the_authorities_of_the_system() {
+    let (folder, postgres) = (tempfile::tempdir().unwrap(), Postgres::start());
+    certify(folder.path());
+    let (port, ours) = (terminate(folder.path(), postgres.port(), true), folder.path().join("ca.pem"));
+    let seed = |host: &str, option: &str, authorities: &Path| {
+        let url = format!("postgres://postgres:{PASSWORD}@{host}:{port}/postgres?{option}");
+        let line = format!("seed --database-url {url} --query-time 1ms --product-time 1ms");
+        spawn_with(&line, |command| _ = command.env("SSL_CERT_FILE", authorities)).end()
+    };
+    seed("localhost", "sslmode=verify-full", &ours).exits(0);
+    seed("localhost", "sslrootcert=system", &ours).exits(0);
+    seed("localhost", "sslrootcert=system", Path::new("/dev/null")).exits(3).says("certificate");
+    seed("127.0.0.1", "sslrootcert=system", &ours).exits(3).says("not valid for name");
 }

@@ -17,7 +17,13 @@ impl Node {
         let settings = format!("port {port}\nbind 127.0.0.1\nrequirepass {PASSWORD}\n{settings}\n");
         std::fs::write(folder.path().join("redis.conf"), settings).unwrap();
         let mut server = Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".into()));
-        let server = server.arg("redis.conf").args(flags).current_dir(&folder).stdout(Stdio::null()).spawn();
+        let server = server
+            .arg("redis.conf")
+            .args(flags)
+            .current_dir(&folder)
+            .env("LC_ALL", "C")
+            .stdout(Stdio::null())
+            .spawn();
         let node = Self(port, server.expect("this test needs redis-server"), folder);
         wait_until("Redis answers", || node.ask::<()>("PING").is_ok());
         node

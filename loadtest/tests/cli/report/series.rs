@@ -105,6 +105,22 @@ fn a_matrix_runs_only_the_cells_that_have_no_verdict() {
 }
 
 #[test]
+fn a_small_matrix_keeps_its_postgres_and_counts_each_run_apart() {
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("big.toml"), format!("{SMALL}small.herd.users = 5")).unwrap();
+    let line = "matrix --small --scenarios big.toml,warmer-dies --strategies none,naive,mutex --json";
+    let output = run(directory.path(), line);
+    let cells = json_of(&output)["cells"].as_array().unwrap().clone();
+    let (made, spared) = (Value::from(&cells[..3]), Value::from(&cells[3..]));
+    assert_eq!(each(&made, "/summary/origin/queries"), json!([5, 5, 1]));
+    assert_eq!(each(&spared, "/state"), Value::from(["not_applicable"; 3]));
+    assert_eq!(each(&spared, "/folder"), json!([null, null, null]));
+    let said = String::from_utf8_lossy(&output.stderr);
+    let [started, kept] = ["starting Postgres", "keeping Postgres"].map(|step| said.matches(step).count());
+    assert_eq!((output.status.code(), started, kept), (Some(0), 1, 2), "{said}");
+}
+
+#[test]
 fn a_mistake_in_any_run_is_refused_before_the_first() {
     let directory = with_small_scenario();
     for (line, said) in [
