@@ -26,7 +26,7 @@ jobs:
       - uses: Swatinem/rust-cache@v2
       - run: cargo fmt --check
       - run: cargo clippy --locked --workspace --all-targets -- -D warnings
-      - run: shellcheck -x scripts/*.sh examples/*.sh
+      - run: git ls-files -z '*.sh' | xargs -0 shellcheck -x
       - run: make test
       - run: make examples
       - run: python3 -m unittest discover bench

@@ -2,8 +2,9 @@
 
 import os
 
-from common import TTL
 from herd_cache import HerdCache
+
+from common import TTL
 from threaded import load_top, shop
 
 cache = HerdCache(os.environ["REDIS_URL"], fresh_for=TTL)

@@ -48,7 +48,8 @@ def table(rows: list[Row]) -> str:
 def published(text: str) -> dict[tuple[str, str, str], str]:
     """The signs of a table that `table` wrote, by library, settings and scenario."""
     header, _, *lines = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.strip().splitlines()]
-    signs, name = {}, ""
+    signs: dict[tuple[str, str, str], str] = {}
+    name = ""
     for title, settings, *cells in lines:
         name = title.partition("(#")[2].partition(")")[0] or name
         signs |= {(name, settings, scenario): cell.split()[0] for scenario, cell in zip(header[2:], cells, strict=True)}
