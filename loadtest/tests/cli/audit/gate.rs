@@ -62,6 +62,8 @@ fn signed_in_users_keep_their_sessions_and_an_accepted_loss_passes_the_gate() {
         markdown.contains("| write-race | lost, accepted |") && markdown.contains("Fence the store"),
         "{markdown}"
     );
+    assert!(markdown.contains("examples/cure/herd"), "{markdown}");
+    assert!(Path::new(SCHEMA).with_file_name("cure/herd_cache.py").exists());
     let written =
         [all_output(&ended.path("out")), junit, markdown, ended.stdout.clone(), ended.stderr.clone()]
             .concat();
@@ -70,8 +72,6 @@ fn signed_in_users_keep_their_sessions_and_an_accepted_loss_passes_the_gate() {
     // A saved run is judged again from its history alone.
     let again = stampede(&format!("report '{}' --json --out again", ended.path("out/write-race").display()));
     assert_eq!(again.summary, ended.summary["results"][1]["summary"]);
-    assert!(markdown.contains("examples/cure/herd"), "{markdown}");
-    assert!(Path::new(SCHEMA).with_file_name("cure/herd_cache.py").exists());
     ended.exits(0).says("signing in 3 times");
 }
 
