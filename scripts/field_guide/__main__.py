@@ -1,6 +1,6 @@
 """Audits the services under examples/, and writes the grid. The same command goes on after a stop.
 
-Once every library has three runs, the grid also goes into docs/field-guide.md and docs/field-guide.svg.
+With three runs, the rows of those libraries also go into docs/field-guide.md and docs/field-guide.svg.
 It exits with 1 if a count differs from the service's own, or a run is inconclusive.
 """
 
@@ -60,9 +60,10 @@ def write(libraries: list[Library], runs: int, jobs: int) -> list[str]:
     rows = measure(libraries, runs, jobs, folder)
     table = grid.table(rows)
     (folder / "grid.md").write_text(table)
-    if len(libraries) == len(LIBRARIES) and runs >= RUNS:
-        GUIDE.write_text(GRID.sub(lambda _: table, GUIDE.read_text()))
-        GUIDE.with_suffix(".svg").write_text(grid.picture(rows))
+    if runs >= RUNS:
+        whole = grid.updated(GRID.findall(GUIDE.read_text())[0], table)
+        GUIDE.write_text(GRID.sub(lambda _: whole, GUIDE.read_text()))
+        GUIDE.with_suffix(".svg").write_text(grid.picture(whole))
     print(f"{table}\nEach audit's report is in {folder.relative_to(ROOT)}/LIBRARY/SETTINGS-RUN/audit/report.html.")
     return troubles(rows)
 
@@ -77,7 +78,7 @@ def check(libraries: list[Library], jobs: int) -> list[str]:
             for row in rows
             for scenario, run in row.audits[0].items()
             # ◐ is a loss too, and a slower machine can add a second harm to it.
-            if run.sign.replace("◐", "✗") not in expected[row.library.name, row.settings, scenario].replace("◐", "✗")
+            if run.sign.replace("◐", "✗") not in expected[row.library.name, row.settings][scenario].replace("◐", "✗")
         ]
         if LIBRARIES["django"] in libraries:
             flags = ["cold-start", "write-race", "--settings", "members.toml", "--env", "SESSIONS=cache"]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from html import escape
 
 from audits import Audit, Outcome
-from libraries import Library
+from libraries import LIBRARIES, Library
 
 COLOURS = {"✓": "#1a7f37", "◐": "#b57a00", "✗": "#cf222e", "–": "#afb8c1"}
 UNSETTLED = "#8250df"
@@ -45,21 +45,37 @@ def table(rows: list[Row]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def published(text: str) -> dict[tuple[str, str, str], str]:
-    """The signs of a table that `table` wrote, by library, settings and scenario."""
-    header, _, *lines = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.strip().splitlines()]
-    signs: dict[tuple[str, str, str], str] = {}
+def by_library(text: str) -> dict[str, list[str]]:
+    """The lines of a table that `table` wrote, under each library's name. Its heading is under no name."""
+    lines: dict[str, list[str]] = {}
     name = ""
-    for title, settings, *cells in lines:
-        name = title.partition("(#")[2].partition(")")[0] or name
-        signs |= {(name, settings, scenario): cell.split()[0] for scenario, cell in zip(header[2:], cells, strict=True)}
-    return signs
+    for line in text.splitlines(keepends=True):
+        name = line.partition("(#")[2].partition(")")[0] or name
+        lines.setdefault(name, []).append(line)
+    return lines
 
 
-def picture(rows: list[Row]) -> str:
+def updated(old: str, new: str) -> str:
+    """The old table, with the rows of the libraries that the new one has."""
+    lines = by_library(old) | by_library(new)
+    return "".join(line for name in ["", *LIBRARIES] for line in lines.get(name, []))
+
+
+def published(text: str) -> dict[tuple[str, str], dict[str, str]]:
+    """The signs of a table, by library and settings, and then by scenario."""
+    rows = {name: [line.split("|")[2:-1] for line in lines] for name, lines in by_library(text).items()}
+    _, *scenarios = rows.pop("")[0]
+    return {
+        (name, settings.strip()): {it.strip(): cell.split()[0] for it, cell in zip(scenarios, cells, strict=True)}
+        for name, lines in rows.items()
+        for settings, *cells in lines
+    }
+
+
+def picture(table: str) -> str:
     """Each library with its safest settings."""
-    rows = [row for row in rows if row.settings == row.library.settings[-1]]
-    scenarios, left, top, across, down = list(rows[0].audits[0]), 250, 46, 58, 22
+    rows = {LIBRARIES[name]: signs for (name, _), signs in published(table).items()}
+    scenarios, left, top, across, down = list(next(iter(rows.values()))), 250, 46, 58, 22
     width, height = left + across * len(scenarios) + 10, top + down * len(rows) + 34
 
     def text(x: float, y: float, words: str, style: str = "") -> str:
@@ -74,10 +90,10 @@ def picture(rows: list[Row]) -> str:
     for column, scenario in enumerate(scenarios):
         for line, word in enumerate(reversed(scenario.split("-"))):
             parts.append(text(left + across * column + 27, 36 - 14 * line, word, 'text-anchor="middle"'))
-    for place, row in enumerate(rows):
+    for place, (library, signs) in enumerate(rows.items()):
         y = top + down * place
-        parts += [text(10, y + 14, row.library.language, 'fill="#656d76"'), text(80, y + 14, row.library.title)]
-        parts += [tile(left + across * column, y, across - 3, row.signs(it)) for column, it in enumerate(scenarios)]
+        parts += [text(10, y + 14, library.language, 'fill="#656d76"'), text(80, y + 14, library.title)]
+        parts += [tile(left + across * column, y, across - 3, signs[it]) for column, it in enumerate(scenarios)]
     key = {"✓": "survived", "◐": "1 or 2 extra queries", "✗": "lost", "–": "does not apply", "": "runs disagree"}
     x = 80
     for sign, words in key.items():
