@@ -24,8 +24,10 @@ async def lifespan(_: Starlette) -> AsyncIterator[None]:
 
 async def load_top() -> Rows:
     async with pool.acquire() as connection:
+        # Counted after the round trip that prepares it, during which the instance may be killed.
+        query = await connection.prepare(TOP)
         count_load()
-        return [dict(row) for row in await connection.fetch(TOP)]
+        return [dict(row) for row in await query.fetch()]
 
 
 def shop(top: Callable[[], Awaitable[Rows]], invalidate: Callable[[], Awaitable[object]]) -> Starlette:
