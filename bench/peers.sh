@@ -6,6 +6,7 @@ cd "$(dirname "$0")/.."
 source scripts/asking.sh
 peers=$PWD/.tools/peers
 PATH=$PATH:$peers/bin:/usr/sbin
+mkdir -p "$peers/bin"
 
 if ! command -v wrk >/dev/null || ! command -v pgbouncer >/dev/null; then
   apt_install wrk pgbouncer
@@ -13,8 +14,15 @@ fi
 if ! command -v k6 >/dev/null; then
   conda=$(command -v micromamba || command -v conda) || give_up "Install k6, or micromamba so that this can."
   "$conda" create --yes --quiet --prefix "$peers/k6" --override-channels --channel conda-forge k6=1.2.3
-  mkdir -p "$peers/bin"
   ln -sf ../k6/bin/k6 "$peers/bin"
 fi
-# Without --locked, cargo picks newer dependencies that oha does not compile with.
-command -v oha >/dev/null || cargo install --locked --version 1.17.0 --root "$peers" oha
+if ! command -v oha >/dev/null; then
+  # Built as a dependency, because only then does cargo pick libraries that this version of Rust can compile.
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  cd "$scratch"
+  cargo init --quiet --lib --name peers --vcs none
+  cargo add --quiet oha@=1.17.0
+  cargo build --release --package oha --target-dir target
+  install target/release/oha "$peers/bin"
+fi

@@ -16,6 +16,7 @@ find_browser() {
 
 missing=
 find_browser >/dev/null || missing+=" chromium"
+command -v curl >/dev/null || missing+=" curl"
 command -v openssl >/dev/null || missing+=" openssl"
 command -v ps >/dev/null || missing+=" procps"
 # The tests of failover start their Redis servers as programs, even where the others are containers.

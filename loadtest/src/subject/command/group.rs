@@ -16,8 +16,7 @@ use super::environment::Environment;
 use super::members::{self, Member};
 use crate::model::lock;
 
-/// Leads the group, and kills it when its input closes, which our death does too. A frozen group
-/// that loses its parent is sent SIGHUP and SIGCONT.
+/// Leads the group, and kills it when its input closes, which our death does too.
 const WATCHDOG: &str = "trap '' HUP INT TERM; read -r _; kill -s KILL 0";
 const KEPT_BYTES: usize = 32 << 10;
 const SHOWN_LINES: usize = 20;
@@ -87,6 +86,10 @@ impl Group {
         // Listed first: a stray is known by its parent, which the signal may end.
         let strays = self.members().into_iter().filter(|member| member.group != self.id());
         let _ = killpg(self.id(), signal);
+        if signal == Signal::SIGSTOP {
+            // The watchdog stays awake. In a container, nothing would wake it after our death.
+            let _ = kill(self.id(), Signal::SIGCONT);
+        }
         for stray in strays {
             let _ = kill(stray.id, signal);
         }
