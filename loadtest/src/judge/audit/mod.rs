@@ -54,7 +54,11 @@ fn fault(history: &History, kind: FaultKind) -> Option<(Micros, Option<Micros>)>
 }
 
 /// Whether queries began well after the last answer, when no request can have asked for them.
+/// A request whose user gave up may still be queued in the service, so then this cannot be told.
 pub fn queries_by_itself(history: &History) -> bool {
+    if history.requests.iter().any(|request| request.failure == Some(Failure::Timeout)) {
+        return false;
+    }
     let last_answer = history.requests.iter().map(|request| request.done).max().unwrap_or(0);
     history.queries.iter().any(|query| query.start > last_answer + SECOND / 2)
 }

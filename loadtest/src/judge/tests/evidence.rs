@@ -148,3 +148,12 @@ fn lateness_is_borne_only_where_it_is_small_beside_every_limit_on_latency() {
     assert_eq!([None, Some(5000.0), Some(60_000.0)].map(|slo_ms| of(slo_ms, "herd.failed==0")), [3, 3, 0]);
     assert_eq!(of(Some(60_000.0), "herd.p99_ms<2000"), 3);
 }
+
+#[test]
+fn a_late_query_is_blamed_on_a_timer_only_if_no_abandoned_request_can_have_caused_it() {
+    let mut history = locked();
+    history.queries[0].start = 2 * SECOND;
+    assert!(crate::judge::audit::queries_by_itself(&history));
+    history.requests[0].failure = Some(Failure::Timeout);
+    assert!(!crate::judge::audit::queries_by_itself(&history));
+}
