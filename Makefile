@@ -27,7 +27,7 @@ field-guide: build ## Audit every library three times, and write the grid (ONLY=
 compare: build ## Rank several strategies on one scenario
 	@$(SERVERS) $(STAMPEDE) compare "$(SCENARIO)" $(DASHBOARDS) $(FLAGS)
 
-matrix: build ## Run every strategy against every scenario (ARGS=--small takes under an hour; it resumes)
+matrix: build ## Run every strategy against every scenario (ARGS=--small takes about an hour; it resumes)
 	@$(SERVERS) $(STAMPEDE) matrix $(FLAGS)
 
 picture: build ## Draw the README's picture from a real comparison
