@@ -256,7 +256,8 @@ impl<V: Value> Fill<'_, V> {
         // With no lock to give up, there is no reason to lose the place.
         let patience =
             if prepared.guard.is_some() { self.next_look(tiers.strategy.lock_poll) } else { self.deadline };
-        match self.until(patience, turn).await? {
+        let lose_reader = |_: &_| self.reader.admission.iter().for_each(|admission| admission.lose_reader());
+        match self.until(patience, turn).await.inspect_err(lose_reader)? {
             Some(turn) => prepared.turn = turn,
             None if Instant::now() >= self.deadline => return Err(Err(self.timed_out())),
             None => {

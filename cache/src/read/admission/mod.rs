@@ -59,6 +59,11 @@ impl Admission {
         Place { admission: self.clone(), id, admit: Some(admitted), is_needed: true }
     }
 
+    /// For an admitted load whose readers left before its turn. With a distant Redis, most who give up do so then.
+    pub fn lose_reader(&self) {
+        lock(&self.queue).lose_reader(Instant::now());
+    }
+
     /// For a load that continues work already admitted. It still waits for a turn.
     pub fn skip_queue(self: &Arc<Self>) -> Place {
         let id = lock(&self.queue).skip(Instant::now());

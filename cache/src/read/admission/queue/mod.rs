@@ -165,9 +165,13 @@ impl Queue {
             self.in_reserve -= usize::from(admitted.is_reserve);
             self.dispatch(now);
         } else if self.quick.remove(&id).is_some() && gave_up {
-            self.last_loss = Some(now);
+            self.lose_reader(now);
         }
         self.slow.remove(&id);
+    }
+
+    pub fn lose_reader(&mut self, now: Instant) {
+        self.last_loss = Some(now);
     }
 
     fn dispatch(&mut self, now: Instant) {
