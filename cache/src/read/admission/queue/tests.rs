@@ -57,6 +57,15 @@ fn simulate(
             queue.ready(load.0, now);
             ready.push_back(load);
         }
+        ready.retain(|&(id, arrived, _)| {
+            let has_left = now - arrived >= timeout;
+            if has_left {
+                queue.lose_reader(now);
+                queue.leave(id, true, now);
+                end(arrived, Fate::Left);
+            }
+            !has_left
+        });
         while let Some((id, arrived, _)) = ready.pop_front_if(|_| running.len() < CAP) {
             running.push_back((id, arrived, now + LOAD));
         }
@@ -142,4 +151,12 @@ fn a_load_that_is_wanted_again_goes_first_while_readers_are_being_lost() {
     queue.renew(hot, now);
     queue.leave(running, false, now);
     assert!(is_hot_admitted.try_recv().is_ok() && is_cold_admitted.try_recv().is_err());
+}
+
+#[test]
+fn readers_who_leave_on_the_way_to_a_distant_redis_do_not_stall_the_rest() {
+    // They are too impatient to be refused, and the queue alone never sees one go.
+    let fates = simulate(|_| 1100.0, ms(100), ms(500));
+    let late_on = answered_by(&fates, ms(8000)) - answered_by(&fates, ms(4000));
+    assert!(late_on > 4 * 800, "{late_on} were answered in 4 s");
 }
