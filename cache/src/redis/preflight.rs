@@ -75,7 +75,8 @@ async fn rights(redis: &Redis, strategy: &Strategy, connection: Connection) -> R
         "publish C 1",
     ];
     if strategy.store == Store::Tiered || strategy.lock == Lock::Lease {
-        needs.extend(["subscribe C", "ping"]);
+        needs.push("subscribe C");
+        needs.extend(redis.link.topology.is_cluster().then_some("ping"));
     }
     if strategy.writes == Writes::Behind {
         needs.extend(["hget K f", "hdel K f", "hlen K", "hexists K f", "hkeys K"]);

@@ -201,17 +201,19 @@ impl Subscriber {
 
     /// Hears messages through a pause and one heartbeat.
     ///
-    /// A pong comes after every message published before its ping. The echo, which is sent as a command,
-    /// shows that those are the messages of the server that takes this instance's commands.
+    /// An echo or a pong comes after every message that was published before it was asked for. The echo is
+    /// sent as a command, so it also shows that this is the server that takes this instance's commands.
     async fn beat(&self, subscription: &mut Subscription, pause: Duration) -> RedisResult<()> {
         let Subscription { session, channels, sinks, streams, echo } = subscription;
         let (echo, echoed) = (&*echo, Notify::new());
         let mut proof = std::pin::pin!(async {
             sleep(pause).await;
             let (sent, mut commands) = (self.clock.tick(), session.connection.clone());
-            let pongs = try_join_all(sinks.iter_mut().map(|sink| sink.ping::<redis::Value>()));
-            let echo = async {
-                let Some((channel, message)) = echo else { return Ok(()) };
+            let answered = async {
+                let Some((channel, message)) = echo else {
+                    let pongs = sinks.iter_mut().map(|sink| sink.ping::<redis::Value>());
+                    return try_join_all(pongs).await.map(drop);
+                };
                 let mut publish = cmd("PUBLISH");
                 // Its reply may be far behind a large one, and matters only if it is an error.
                 tokio::select! {
@@ -219,7 +221,7 @@ impl Subscriber {
                     Err(error) = publish.arg(channel).arg(message).exec_async(&mut commands) => Err(error),
                 }
             };
-            within(self.lag.max(self.link.timeout), async { tokio::try_join!(pongs, echo) }).await?;
+            within(self.lag.max(self.link.timeout), answered).await?;
             Ok::<_, RedisError>(sent)
         });
         let hear = async |message: Option<Msg>| {

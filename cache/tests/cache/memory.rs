@@ -58,9 +58,18 @@ async fn a_subscription_that_hangs_is_not_trusted_past_the_lag() {
 async fn a_subscription_that_misses_its_heartbeat_is_replaced() {
     let (_redis, proxy, _, _, b) =
         pair(&tuned("shield", |s| (s.memory_lag, s.redis_timeout) = (ms(300), ms(1500)))).await;
-    proxy.hold(Flow::Messages, "pong");
+    proxy.hold(Flow::Messages, "heartbeat");
     b.has_seen(Event::SubscriptionLost, 1).await;
     proxy.mend();
+    b.comes_to_serve("k", (1, Source::Memory)).await;
+}
+
+#[tokio::test]
+async fn an_instance_that_hears_its_own_heartbeat_sends_no_ping() {
+    let (_redis, proxy, _, _, b) = pair(&tuned("shield", |s| s.memory_lag = ms(300))).await;
+    proxy.record();
+    eventually(|| proxy.recorded("heartbeat").len() >= 3).await;
+    assert_eq!(proxy.recorded("PING\r\n").len(), 0);
     b.comes_to_serve("k", (1, Source::Memory)).await;
 }
 
