@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from panels import BLUE, CHARTS, COMPARED, FIGURES, GREEN, GREY, ORANGE, RED, Chart, Figure, Line
+from panels import BLUE, CHARTS, COMPARED, FIGURES, GREEN, GREY, ORANGE, RED, STEP, Chart, Figure, Line
 
 Json = dict[str, Any]
 
@@ -54,6 +54,7 @@ def timeseries(chart: Chart, box: tuple[int, int, int, int], targets: list[Json]
         chart.description,
         box,
         datasource=SOURCE,
+        interval=STEP,
         targets=targets,
         fieldConfig={"defaults": defaults, "overrides": styles},
         options={
@@ -174,7 +175,7 @@ def live() -> Json:
     runs = f"max_over_time({START}{EVER})"
     picker = variable("run", runs, RUN_IN_RESULT, label="Run", multi=True, refresh=1, sort=2, **every)
     notes = [
-        marks(name, colour, f'1000 * max_over_time(stampede_mark_timestamp_seconds{{{run}, kind="{kind}"}}[2s])')
+        marks(name, colour, f'1000 * max_over_time(stampede_mark_timestamp_seconds{{{run}, kind="{kind}"}}[$__interval])')
         for name, colour, kind in MARKS
     ]
     return dashboard(
@@ -200,7 +201,7 @@ def compare() -> Json:
         variables.append(variable(f"{side}_shift", start, r"/\} (\d+) /", hide=2, refresh=1, skipUrlSync=True))
         for name, colour, kind in MARKS[:2]:
             series = f'stampede_mark_timestamp_seconds{{run="${side}", kind="{kind}"}}'
-            moved = f"1000 * max_over_time({series}[2s] offset -${{{side}_shift}}ms) - ${{{side}_shift}}"
+            moved = f"1000 * max_over_time({series}[$__interval] offset -${{{side}_shift}}ms) - ${{{side}_shift}}"
             notes.append(marks(f"{name} ({side})", colour, moved) | {"hide": True})
 
     colours = [style(Line(side, "", colour), index) for index, (side, colour, _) in enumerate(sides)]

@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from build import Json
 from expected import Run, disagreement
 from panels import FIGURES
 from queries import Page, ask
+from steps import steps
 
 ROOT = Path(__file__).resolve().parents[2]
 SMALL = ["--users", "400", "--query-time", "300ms", "--backend", "local"]
@@ -46,17 +48,28 @@ def make_run(binary: str, prometheus: str, folder: Path) -> Run:
     return Run.read(folder, next(label for label in labels if label.endswith(folder.name)))
 
 
-def check_target(page: Page, title: str, target: Json, run: Run) -> Iterator[str]:
-    if not page.numbers(target):
-        yield f"{title}, {target['refId']}: no data for {run.label}"
-    elif problem := disagreement(page, title, target, run):
-        yield f"{title}, {target['refId']}, for {run.label}: {problem}"
+def check_target(page: Page, panel: Json, target: Json, run: Run) -> Iterator[str]:
+    """At the finest step it agrees with the summary. At every step it has the same peak, and no gap."""
+    title = panel["title"].split(":")[0]
+    name = f"{title}, {target['refId']}, for {run.label}"
+    pages = [page] if target["instant"] else [replace(page, step_ms=step) for step in steps(panel)]
+    if not (finest := pages[0].numbers(target)):
+        yield f"{name}: no data"
+        return
+    if problem := disagreement(pages[0], title, target, run):
+        yield f"{name}: {problem}"
+    for each in pages:
+        if gaps := each.gaps(target):
+            yield f"{name}: {gaps} empty windows at a step of {each.step_ms} ms"
+        if not math.isclose(peak := max(each.numbers(target), default=math.nan), max(finest)):
+            yield f"{name}: peaks at {peak} at a step of {each.step_ms} ms, and else at {max(finest)}"
 
 
 def check_marks(page: Page, note: Json, at: float | None) -> Iterator[str]:
-    found = {round(milliseconds) for milliseconds in page.numbers(note)}
-    if len(found) != (at is not None) or any(abs(each - 1000 * (at or 0)) > 2 for each in found):
-        yield f"{note['name']}: marks at {found} ms, expected {at} s"
+    for step in steps(note):
+        found = {round(milliseconds) for milliseconds in replace(page, step_ms=step).numbers(note)}
+        if len(found) != (at is not None) or any(abs(each - 1000 * (at or 0)) > 2 for each in found):
+            yield f"{note['name']}: marks at {found} ms at a step of {step} ms, expected {at} s"
 
 
 def check_live(prometheus: str, runs: list[Run]) -> Iterator[str]:
@@ -68,7 +81,7 @@ def check_live(prometheus: str, runs: list[Run]) -> Iterator[str]:
             yield f"{run.label} is not on offer"
         for panel in dashboard["panels"]:
             for target in panel["targets"]:
-                yield from check_target(page, panel["title"], target, run)
+                yield from check_target(page, panel, target, run)
         for note in dashboard["annotations"]["list"]:
             yield from check_marks(page, note, run.start + run.trigger if note["name"] == "Expiry" else None)
 
@@ -91,7 +104,7 @@ def check_compare(prometheus: str, runs: list[Run]) -> Iterator[str]:
                     yield f"All runs, {target['refId']}: {found}, expected {expected}"
             else:
                 run = sides[re.findall(r'run="\$(\w+)"', target["expr"])[0]]
-                yield from check_target(page, panel["title"].split(":")[0], target, run)
+                yield from check_target(page, panel, target, run)
     for note in dashboard["annotations"]["list"]:
         run = sides[re.findall(r"\((\w+)\)", note["name"])[0]]
         yield from check_marks(page, note, start + run.trigger if note["name"].startswith("Expiry") else None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from build import Json
-from queries import STEP, Page
+from queries import Page
 
 BUCKETS = [0, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, math.inf]
 
@@ -75,8 +75,8 @@ def disagreement(page: Page, title: str, target: Json, run: Run) -> str | None:
     found = max(page.numbers(target))
     if line in run.totals():
         # The area under a rate is its total, but for Prometheus's extrapolation at a burst's edges.
-        # The narrower interval keeps neighbouring points from sharing a value.
-        found, expected = STEP * sum(page.numbers(target, "249ms")), run.totals()[line]
+        found = page.step_ms / 1000 * sum(page.numbers(target))
+        expected = run.totals()[line]
         return None if math.isclose(found, expected, rel_tol=0.1) else f"adds up to {found}, expected {expected}"
     if line[1] in ("p50", "p99"):
         # No second's percentile passes the slowest read's bucket, and the worst reaches the whole run's.

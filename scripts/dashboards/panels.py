@@ -7,6 +7,10 @@ BLUE, GREEN, ORANGE, RED, PINK, SKY, GREY = (
     "#0072B2", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#56B4E9", "#999999",
 )  # fmt: skip
 
+# The finest step of a chart. It is one of Grafana's round steps, or Grafana would round down to a finer one,
+# and some windows of a subquery at this resolution would be empty.
+STEP = "200ms"
+
 
 @dataclass(frozen=True)
 class Line:
@@ -42,12 +46,12 @@ def level(metric: str, matchers: str = "") -> str:
 
 
 def per_second(metric: str, matchers: str = "", by: str = "") -> str:
-    # Not $__rate_interval: at these steps it can come to 1.25s, which PromQL does not accept.
+    # Not $__rate_interval: at these steps it can come to a fraction, such as 1.2s, which PromQL does not accept.
     return f"sum by (run, strategy{by}) (rate(stampede_{metric}{{RUN{matchers}}}[1s]))"
 
 
 def peak(query: str) -> str:
-    return f"max_over_time(({query})[$__interval:250ms]SHIFT)"
+    return f"max_over_time(({query})[$__interval:{STEP}]SHIFT)"
 
 
 def rate(metric: str, matchers: str = "", by: str = "") -> str:

@@ -7,5 +7,5 @@ datasources:
     url: http://prometheus:9090
     isDefault: true
     jsonData:
-      # The finest step of a chart. Grafana's default of 15 s is longer than a stampede.
-      timeInterval: 250ms
+      # The finest step in Explore. Grafana's default of 15 s is longer than a stampede.
+      timeInterval: 200ms
