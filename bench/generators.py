@@ -40,9 +40,9 @@ def k6(script: str, sink: str, **settings: int) -> Ended:
 
 
 def attack(sink: str, folder: str, *flags: object) -> Ended:
-    # Status 3 is a run that doubts its own timing, which is the very thing measured here.
+    # Status 1 is a run with slow or failed requests, and 3 one that doubts its own timing. Both are measured here.
     common = ["--require", "requests.scheduled>0", "--timeout", "5s", "--out", folder]
-    ended = run(STAMPEDE, "attack", f"http://{sink}/hit", *common, *flags, statuses=(0, 3))
+    ended = run(STAMPEDE, "attack", f"http://{sink}/hit", *common, *flags, statuses=(0, 1, 3))
     if not Path(folder, "summary.json").exists():
         raise Spoiled("stampede attack made no run")
     return ended

@@ -4,12 +4,12 @@
 #   check-cache.sh example   the README's service on PostgreSQL and Redis, under 50 readers at once
 #   check-cache.sh package   `cargo package`, and what the crate depends on
 #   check-cache.sh git       the README's first example as a crate outside the checkout, from the last commit
-#   check-cache.sh rolling   an instance of the first release beside one of this checkout, on one Redis
+#   check-cache.sh rolling   an instance of each release beside one of this checkout, on one Redis
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
 
-RELEASED=5c5c953
+RELEASES=(5c5c953 cefb5ee)
 
 scratch=$(mktemp -d)
 # Postgres drops root, and must be able to enter it.
@@ -103,9 +103,11 @@ EOF
   [[ $(cd "$scratch" && cargo run) == '["kettle"], Loaded' ]] || fail "the README's example printed something else"
 }
 
-check_rolling() {
+check_rolling() { # the release's commit
+  rm -rf "$scratch/rolling" "$scratch/released"
   mkdir "$scratch/rolling" "$scratch/released"
-  git archive "$RELEASED" | tar -x -C "$scratch/released"
+  # With today's time, or Cargo would take the last release's build for this one's.
+  git archive "$1" | tar -x -m -C "$scratch/released"
   # Cargo takes two packages of one name from folders only if their versions differ.
   sed -i.old 's/^version.workspace = true/version = "0.0.1"/' "$scratch/released/cache/Cargo.toml"
   cp Cargo.lock "$scratch/rolling"
@@ -124,7 +126,7 @@ released = { package = "stampede-cache", path = "../released/cache" }
 current = { package = "stampede-cache", path = "$PWD/cache" }
 tokio = { version = "1", features = ["macros", "rt"] }
 EOF
-  start_redis rolling
+  start_redis "$1"
   (cd "$scratch/rolling" && cargo test --lib) | tee "$scratch/log"
   grep -q ' 10 passed' "$scratch/log" || fail "the tests of a rolling deploy did not all run"
 }
@@ -135,7 +137,7 @@ for check; do
     example) check_example ;;
     package) check_package ;;
     git) check_git ;;
-    rolling) check_rolling ;;
+    rolling) for release in "${RELEASES[@]}"; do check_rolling "$release"; done ;;
     *) fail "usage: $0 [example|package|git|rolling]..." ;;
   esac
   echo "stampede-cache: $check is in order."

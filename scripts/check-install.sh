@@ -17,10 +17,14 @@ case ${1:-} in
     rm -r "$scratch"/stampede-*
     ;;
   git)
-    # The project's target folder saves building every dependency again. Optimising our own
-    # code would take minutes, and show nothing about installing it.
+    # The project's target folder saves building most dependencies again. Optimising
+    # what is left would take minutes, and show nothing about installing it.
+    unoptimised=()
+    for package in stampede stampede-service stampede-cache sqlx-core sqlx-postgres; do
+      unoptimised+=(--config "profile.release.package.$package.opt-level=0")
+    done
     cargo install --locked --git "file://$PWD" --rev "$(git rev-parse HEAD)" --root "$scratch" \
-      --target-dir "${CARGO_TARGET_DIR:-target}" --config profile.release.package.stampede.opt-level=0 stampede
+      --target-dir "${CARGO_TARGET_DIR:-target}" "${unoptimised[@]}" stampede
     # That moved the binary out of the target folder.
     cargo build --release --locked --workspace --bin stampede
     ;;
@@ -35,6 +39,6 @@ esac
   exit 1
 }
 cd "$scratch/empty"
-../bin/stampede run --strategy singleflight --users 100 --query-time 200ms --require 'origin.queries==1'
+../bin/stampede run --small --strategy singleflight --require 'origin.queries==1'
 test -s runs/*/report.html
 echo "The binary installed from $1 runs by itself."

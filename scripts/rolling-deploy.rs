@@ -1,4 +1,4 @@
-//! An instance of the first release and one of this checkout on one Redis, as in a rolling deploy.
+//! An instance of an earlier release and one of this checkout on one Redis, as in a rolling deploy.
 //! `check-cache.sh rolling` builds it against both, and every test runs with each in either role.
 
 use std::convert::Infallible;

@@ -35,6 +35,8 @@ export CHROMIUM
 if [ "$STAMPEDE_BACKEND" = docker ] && [ -z "${DOCKER_HOST:-}" ]; then
   host=$(docker context inspect --format '{{.Endpoints.docker.Host}}' 2>/dev/null) && export DOCKER_HOST=$host
 fi
+# The tests mostly wait, so more go at once than a small machine has cores.
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-8}
 echo "Testing on the $STAMPEDE_BACKEND backend"
 cargo_test() { cargo test --locked --release --workspace "$@"; }
 if (($#)); then

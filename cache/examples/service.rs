@@ -4,6 +4,7 @@ use axum::extract::{Json, Path, State};
 use axum::{Router, http::StatusCode, routing::get};
 use sqlx::{PgPool, postgres::PgPoolOptions};
 use stampede_cache::{Cache, Error, Strategy};
+use tokio::signal::unix::{SignalKind, signal};
 
 const POOL: u32 = 20;
 
@@ -50,9 +51,14 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let address = env::var("LISTEN").unwrap_or("127.0.0.1:3000".into());
     let listener = tokio::net::TcpListener::bind(address).await?;
     println!("listening on {}", listener.local_addr()?);
-    axum::serve(listener, routes.with_state((cache.clone(), pool)))
-        .with_graceful_shutdown(async { drop(tokio::signal::ctrl_c().await) })
-        .await?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let stopped = async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = tokio::signal::ctrl_c() => {}
+        }
+    };
+    axum::serve(listener, routes.with_state((cache.clone(), pool))).with_graceful_shutdown(stopped).await?;
     cache.shutdown().await;
     Ok(())
 }

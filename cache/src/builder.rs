@@ -1,6 +1,6 @@
 //! Puts a cache together, and refuses one that could not work.
 
-use std::sync::{Arc, Once, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use deadpool_redis::Pool;
@@ -17,8 +17,6 @@ use crate::tiers::{Tiers, TtlRule};
 use crate::upkeep::Upkeep;
 use crate::write::{Flush, Queue, Writer};
 use crate::{BuildError, Cache, Event, FlushError, Lock, QueuedWrite, Store, Strategy, Value, Writes};
-
-const DEFAULT_PREFIX: &str = "stampede";
 
 /// Settings for a [`Cache`]. With none, it is [`Strategy::shield`] in memory alone.
 #[must_use]
@@ -117,7 +115,8 @@ impl<V: Value> Builder<V> {
         Self { lock_nodes: urls.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// What every Redis key and channel begins with. Give each type of value its own.
+    /// What every Redis key and channel begins with. A cache on Redis needs one. Caches with the same prefix
+    /// share their keys, so give each service and each type of value its own.
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
         Self { prefix: Some(prefix.into()), ..self }
     }
@@ -150,7 +149,8 @@ impl<V: Value> Builder<V> {
     /// Connects, and starts the background tasks.
     ///
     /// Redis must answer now, so that a wrong address shows, unless [`start_without_redis`](Self::start_without_redis)
-    /// is set. If it lacks room or rights, or would evict what the cache relies on, that is a warning through `tracing`.
+    /// is set. If it lacks room or rights, that is a warning through `tracing`. Write-behind is refused where
+    /// eviction could take its queue.
     pub async fn build(mut self) -> Result<Cache<V>, BuildError> {
         self.strategy.ttl = self.ttl.unwrap_or(self.strategy.ttl);
         self.strategy.validate()?;
@@ -173,6 +173,12 @@ impl<V: Value> Builder<V> {
             }
             tracing::warn!(%error, "starting without Redis at {address}, which is joined when it answers");
         }
+        if is_checked
+            && writer.queue.is_some()
+            && let Ok(Some(why)) = preflight::endangers_queue(&redis.link).await
+        {
+            return Err(BuildError::Invalid(format!("Redis at {address}: {why}")));
+        }
         // A server that has let this user in is never refused: the check has named what it lacks.
         let has_met = is_checked && tiers.sync(redis).await.is_ok();
         let subscribed = subscribe(upkeep, shared, redis, tasks);
@@ -186,7 +192,9 @@ impl<V: Value> Builder<V> {
         let upkeep = upkeep.clone();
         tasks.spawn(async move { upkeep.run(is_checked).await });
         if let Some((queue, writer)) = writer.queue.clone().zip(Some(writer.clone())) {
-            tasks.spawn(async move { queue.keep_flushing(&writer).await });
+            tasks.spawn(
+                async move { tokio::join!(queue.keep_flushing(&writer), queue.keep_reviewing(&writer)) },
+            );
         }
         Ok(cache)
     }
@@ -197,8 +205,9 @@ impl<V: Value> Builder<V> {
         let has_redis =
             has_own_redis || self.sibling.as_ref().is_some_and(|sibling| sibling.shared.is_some());
         let distinct: std::collections::HashSet<_> = self.lock_nodes.iter().collect();
-        let in_common = |s: &Strategy| (s.redis_timeout, s.memory_lag, s.max_loads, s.queue_wait);
-        let prefix = self.prefix.as_deref().unwrap_or(DEFAULT_PREFIX);
+        let in_common =
+            |s: &Strategy| (s.redis_timeout, s.memory_lag, s.max_loads, s.follow_origin, s.queue_wait);
+        let prefix = self.prefix.as_deref();
         let sibling = self.sibling.as_ref();
         let rules = [
             (
@@ -215,7 +224,12 @@ impl<V: Value> Builder<V> {
             ),
             (*writes == Writes::Behind && self.flush.is_none(), "write-behind needs flush_with"),
             (
-                prefix.is_empty() || prefix.contains(['{', '}']),
+                has_redis && prefix.is_none(),
+                "a cache on Redis needs a prefix that no other cache has: give it one with Builder::prefix. \
+                 What was stored without one is under the prefix \"stampede\"",
+            ),
+            (
+                prefix.is_some_and(|prefix| prefix.is_empty() || prefix.contains(['{', '}'])),
                 "the prefix must not be empty or contain braces",
             ),
             (
@@ -223,12 +237,12 @@ impl<V: Value> Builder<V> {
                 "a sibling uses the Redis of the cache that it was begun from",
             ),
             (
-                sibling.is_some_and(|sibling| sibling.prefix.as_deref() == Some(prefix)),
+                sibling.is_some_and(|sibling| sibling.prefix.as_deref() == prefix),
                 "a sibling needs a prefix of its own",
             ),
             (
                 sibling.is_some_and(|sibling| in_common(&sibling.strategy) != in_common(&self.strategy)),
-                "siblings share redis_timeout, memory_lag, max_loads and queue_wait, so those must not differ",
+                "siblings share redis_timeout, memory_lag, max_loads, follow_origin and queue_wait, so those must not differ",
             ),
         ];
         rules
@@ -250,17 +264,6 @@ impl<V: Value> Builder<V> {
             }
         };
         let shared = shared.filter(|_| strategy.store != Store::Nothing);
-        let prefix = self.prefix.clone().unwrap_or(DEFAULT_PREFIX.into());
-        let default_prefix = shared.as_ref().filter(|_| self.prefix.is_none()).map(|shared| {
-            let (in_use, is_taken) = shared.use_prefix(&prefix);
-            if is_taken {
-                tracing::warn!(
-                    "two caches keep the default prefix on one Redis, so they share their keys, and \
-                     invalidate_all empties both. Give each its own with Builder::prefix."
-                );
-            }
-            (in_use, Once::new())
-        });
         let nodes = match (strategy.lock, &shared) {
             (Lock::None, _) | (_, None) => None,
             (Lock::Redlock, _) => {
@@ -281,18 +284,19 @@ impl<V: Value> Builder<V> {
         });
         let redis = shared.as_ref().map(|shared| {
             shared.link.report_to(events.clone());
-            Redis::new(shared.link.clone(), Names { prefix })
+            Redis::new(shared.link.clone(), Names { prefix: self.prefix.unwrap_or_default() })
         });
         let clock = shared.as_ref().map_or_else(|| Arc::new(Clock::new()), |shared| shared.clock.clone());
         let flush = self.flush.filter(|_| strategy.writes == Writes::Behind);
         let tiers = Arc::new(Tiers::new(strategy, clock, events, redis, self.ttl_rule));
+        tiers.meet_neighbours();
         let queue = flush.and_then(|flush| Queue::new(&tiers, &tasks, flush)).map(Arc::new);
         let reader = Arc::new(Reader::new(tiers.clone(), locks, admission, queue.clone(), tasks.clone()));
-        let writer = Arc::new(Writer::new(tiers.clone(), queue));
+        let writer = Arc::new(Writer::new(tiers.clone(), queue, tasks.clone()));
         let upkeep =
             Arc::new(Upkeep { tiers: tiers.clone(), reader: reader.clone(), writer: writer.clone() });
         let _stops_tasks = tasks.stop.clone().drop_guard();
-        Ok(Parts { tiers, reader, writer, upkeep, shared, tasks, default_prefix, _stops_tasks })
+        Ok(Parts { tiers, reader, writer, upkeep, shared, tasks, _stops_tasks })
     }
 }
 

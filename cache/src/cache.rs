@@ -1,7 +1,7 @@
 //! The handle that applications hold.
 
 use std::fmt;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use redis::RedisResult;
@@ -11,13 +11,13 @@ use tracing::Instrument;
 use crate::builder::Sibling;
 use crate::clock::{Tick, duration};
 use crate::policy::lifetime::Verdict;
-use crate::read::{Loader, Reader};
-use crate::redis::{PrefixInUse, Shared};
+use crate::read::{Caller, Loader, Reader};
+use crate::redis::Shared;
 use crate::tasks::Tasks;
 use crate::tiers::{Found, Tiers};
 use crate::upkeep::Upkeep;
 use crate::write::Writer;
-use crate::{Backlog, Builder, Error, Event, Seed, Served, Strategy, Value, Warmer};
+use crate::{Backlog, Builder, Error, Event, Seed, Served, Source, Strategy, Value, Warmer};
 
 /// How long a shutdown spends on writes. What is left of the write-behind queue stays in Redis.
 const LAST_FLUSH: Duration = Duration::from_secs(5);
@@ -33,8 +33,6 @@ pub(crate) struct Parts<V> {
     pub upkeep: Arc<Upkeep<V>>,
     pub shared: Option<Arc<Shared>>,
     pub tasks: Tasks,
-    /// Set if no prefix was chosen, with the warning that is given once.
-    pub default_prefix: Option<(PrefixInUse, Once)>,
     pub _stops_tasks: DropGuard,
 }
 
@@ -130,6 +128,9 @@ impl<V: Value> Cache<V> {
         E: Send + Sync + 'static,
     {
         let Parts { tiers, reader, .. } = &*self.0;
+        if let Some(began) = Caller::load_began() {
+            Box::pin(tiers.catch_up(began)).await;
+        }
         let arrival = tiers.clock.tick();
         let (found, now) = match tiers.recall(key, arrival).map(|found| reader.judge(found, arrival)) {
             Some((found, Verdict::Fresh)) => (found, arrival),
@@ -156,6 +157,9 @@ impl<V: Value> Cache<V> {
     /// # Ok(()) }
     /// ```
     pub async fn peek(&self, key: &str) -> Option<Served<Option<Arc<V>>>> {
+        if let Some(began) = Caller::load_began() {
+            self.0.tiers.catch_up(began).await;
+        }
         let found = self.0.reader.peek(key).await?;
         Some(self.serve(key, found, self.0.tiers.clock.tick()))
     }
@@ -164,6 +168,9 @@ impl<V: Value> Cache<V> {
     fn serve(&self, key: &str, found: Found<V>, now: Tick) -> Served<Option<Arc<V>>> {
         let Tiers { events, clock, .. } = &*self.0.tiers;
         events.emit(Event::Served(found.source), key);
+        if found.source == Source::Unverified {
+            Caller::note_unverified();
+        }
         let age = duration(clock.at(now).saturating_sub(found.entry.life.stored_at));
         Served { value: found.entry.value, source: found.source, age }
     }
@@ -171,7 +178,8 @@ impl<V: Value> Cache<V> {
     /// Changes a key at the origin and in the cache, as [`Strategy::writes`] says. `None` deletes it.
     ///
     /// `commit` makes the change at the origin; write-behind queues `value` and does not call it.
-    /// The write runs to its end even if this call is dropped.
+    /// The write runs to its end even if this call is dropped. Under the fence, a process that dies in it
+    /// leaves the old value for one [`lease`](Strategy::lease), and 2 s at most.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
@@ -227,6 +235,7 @@ impl<V: Value> Cache<V> {
     }
 
     /// Drops a key here, in Redis and in every instance's memory. Call it after the origin has changed.
+    /// A process can die between the two, which only [`write`](Self::write) makes safe.
     ///
     /// It runs to its end even if this call is dropped.
     /// If Redis does not confirm it, this returns [`Error::Redis`], and only this instance stops serving the old value.
@@ -239,14 +248,6 @@ impl<V: Value> Cache<V> {
 
     /// Drops every key of this prefix at once, by moving the namespace's version on. Nothing is scanned.
     pub async fn invalidate_all(&self) -> Result<(), Error> {
-        if let Some((_, warning)) = &self.0.default_prefix {
-            warning.call_once(|| {
-                tracing::warn!(
-                    "invalidate_all empties every cache that keeps the default prefix on this Redis. \
-                     Give this one its own with Builder::prefix."
-                );
-            });
-        }
         let writer = self.0.writer.clone();
         self.invalidation(async move { writer.invalidate_all().await }).await
     }
@@ -299,22 +300,18 @@ impl<V: Value> Cache<V> {
         self.0.reader.in_flight()
     }
 
-    /// Gives writes and invalidations that are under way, pending or queued up to 5 s. Then ends every task,
-    /// and releases their locks.
+    /// Gives writes and invalidations that are under way, pending or queued up to 5 s, also if Redis is out.
+    /// Then ends every task, and releases their locks.
     pub async fn shutdown(&self) {
         let Parts { writer, tasks, .. } = &*self.0;
         let drain = async {
             tasks.writes.close();
             tasks.writes.wait().await;
-            let _ = writer.send_pending().await;
-            while let Some(queue) = &writer.queue
-                && queue.flush_all(writer).await.is_some()
-                && queue.backlog().await.is_ok_and(|left| left.queued > 0)
-            {
-                tokio::time::sleep(Duration::from_millis(20)).await;
-            }
+            writer.drain().await;
         };
-        let _ = tokio::time::timeout(LAST_FLUSH, drain).await;
+        if tokio::time::timeout(LAST_FLUSH, drain).await.is_err() {
+            tracing::error!("the cache is shut down with writes or invalidations that it could not finish");
+        }
         tasks.shutdown().await;
     }
 }

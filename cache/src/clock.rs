@@ -27,6 +27,10 @@ impl Tick {
         Self(self.0.saturating_add(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)))
     }
 
+    pub fn before(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(Self(0).after(duration).0))
+    }
+
     #[inline]
     fn micros(self) -> Micros {
         (self.0 / 1000) as Micros
@@ -46,6 +50,10 @@ impl Clock {
     #[inline]
     pub fn tick(&self) -> Tick {
         Tick(0).after(self.start.elapsed())
+    }
+
+    pub fn tick_at(&self, instant: Instant) -> Tick {
+        Tick(0).after(instant.saturating_duration_since(self.start))
     }
 
     #[inline]

@@ -25,7 +25,7 @@ pub enum Error<E: ?Sized = Infallible> {
     Recursive,
     /// The key is cached as missing, which only [`get_optional_with`](crate::Cache::get_optional_with) can return.
     Missing,
-    /// The write-behind queue is at its limit, and the write was not taken.
+    /// The write-behind queue is at its limit in keys or in bytes, and the write was not taken.
     QueueFull,
     /// The value cannot be written as JSON.
     Encode(Arc<serde_json::Error>),
@@ -34,8 +34,8 @@ pub enum Error<E: ?Sized = Infallible> {
     Redis(RedisError),
     /// The cache was shut down.
     Closed,
-    /// Keys were missing faster than the origin could load them, and this read's load was refused:
-    /// see [`queue_wait`](crate::Strategy::queue_wait).
+    /// Keys were missing faster than the origin could load them, and this read could not have been answered
+    /// in the time that other readers were seen to wait.
     Overloaded,
 }
 

@@ -29,7 +29,8 @@ pub enum Source {
     Shared,
     /// Expired but not invalidated, and within [`stale_for`](crate::Strategy::stale_for).
     Stale,
-    /// From memory while Redis is out or has just come back empty, so another instance may have invalidated it.
+    /// It could be old. It is from memory while Redis is out or may just have lost data, or was loaded from such
+    /// a value, or from the origin while the write-behind queue could not be asked.
     Unverified,
 }
 
@@ -114,7 +115,9 @@ events! {
     FlushFailed "flush_failed",
     /// The origin refused a queued write, which was set aside.
     WriteRejected "write_rejected",
-    /// A load was refused, because the queue for loads stood and grew.
+    /// Redis had lost queued writes, and this instance's were queued again.
+    WritesRequeued "writes_requeued",
+    /// A load was refused, because it could not have begun before its readers left.
     LoadRefused "load_refused",
     /// A load was not begun, because all its readers had left.
     LoadAbandoned "load_abandoned",

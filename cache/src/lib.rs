@@ -5,7 +5,7 @@
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! use stampede_cache::{Cache, Source};
 //!
-//! // Add `.redis_url("redis://127.0.0.1")` to share it between instances.
+//! // Add `.redis_url("redis://127.0.0.1").prefix("trending")` to share it between instances.
 //! let cache: Cache<Vec<String>> = Cache::builder().build().await?;
 //! let query = || async { Ok::<_, std::io::Error>(vec!["kettle".to_owned()]) };
 //!
@@ -26,7 +26,8 @@
 //!
 //! A read never returns a value whose load began before an invalidation, if that invalidation was
 //! acknowledged before the read began on the same instance, or [`memory_lag`](Strategy::memory_lag) before
-//! on another. While Redis is out of an instance's reach, only its own invalidations bind it, and what it
+//! on another. That holds for what a loader reads from a cache, and after Redis has crashed or failed over.
+//! While Redis is out of an instance's reach, only its own invalidations bind it, and what it
 //! serves from memory is marked [`Source::Unverified`].
 #![warn(missing_docs)]
 

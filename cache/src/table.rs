@@ -1,4 +1,4 @@
-//! A map that never weighs more than its limit. It knows nothing of caches.
+//! A map that keeps to a limit on its entries, and one on their weight. It knows nothing of caches.
 //!
 //! It evicts by CLOCK: a hand goes round, and takes the first entry that was not read since it last came by.
 //! So a read changes one flag and no list, and a new entry is always admitted.
@@ -9,6 +9,7 @@ use std::sync::{PoisonError, RwLock, RwLockWriteGuard};
 use indexmap::IndexMap;
 
 pub struct Table<T> {
+    capacity: u64,
     limit: u64,
     ring: RwLock<Ring<T>>,
 }
@@ -27,8 +28,13 @@ struct Slot<T> {
 
 /// Values that leave are dropped after the lock, since freeing a large one would keep readers waiting.
 impl<T> Table<T> {
-    pub fn new(limit: u64) -> Self {
-        Self { limit, ring: RwLock::new(Ring { slots: IndexMap::new(), weight: 0, hand: 0 }) }
+    pub fn new(capacity: u64) -> Self {
+        Self::weighed(capacity, u64::MAX)
+    }
+
+    /// `capacity` is at least 1.
+    pub fn weighed(capacity: u64, limit: u64) -> Self {
+        Self { capacity, limit, ring: RwLock::new(Ring { slots: IndexMap::new(), weight: 0, hand: 0 }) }
     }
 
     #[inline]
@@ -60,7 +66,7 @@ impl<T> Table<T> {
         let mut ring = self.write();
         let mut gone = Vec::from_iter(ring.slots.get_index_of(key).and_then(|index| ring.take(index)));
         if let Some(room) = self.limit.checked_sub(weight) {
-            while ring.weight > room {
+            while ring.weight > room || ring.slots.len() as u64 >= self.capacity {
                 gone.extend(ring.turn());
             }
             ring.weight += weight;
@@ -122,7 +128,8 @@ mod tests {
 
     #[test]
     fn it_keeps_the_newest_value_or_none_and_never_outweighs_its_limit() {
-        let (table, mut random, mut newest) = (Table::new(100), SmallRng::seed_from_u64(1), [None; 30]);
+        let (table, mut random, mut newest) =
+            (Table::weighed(30, 100), SmallRng::seed_from_u64(1), [None; 30]);
         for _ in 0..5000 {
             let (key, weight) = (random.random_range(0..30), random.random_range(0..110));
             newest[key] = (weight > 0).then_some(weight);

@@ -36,6 +36,7 @@ impl<V: Value> Upkeep<V> {
             match &self.tiers.outage {
                 Some(outage) if outage.is_on() => {
                     if self.recover(redis, outage, &mut primaries).await.is_ok() && !outage.is_on() {
+                        self.tiers.note_well();
                         tracing::info!("Redis is back");
                     }
                     sleep(RETRY.min(every)).await;
@@ -46,6 +47,7 @@ impl<V: Value> Upkeep<V> {
                         && self.writer.send_pending().await.is_ok()
                         && !outage.is_on()
                     {
+                        self.tiers.note_well();
                         self.writer.forget_replicated();
                     }
                 }
@@ -72,9 +74,8 @@ impl<V: Value> Upkeep<V> {
         let identity = redis.link.session().await?.identity.clone();
         tiers.sync(redis).await?;
         if had_met && (identity.is_none() || identity != *primaries) {
+            // The old primary may have confirmed some after other instances had begun to fill the new one.
             self.writer.replay(redis).await?;
-            // By its end the other instances have come here too, and replayed theirs.
-            outage.quarantine(tiers.clock.now(), 3 * heartbeat(tiers.strategy.memory_lag));
         }
         self.writer.send_pending().await?;
         if redis.link.failures() == failures {
@@ -87,20 +88,25 @@ impl<V: Value> Upkeep<V> {
 
 impl<V: Value> Listener for Upkeep<V> {
     fn subscribed(&self) {
-        self.tiers.memory.iter().for_each(|memory| memory.subscribed());
+        self.tiers.memory.iter().for_each(|memory| memory.hear_anew(self.tiers.clock.tick()));
         self.tiers.set_subscribes(true);
+        // In an outage, memory has more to do with what the last subscription vouched for.
+        self.tiers.note_well();
     }
 
     fn refused(&self) {
         self.tiers.set_subscribes(false);
     }
 
-    fn heard_until(&self, until: Tick) {
-        self.tiers.memory.iter().for_each(|memory| memory.heard_until(until));
+    fn heard(&self, sent: Tick) {
+        self.tiers.memory.iter().for_each(|memory| memory.hear_heartbeat(sent));
     }
 
-    fn lost(&self) {
-        self.tiers.events.emit(Event::SubscriptionLost, "");
+    fn ended(&self, is_lost: bool) {
+        self.tiers.memory.iter().for_each(|memory| memory.hearing().end());
+        if is_lost {
+            self.tiers.events.emit(Event::SubscriptionLost, "");
+        }
     }
 
     /// Messages of other kinds are left for later versions to define.
@@ -111,6 +117,8 @@ impl<V: Value> Listener for Upkeep<V> {
                 // It may have come with a written value.
                 self.reader.wake(key);
             }
+            // Redis knows when the entry ends if its writer dies, and memory does not.
+            Some(("writing", key)) => self.tiers.memory.iter().for_each(|memory| memory.invalidate(key)),
             Some(("released", key)) => self.reader.wake(key),
             // Asked for, not believed: a channel also carries the messages of other database numbers.
             Some(("namespace", version)) => {

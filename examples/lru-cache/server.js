@@ -1,7 +1,8 @@
 // lru-cache's `fetch`, which keeps its values in this process.
 const { appendFileSync, readFileSync } = require("node:fs");
 const { createServer } = require("node:http");
-const LRUCache = require("lru-cache");
+// Before version 9, the module is the class.
+const { LRUCache = require("lru-cache") } = require("lru-cache");
 const { Pool } = require("pg");
 
 const TOP = readFileSync("../top.sql", "utf8");
@@ -21,11 +22,12 @@ async function loadTop() {
   }
 }
 
+const SAFEST = { allowStale: true, noDeleteOnFetchRejection: true, ignoreFetchAbort: true };
 const cache = new LRUCache({
   max: 500,
   ttl: 1000 * (process.env.TTL ?? 300),
   fetchMethod: loadTop,
-  ...(process.env.SETTINGS === "safest" && { allowStale: true, noDeleteOnFetchRejection: true }),
+  ...(process.env.SETTINGS === "safest" && SAFEST),
 });
 
 async function route(request, answer) {

@@ -1,10 +1,11 @@
-# Rails's cache without the rest of Rails: `fetch`, and `delete` after a write.
+# Rails's cache without the rest of Rails: `fetch`, and after a write `delete` or a new version.
 require "active_support"
 require "active_support/cache"
 require "active_support/core_ext/numeric/time"
 require "json"
 require "pg"
 require "redis"
+require "securerandom"
 require "uri"
 
 TOP = File.read("../top.sql")
@@ -34,15 +35,24 @@ def load_top
   end
 end
 
+# Like a record's `cache_key_with_version`, which ends in its `updated_at`.
+def top_key
+  SAFEST ? "top/#{CACHE.read("top-version")}" : "top"
+end
+
+def invalidate
+  SAFEST ? CACHE.write("top-version", SecureRandom.hex) : CACHE.delete("top")
+end
+
 shop = lambda do |request|
   case request.values_at("REQUEST_METHOD", "PATH_INFO")
   in ["GET", "/top"]
-    top = CACHE.fetch("top", LIFETIME) { load_top }
+    top = CACHE.fetch(top_key, LIFETIME) { load_top }
     [200, { "Content-Type" => "application/json" }, [JSON.generate(top: top)]]
   in ["POST", "/price"]
     price = URI.decode_www_form(request["QUERY_STRING"]).to_h.fetch("to")
     database { |connection| connection.exec_params(PRICE, [price]) }
-    CACHE.delete("top")
+    invalidate
     [204, {}, []]
   else
     [404, {}, []]

@@ -10,8 +10,9 @@ require 'Symfony/Component/Cache/autoload.php';
 // Symfony locks its own source files, which the audit's instances share and a fleet's hosts do not.
 LockRegistry::setFiles([getenv('HOST_LOCK')]);
 
-$options = getenv('SETTINGS') === 'safest' ? ['lazy' => true, 'timeout' => 0.25, 'read_timeout' => 0.25] : [];
-$cache = new RedisAdapter(RedisAdapter::createConnection(getenv('REDIS_URL'), $options));
+$timeouts = getenv('SETTINGS') === 'safest' ? ['timeout' => 0.25, 'read_timeout' => 0.25] : [];
+// The framework passes `lazy` for every pool that it configures.
+$cache = new RedisAdapter(RedisAdapter::createConnection(getenv('REDIS_URL'), ['lazy' => true] + $timeouts));
 
 function loadTop(ItemInterface $item): array
 {

@@ -6,6 +6,11 @@
 #![no_main]
 #![allow(dead_code)]
 
+#[path = "../../loadtest/src/model"]
+mod model {
+    pub mod sql_lexer;
+}
+
 #[path = "../../loadtest/src/servers/relay"]
 mod relay {
     mod frames;

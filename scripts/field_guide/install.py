@@ -1,5 +1,6 @@
 """Installs what a service lacks. Debian's packages go into the system, and all else into .tools/."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -15,11 +16,13 @@ UNPACKED = TOOLS / "debian"
 RELEASE = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"), "release").resolve()
 STAMPEDE = Path(os.environ.get("STAMPEDE", RELEASE / "stampede")).resolve()
 NODE_PACKAGES = ("node-lru-cache", "node-pg", "node-split2", "node-xtend")
+# npm carries a later lru-cache than Debian's, which fails the readers of an entry that is deleted.
+NPM_MODULES = [str(Path(npm).resolve().parents[1] / "node_modules")] if (npm := shutil.which("npm")) else []
 JARS = ("/usr/share/java/caffeine.jar", "/usr/share/java/postgresql.jar")
 
 ENVIRONMENT = os.environ | {
     "PATH": os.pathsep.join([str(PYTHON / "bin"), str(TOOLS / "bin"), os.environ["PATH"], str(RELEASE)]),
-    "NODE_PATH": str(UNPACKED / "usr/share/nodejs"),
+    "NODE_PATH": os.pathsep.join([*NPM_MODULES, str(UNPACKED / "usr/share/nodejs")]),
     "CLASSPATH": os.pathsep.join([str(TOOLS / "java"), *JARS]),
 }
 
@@ -72,7 +75,9 @@ def node_packages() -> str:
         run("apt-get", "download", *NODE_PACKAGES, folder=UNPACKED)
         for archive in sorted(UNPACKED.glob("*.deb")):
             run("dpkg", "--extract", archive, UNPACKED)
-    return run("node", "--print", "require('lru-cache/package.json').version")
+    # Its `exports` hide package.json from `require`.
+    manifests = (Path(folder, "lru-cache/package.json") for folder in ENVIRONMENT["NODE_PATH"].split(os.pathsep))
+    return str(json.loads(next(filter(Path.exists, manifests)).read_text())["version"])
 
 
 def install(library: Library) -> str:

@@ -3,17 +3,22 @@
 //! Nothing read before an invalidation is kept after it: a reader takes a ticket first, and an
 //! invalidation voids the tickets of its key.
 
+mod hearing;
 mod tickets;
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use hearing::Hearing;
 pub use tickets::Ticket;
 use tickets::Tickets;
+use tokio::sync::Notify;
 
 use crate::clock::{Micros, Tick};
 use crate::entry::{Entry, Life, Value};
 use crate::table::Table;
-use crate::{Strategy, json};
+use crate::{Strategy, json, lock};
 
 /// What an entry takes beside its key and its value.
 const OVERHEAD: usize = 200;
@@ -22,19 +27,29 @@ const SWEPT_AT_ONCE: usize = 500;
 
 pub struct Memory<V> {
     entries: Table<Held<V>>,
-    /// The least that an entry weighs, if bytes are counted. So one limit bounds both them and the entries.
-    least_bytes: Option<u64>,
+    counts_bytes: bool,
     tickets: Tickets,
-    /// Counts subscriptions. Messages may have been lost between two.
-    subscription: AtomicU64,
-    /// Until this tick, the subscription is known to have missed nothing older than `memory_lag`.
-    heard_until: AtomicU64,
+    lag: Duration,
+    /// The latest subscription. Messages may have been lost between two.
+    hearing: Mutex<Arc<Hearing>>,
+    heartbeat: Notify,
+    /// An outage may serve what was known to be good at this tick.
+    checkpoint: AtomicU64,
 }
 
 struct Held<V> {
     entry: Entry<V>,
     trust: Trust,
-    subscription: u64,
+    fetched: Tick,
+    hearing: Arc<Hearing>,
+}
+
+impl<V> Held<V> {
+    /// The last tick at which it cannot have been invalidated unheard.
+    #[inline]
+    fn known_at(&self) -> Tick {
+        self.fetched.max(self.hearing.heard())
+    }
 }
 
 /// What vouches for an entry.
@@ -50,37 +65,40 @@ pub enum Trust {
 
 impl<V: Value> Memory<V> {
     pub fn new(strategy: &Strategy) -> Self {
-        let Strategy { memory_bytes, memory_capacity, .. } = *strategy;
-        let least_bytes = memory_bytes.map(|bytes| bytes.div_ceil(memory_capacity));
         Self {
-            entries: Table::new(memory_bytes.unwrap_or(memory_capacity)),
-            least_bytes,
+            entries: Table::weighed(strategy.memory_capacity, strategy.memory_bytes.unwrap_or(u64::MAX)),
+            counts_bytes: strategy.memory_bytes.is_some(),
             tickets: Tickets::new(),
-            subscription: AtomicU64::new(0),
-            heard_until: AtomicU64::new(0),
+            lag: strategy.memory_lag,
+            hearing: Mutex::new(Arc::new(Hearing::new(Tick(0)))),
+            heartbeat: Notify::new(),
+            checkpoint: AtomicU64::new(0),
         }
     }
 
+    /// An entry that is vouched for now, and was known to be good at `since` or later.
     #[inline]
-    pub fn trusted(&self, key: &str, now: Tick) -> Option<Entry<V>> {
+    pub fn trusted(&self, key: &str, now: Tick, since: Tick) -> Option<Entry<V>> {
         let is_trusted = |held: &Held<V>| match held.trust {
             Trust::Unverified => false,
             Trust::Until(until) => now < until,
-            Trust::SubscribedUntil(until) => {
-                now < until
-                    && now.0 < self.heard_until.load(Ordering::SeqCst)
-                    && held.subscription == self.subscription.load(Ordering::SeqCst)
-            }
+            Trust::SubscribedUntil(until) => now < until && held.hearing.is_trusted(now),
         };
-        self.entries.read(key, |held| is_trusted(held).then(|| held.entry.clone()))
+        self.entries
+            .read(key, |held| (is_trusted(held) && held.known_at() >= since).then(|| held.entry.clone()))
     }
 
-    pub fn any(&self, key: &str) -> Option<Entry<V>> {
-        self.entries.read(key, |held| Some(held.entry.clone()))
+    /// Any entry, and the last tick at which it was known to be good.
+    pub fn any(&self, key: &str) -> Option<(Entry<V>, Tick)> {
+        self.entries.read(key, |held| Some((held.entry.clone(), held.known_at())))
     }
 
-    pub fn ticket(&self, key: &str) -> Ticket {
-        self.tickets.take(key, self.subscription.load(Ordering::SeqCst))
+    pub fn ticket(&self, key: &str, now: Tick) -> Ticket {
+        self.tickets.take(key, now, self.hearing())
+    }
+
+    pub fn is_good(&self, key: &str, ticket: &Ticket) -> bool {
+        self.tickets.with(key, Some(ticket), false, |is_good| is_good)
     }
 
     /// Returns whether the ticket was still good.
@@ -94,11 +112,11 @@ impl<V: Value> Memory<V> {
     }
 
     fn insert(&self, key: &str, entry: Entry<V>, trust: Trust, ticket: &Ticket, invalidates: bool) -> bool {
-        let bytes = || (OVERHEAD + key.len() + json::length(&entry.value)) as u64;
-        let weight = self.least_bytes.map_or(1, |least| bytes().max(least));
+        let weight = if self.counts_bytes { OVERHEAD + key.len() + json::length(&entry.value) } else { 1 };
+        let held = Held { entry, trust, fetched: ticket.taken, hearing: ticket.hearing.clone() };
         self.tickets.with(key, Some(ticket), invalidates, |is_good| {
             if is_good {
-                self.entries.insert(key, Held { entry, trust, subscription: ticket.subscription }, weight);
+                self.entries.insert(key, held, weight as u64);
             } else if invalidates {
                 self.entries.remove(key);
             }
@@ -128,11 +146,39 @@ impl<V: Value> Memory<V> {
         seen
     }
 
-    pub fn subscribed(&self) {
-        self.subscription.fetch_add(1, Ordering::SeqCst);
+    pub fn hearing(&self) -> Arc<Hearing> {
+        lock(&self.hearing).clone()
     }
 
-    pub fn heard_until(&self, until: Tick) {
-        self.heard_until.store(until.0, Ordering::SeqCst);
+    /// What has been kept until now may have missed a message, so no later heartbeat vouches for it.
+    pub fn hear_anew(&self, now: Tick) {
+        std::mem::replace(&mut *lock(&self.hearing), Arc::new(Hearing::new(now))).end();
+    }
+
+    pub fn hear_heartbeat(&self, sent: Tick) {
+        // Under the lock, or a hearing that has just been ended could be trusted again.
+        lock(&self.hearing).hear(sent, sent.after(self.lag));
+        self.heartbeat.notify_waiters();
+    }
+
+    pub async fn has_heard(&self, since: Tick) {
+        loop {
+            let heartbeat = self.heartbeat.notified();
+            if self.hearing().heard() >= since {
+                return;
+            }
+            heartbeat.await;
+        }
+    }
+
+    /// Notes that Redis is well. An entry that it could have verified by now, and has not, may have missed a
+    /// message, so no later outage serves it.
+    pub fn note_well(&self, now: Tick) {
+        let checkpoint = now.before(self.lag).max(self.hearing().began);
+        self.checkpoint.fetch_max(checkpoint.0, Ordering::SeqCst);
+    }
+
+    pub fn checkpoint(&self) -> Tick {
+        Tick(self.checkpoint.load(Ordering::SeqCst))
     }
 }

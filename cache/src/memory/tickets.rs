@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
 
+use super::hearing::Hearing;
+use crate::clock::Tick;
 use crate::lock;
 
 const STRIPES: usize = 64;
@@ -25,8 +27,9 @@ pub struct Ticket {
     stripe: Arc<Stripe>,
     key: Arc<str>,
     invalidations: u64,
-    /// Which subscription was the latest when it was taken.
-    pub subscription: u64,
+    pub taken: Tick,
+    /// The latest subscription when it was taken.
+    pub hearing: Arc<Hearing>,
 }
 
 impl Tickets {
@@ -38,12 +41,12 @@ impl Tickets {
         &self.stripes[self.hasher.hash_one(key) as usize % STRIPES]
     }
 
-    pub fn take(&self, key: &str, subscription: u64) -> Ticket {
+    pub fn take(&self, key: &str, taken: Tick, hearing: Arc<Hearing>) -> Ticket {
         let (stripe, key) = (self.stripe(key), Arc::<str>::from(key));
         let mut counts = lock(stripe);
         let count = counts.entry(key.clone()).or_default();
         count.tickets += 1;
-        Ticket { stripe: stripe.clone(), key, invalidations: count.invalidations, subscription }
+        Ticket { stripe: stripe.clone(), key, invalidations: count.invalidations, taken, hearing }
     }
 
     /// Runs `change` with no invalidation of the key in between, and tells it whether the ticket is good.

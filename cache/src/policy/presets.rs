@@ -103,11 +103,12 @@ impl Strategy {
             on_lock_timeout: OnLockTimeout::Fail,
             fence: false,
             max_loads: None,
+            follow_origin: false,
             queue_wait: ms(500),
             load_deadline: None,
             memory_ttl: secs(30),
             memory_capacity: 10_000,
-            memory_bytes: None,
+            memory_bytes: Some(64 << 20),
             memory_lag: secs(1),
             redis_timeout: secs(2),
             ride_out_outages: false,
@@ -174,11 +175,6 @@ impl Strategy {
         Self { name: "write-behind", writes: Writes::Behind, fence: true, ..Self::naive() }
     }
 
-    /// The parts together: the one to ship, and the default. It fits a database pool of 10, which is sqlx's default.
-    pub fn shield() -> Self {
-        Self::for_pool(10)
-    }
-
     /// [`shield`](Self::shield) for a database pool of this size. Loads leave one connection in twenty,
     /// and at least one, to other queries.
     ///
@@ -186,6 +182,12 @@ impl Strategy {
     /// assert_eq!(stampede_cache::Strategy::for_pool(20).max_loads, Some(19));
     /// ```
     pub fn for_pool(connections: usize) -> Self {
+        let max_loads = Some((connections - connections.div_ceil(20)).clamp(1, 1_000_000));
+        Self { max_loads, ..Self::shield() }
+    }
+
+    /// The parts together: the one to ship, and the default. It runs as many loads at once as the origin bears.
+    pub fn shield() -> Self {
         Self {
             name: "shield",
             store: Store::Tiered,
@@ -196,9 +198,11 @@ impl Strategy {
             coalesce: true,
             lock: Lock::Lease,
             lease: secs(1),
+            // A holder that dies or hangs is replaced long before, so this only ends waits that make progress.
+            lock_wait: secs(300),
             lock_poll: ms(250),
             fence: true,
-            max_loads: Some((connections - connections.div_ceil(20)).clamp(1, 1_000_000)),
+            follow_origin: true,
             load_deadline: Some(secs(30)),
             redis_timeout: ms(500),
             ride_out_outages: true,

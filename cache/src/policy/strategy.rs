@@ -6,6 +6,7 @@ use crate::BuildError;
 
 pub(super) const SHORTEST: Duration = Duration::from_millis(1);
 pub(super) const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+const UNBOUNDED_LOAD: Duration = Duration::from_secs(600);
 
 /// The parts and settings of a cache. Start from a preset, and change any field.
 ///
@@ -58,9 +59,10 @@ pub struct Strategy {
     /// The most loads at once in this process, over all keys. Keep it below the database pool's size,
     /// as [`Strategy::for_pool`] does.
     pub max_loads: Option<usize>,
-    /// How long the queue for those loads may stand and still grow before it refuses readers, with
-    /// [`Error::Overloaded`](crate::Error::Overloaded). It is stretched to twice the usual load time, and
-    /// eightfold while a cold cache is filling and no reader leaves the queue.
+    /// Whether, with no `max_loads`, loads are capped at as many as the origin bears without slowing down.
+    pub follow_origin: bool,
+    /// How long the queue for those loads may stand before newer readers go ahead of older ones. No reader gets
+    /// [`Error::Overloaded`](crate::Error::Overloaded) sooner. It is stretched to twice the usual load time.
     pub queue_wait: Duration,
     /// When a load is given up.
     pub load_deadline: Option<Duration>,
@@ -154,6 +156,11 @@ impl Strategy {
     /// The time between two loads of a warmed key.
     pub fn warm_interval(&self) -> Duration {
         self.warm_every.unwrap_or(self.ttl / 4 * 3)
+    }
+
+    /// How long a load may rely on its generation and its lease.
+    pub(crate) fn longest_load(&self) -> Duration {
+        self.load_deadline.unwrap_or(UNBOUNDED_LOAD)
     }
 
     /// Refuses settings out of range and parts that make no sense together. Building a cache does this too.

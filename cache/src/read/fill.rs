@@ -12,7 +12,7 @@ use super::admission::Place;
 use super::flight::Leader;
 use super::load::{Loader, Prepared};
 use super::{Outcome, Reader};
-use crate::clock::{Micros, duration};
+use crate::clock::{Micros, duration, micros};
 use crate::entry::{Life, Value};
 use crate::error::AnyError;
 use crate::redis::{Attempt, Guard};
@@ -77,11 +77,11 @@ impl<V: Value> Reader<V> {
             Err(outcome) => return outcome,
         };
         if leader.is_some() || prepared.guard.is_none() {
-            return Box::pin(self.load(key, loader, prepared)).await;
+            return Box::pin(self.load(key, loader, prepared, leader)).await;
         }
         // Others are waiting for this lock, so its load must not die with its reader.
         let (reader, key, loader) = (self.clone(), key.to_owned(), loader.clone());
-        self.tasks.detach(Box::pin(async move { reader.load(&key, &loader, prepared).await })).await
+        self.tasks.detach(Box::pin(async move { reader.load(&key, &loader, prepared, None).await })).await
     }
 }
 
@@ -95,16 +95,16 @@ impl<V: Value> Fill<'_, V> {
                 self.look_again().await?;
             }
             // A waiter for another holder has been admitted once, and seldom comes to load.
-            let place = Box::pin(self.admission(is_nested || was_held)).await?;
+            let place = Box::pin(self.admission(is_nested || was_held || self.is_urgent())).await?;
             let (attempt, lookup) = Box::pin(self.lock()).await;
             let guard = match attempt {
                 Attempt::Acquired(guard) => Some(guard),
                 Attempt::Unavailable => {
                     let shares = strategy.coalesce && self.goal == Goal::Miss;
                     // With no lock to keep the two apart, a miss lets this process's refresh go first.
-                    if let Some(refresh) = reader.refreshes.get(self.key).filter(|_| shares) {
+                    if let Some(mut refresh) = reader.refreshes.get(self.key).filter(|_| shares) {
                         drop(place);
-                        self.until(self.deadline, refresh.result())
+                        self.until(self.deadline, refresh.is_vacated())
                             .await?
                             .ok_or_else(|| Err(self.timed_out()))?;
                         self.has_waited = true;
@@ -147,7 +147,7 @@ impl<V: Value> Fill<'_, V> {
                 if tiers.strategy.fence && lookup.versions.generation.is_some() {
                     self.first_seen.get_or_insert(lookup.versions);
                 }
-                self.load_time = lookup.load_time().filter(|time| *time > 0).map(duration);
+                self.load_time = Some(lookup.load_time()).filter(|time| *time > 0).map(duration);
                 found
             }
         };
@@ -183,8 +183,14 @@ impl<V: Value> Fill<'_, V> {
                     self.reader.tiers.events.emit(Event::LoadRefused, self.key);
                     return Err(Err(Error::Overloaded));
                 }
-                () = sleep_until(next_look) => pause = pause.saturating_mul(2),
-                () = self.woken() => {}
+                () = sleep_until(next_look) => {
+                    pause = pause.saturating_mul(2);
+                    place.still_waits();
+                }
+                () = self.woken() => if self.is_urgent() {
+                    place.withdraw();
+                    return Ok(Some(admission.skip_queue()));
+                },
                 () = self.joined() => {
                     place.wanted_again();
                     continue;
@@ -216,10 +222,27 @@ impl<V: Value> Fill<'_, V> {
         }
         let mut guard = locks.expect(redis.names.lock(key));
         guard.wake_on_release(redis.names.channel(), format!("released {key}"));
+        let asked = Instant::now().into_std();
         match tiers.claim(key, &guard.owner.clone()).await {
             Ok(Some(lookup)) => {
-                locks.renew(&mut guard, key);
-                (Attempt::Acquired(guard), Some(lookup))
+                let limit = tiers.strategy.longest_load() + tiers.strategy.lease;
+                match lookup.versions.generation.filter(|_| tiers.strategy.fence) {
+                    // For a loader that blocks, and so cannot make way by itself.
+                    Some(generation) => {
+                        let doubted_at = tiers.clock.now() + micros(self.grace() + tiers.strategy.lease);
+                        locks.renew_load(
+                            &mut guard,
+                            key,
+                            limit,
+                            (&redis.names.entry(key), generation, doubted_at),
+                        );
+                    }
+                    None => locks.renew(&mut guard, key, limit),
+                }
+                match locks.has_lapsed(&mut guard, asked).await {
+                    true => (Attempt::Held, None),
+                    false => (Attempt::Acquired(guard), Some(lookup)),
+                }
             }
             Ok(None) => {
                 guard.released();
@@ -238,24 +261,29 @@ impl<V: Value> Fill<'_, V> {
     ) -> Ended<Option<Prepared<V>>, V> {
         let tiers = &self.reader.tiers;
         let mut generation = None;
+        let mut changed_at = 0;
         if tiers.strategy.fence || guard.is_some() {
             let lookup = match lookup {
                 Some(lookup) => Ok(lookup),
                 None => tiers.begin(self.key).await,
             };
             generation = lookup.as_ref().ok().and_then(|lookup| lookup.versions.generation);
+            // With no word from Redis, the key may have changed just now.
+            changed_at = lookup.as_ref().map_or_else(|_| tiers.clock.now(), |lookup| lookup.changed_at);
             self.end_with(
                 lookup.map_or_else(|_| tiers.recall_unverified(self.key), |lookup| lookup.current()),
             )?;
         }
-        let mut prepared = self.reader.prepare(self.key, generation, guard).await;
+        let mut prepared = self.reader.prepare(self.key, generation, guard, self.grace()).await;
         if prepared.queued.is_some() {
             return Ok(Some(prepared));
         }
-        let turn = async { Some(place?.turn().await) };
-        // With no lock to give up, there is no reason to lose the place.
-        let patience =
-            if prepared.guard.is_some() { self.next_look(tiers.strategy.lock_poll) } else { self.deadline };
+        tiers.catch_up_neighbours(changed_at).await;
+        let is_urged = self.is_urgent();
+        let turn = async { Some(place?.turn(is_urged).await) };
+        // With no lock to give up, there is no reason to lose the place. Nor is there while a turn is being lent.
+        let keeps_place = prepared.guard.is_none() || is_urged;
+        let patience = if keeps_place { self.deadline } else { self.next_look(tiers.strategy.lock_poll) };
         let lose_reader = |_: &_| self.reader.admission.iter().for_each(|admission| admission.lose_reader());
         match self.until(patience, turn).await.inspect_err(lose_reader)? {
             Some(turn) => prepared.turn = turn,
@@ -268,6 +296,14 @@ impl<V: Value> Fill<'_, V> {
             }
         }
         Ok(Some(prepared))
+    }
+
+    fn grace(&self) -> Duration {
+        self.reader.grace(self.key, self.load_time)
+    }
+
+    fn is_urgent(&self) -> bool {
+        self.leader.is_some_and(Leader::is_urgent)
     }
 
     fn next_look(&self, pause: Duration) -> Instant {

@@ -3,6 +3,7 @@
 //! A key is forgotten before its result is sent, so whoever has seen a result finds a newer flight or none.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{Notify, watch};
@@ -14,12 +15,21 @@ pub struct Flights<T>(Arc<Mutex<ByKey<T>>>);
 type ByKey<T> = HashMap<Arc<str>, Arc<Flight<T>>>;
 
 struct Flight<T> {
-    result: watch::Sender<Option<T>>,
+    result: watch::Sender<Stage<T>>,
+    /// Set once a running piece of work is thought to wait for this one.
+    is_urgent: AtomicBool,
     woken: Notify,
     joined: Notify,
 }
 
-pub struct Waiter<T>(watch::Receiver<Option<T>>);
+enum Stage<T> {
+    Running,
+    /// The work goes on, but another flight may take its place.
+    SteppedDown,
+    Done(T),
+}
+
+pub struct Waiter<T>(watch::Receiver<Stage<T>>);
 
 /// The duty to do the work. Dropping it ends the flight without a result.
 pub struct Leader<T> {
@@ -44,6 +54,14 @@ impl<T> Flights<T> {
         }
     }
 
+    pub fn urge(&self, key: &str) {
+        if let Some(flight) = lock(&self.0).get(key)
+            && !flight.is_urgent.swap(true, Ordering::SeqCst)
+        {
+            flight.woken.notify_one();
+        }
+    }
+
     pub fn get(&self, key: &str) -> Option<Waiter<T>> {
         lock(&self.0).get(key).map(|flight| Waiter(flight.result.subscribe()))
     }
@@ -55,8 +73,9 @@ impl<T> Flights<T> {
             flight.joined.notify_one();
             return (Waiter(flight.result.subscribe()), None);
         }
-        let (key, (result, waiter)) = (Arc::<str>::from(key), watch::channel(None));
-        let flight = Arc::new(Flight { result, woken: Notify::new(), joined: Notify::new() });
+        let (key, (result, waiter)) = (Arc::<str>::from(key), watch::channel(Stage::Running));
+        let flight =
+            Arc::new(Flight { result, is_urgent: false.into(), woken: Notify::new(), joined: Notify::new() });
         flights.insert(key.clone(), flight.clone());
         (Waiter(waiter), Some(Leader { key, flights: Self(self.0.clone()), flight }))
     }
@@ -64,14 +83,32 @@ impl<T> Flights<T> {
 
 impl<T: Clone> Waiter<T> {
     pub async fn result(mut self) -> Option<T> {
-        self.0.wait_for(Option::is_some).await.ok()?.clone()
+        match &*self.0.wait_for(|stage| matches!(stage, Stage::Done(_))).await.ok()? {
+            Stage::Done(result) => Some(result.clone()),
+            _ => None,
+        }
+    }
+
+    /// Waits until the flight has ended, or its leader has stepped down. Returns whether it was the latter.
+    pub async fn is_vacated(&mut self) -> bool {
+        let stage = self.0.wait_for(|stage| !matches!(stage, Stage::Running)).await;
+        stage.is_ok_and(|stage| matches!(*stage, Stage::SteppedDown))
     }
 }
 
 impl<T> Leader<T> {
     pub fn finish(self, result: T) {
         self.forget_if(|| true);
-        self.flight.result.send_replace(Some(result));
+        self.flight.result.send_replace(Stage::Done(result));
+    }
+
+    pub fn step_down(&self) {
+        self.forget_if(|| true);
+        self.flight.result.send_replace(Stage::SteppedDown);
+    }
+
+    pub fn is_urgent(&self) -> bool {
+        self.flight.is_urgent.load(Ordering::SeqCst)
     }
 
     pub async fn woken(&self) {

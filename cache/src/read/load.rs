@@ -3,21 +3,22 @@
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tracing::Instrument;
 
 use super::admission::Turn;
+use super::flight::Leader;
 use super::nested::Caller;
 use super::{Outcome, Reader};
 use crate::clock::micros;
 use crate::entry::Value;
 use crate::error::AnyError;
 use crate::redis::Guard;
-use crate::tiers::{Found, Start};
-use crate::{Error, Event, Source, lock};
+use crate::tiers::{Found, Kept, Start};
+use crate::{Error, Event, Lock, Source, lock};
 
 type Load<V> = BoxFuture<'static, Result<Option<V>, Arc<dyn Any + Send + Sync>>>;
 
@@ -53,6 +54,7 @@ pub struct Prepared<V> {
     pub queued: Option<Option<V>>,
     pub guard: Option<Guard>,
     pub turn: Option<Turn>,
+    grace: Duration,
 }
 
 impl<V: Value> Reader<V> {
@@ -62,27 +64,38 @@ impl<V: Value> Reader<V> {
         key: &str,
         generation: Option<i64>,
         guard: Option<Guard>,
+        grace: Duration,
     ) -> Prepared<V> {
         let (mut start, mut queued) = (self.tiers.start(key, generation), None);
         if let Some(queue) = &self.queue {
-            queued = queue.get(key).await.unwrap_or_else(|_| {
-                // The origin may be behind the queue, so what it says must not be stored.
-                start.generation = None;
-                None
-            });
+            let (write, is_whole) = queue.get(key).await;
+            // The origin may be behind a write that is missing, so what it says must not be stored.
+            (queued, start.is_unverified) = (write, !is_whole);
         }
-        Prepared { start, queued, guard, turn: None }
+        Prepared { start, queued, guard, turn: None, grace }
     }
 
-    pub(super) async fn load(&self, key: &str, loader: &Loader<V>, prepared: Prepared<V>) -> Outcome<V> {
-        let (tiers, Prepared { mut start, queued, guard, turn }, began) =
-            (&self.tiers, prepared, Instant::now());
-        let (value, source) = match queued {
-            Some(queued) => (Ok(queued), Source::Redis),
-            None => (self.call(key, loader, turn).await, Source::Loaded),
+    pub(super) async fn load(
+        &self,
+        key: &str,
+        loader: &Loader<V>,
+        prepared: Prepared<V>,
+        leader: Option<&Leader<Outcome<V>>>,
+    ) -> Outcome<V> {
+        let tiers = &self.tiers;
+        let Prepared { mut start, queued, mut guard, turn, grace } = prepared;
+        let began = Instant::now();
+        let makes_way = tiers.strategy.lock == Lock::Lease && tiers.strategy.fence;
+        let (loaded, source) = match queued {
+            Some(queued) => (Ok((queued, false)), Source::Redis),
+            None => tokio::select! {
+                biased;
+                loaded = self.call(key, loader, turn) => (loaded, Source::Loaded),
+                newer = self.make_way(key, &start, grace, &mut guard, leader), if makes_way => return Ok(newer),
+            },
         };
-        let value = match value {
-            Ok(value) => value.map(Arc::new),
+        let (value, read_unverified) = match loaded {
+            Ok(loaded) => loaded,
             Err(error) => {
                 tiers.events.emit(Event::LoadFailed, key);
                 if let Some(guard) = guard {
@@ -96,24 +109,39 @@ impl<V: Value> Reader<V> {
         if !tiers.strategy.fence {
             start = tiers.start(key, None);
         }
-        let entry = tiers.entry(key, value, start.namespace, micros(began.elapsed()));
+        start.is_unverified |= read_unverified;
+        let entry = tiers.entry(key, value.map(Arc::new), start.namespace, micros(began.elapsed()));
         let stored_at = tiers.clock.tick();
-        let is_current = tiers.store(key, &entry, &start, guard).await;
-        if !is_current {
-            tiers.events.emit(Event::FillFenced, key);
-        }
-        Ok(Found { entry, source, as_of: if is_current { stored_at } else { began_at } })
+        let as_of = match tiers.store(key, &entry, &start, guard).await {
+            Kept::Current => {
+                self.stepped_down.remove(key);
+                stored_at
+            }
+            // Readers who came later get it from memory, marked.
+            Kept::InOutage => began_at,
+            Kept::Overtaken => {
+                tiers.events.emit(Event::FillFenced, key);
+                began_at
+            }
+        };
+        Ok(Found { entry, source: if start.is_unverified { Source::Unverified } else { source }, as_of })
     }
 
-    async fn call(&self, key: &str, loader: &Loader<V>, turn: Option<Turn>) -> Result<Option<V>, AnyError> {
+    /// Also returns whether the loader was given a value that could be old.
+    async fn call(
+        &self,
+        key: &str,
+        loader: &Loader<V>,
+        turn: Option<Turn>,
+    ) -> Result<(Option<V>, bool), AnyError> {
         let load = lock(&loader.load).take().ok_or(Error::SharedLoadFailed)?;
         self.tiers.events.emit(Event::LoadStarted, key);
         let load = AssertUnwindSafe(load).catch_unwind().instrument(tracing::debug_span!("cache.load", key));
+        let load = load.map(|ended| ended.map_err(|_| Error::Panicked)?.map_err(Error::Origin));
         let load = loader.caller.clone().run(self.id(), key, turn, load);
-        let ended = match self.tiers.strategy.load_deadline {
+        match self.tiers.strategy.load_deadline {
             Some(deadline) => tokio::time::timeout(deadline, load).await.map_err(|_| Error::LoadDeadline)?,
             None => load.await,
-        };
-        ended.map_err(|_| Error::Panicked)?.map_err(Error::Origin)
+        }
     }
 }

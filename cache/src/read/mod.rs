@@ -7,6 +7,8 @@ mod fill;
 mod flight;
 mod load;
 mod nested;
+mod overtaken;
+mod spawned;
 mod warm;
 
 use std::sync::Arc;
@@ -16,6 +18,7 @@ pub use admission::Admission;
 use fill::Goal;
 use flight::{Flights, Waiter};
 pub use load::Loader;
+pub use nested::Caller;
 use tracing::Instrument;
 pub use warm::Warmer;
 
@@ -45,6 +48,8 @@ pub struct Reader<V> {
     refreshes: Flights<Outcome<V>>,
     /// Failed refreshes in a row, and when the next may begin.
     backoffs: Table<(u32, Tick)>,
+    /// How long each key's load had run that stepped down, until one is stored.
+    stepped_down: Table<Duration>,
     /// When each key was last warmed, where there is no Redis to note it in.
     warmed: Table<SystemTime>,
 }
@@ -59,6 +64,7 @@ impl<V: Value> Reader<V> {
     ) -> Self {
         Self {
             backoffs: Table::new(tiers.strategy.memory_capacity),
+            stepped_down: Table::new(tiers.strategy.memory_capacity),
             warmed: Table::new(u64::MAX),
             fetches: Flights::new(),
             refreshes: Flights::new(),
@@ -118,7 +124,7 @@ impl<V: Value> Reader<V> {
         let (found, verdict) = match recalled {
             Some(recalled) => recalled,
             None => {
-                let found = caller.stepping_aside(self.fetch(key, &loader, arrival)).await?;
+                let found = caller.stepping_aside(self.fetch_unblocked(key, &loader, arrival)).await?;
                 self.judge(found, self.tiers.clock.tick())
             }
         };
@@ -133,6 +139,13 @@ impl<V: Value> Reader<V> {
             Verdict::Stale => return Ok(self.serve_stale(key, loader, found).await),
         }
         Ok(found)
+    }
+
+    async fn fetch_unblocked(self: &Arc<Self>, key: &str, loader: &Loader<V>, arrival: Tick) -> Outcome<V> {
+        let fetch = self.fetch(key, loader, arrival);
+        let Some(admission) = &self.admission else { return fetch.await };
+        let deadline = self.tiers.strategy.load_deadline;
+        loader.caller.unblock(admission, deadline, fetch, || self.fetches.urge(key)).await
     }
 
     async fn fetch(self: &Arc<Self>, key: &str, loader: &Loader<V>, arrival: Tick) -> Outcome<V> {
@@ -161,7 +174,12 @@ impl<V: Value> Reader<V> {
 
     /// Joins the key's flight. It runs in a task, so it does not depend on the reader that began it.
     async fn share(self: &Arc<Self>, key: &str, loader: &Loader<V>) -> Outcome<V> {
-        let (waiter, leader) = self.fetches.join(key);
+        let (waiter, leader) = loop {
+            let (mut waiter, leader) = self.fetches.join(key);
+            if leader.is_some() || !waiter.is_vacated().await {
+                break (waiter, leader);
+            }
+        };
         let leads = leader.is_some();
         if let Some(leader) = leader {
             let (reader, loader) = (self.clone(), loader.clone());

@@ -60,7 +60,7 @@ impl<V: Value> Reader<V> {
             let Attempt::Acquired(mut guard) = locks.acquire(redis.names.warming(key)).await else {
                 return Some(LOOK_EVERY);
             };
-            locks.renew(&mut guard, key);
+            locks.renew(&mut guard, key, 2 * strategy.longest_load());
             _alone = Some(guard);
         }
         let lookup = tiers.look(key).await.ok()?;

@@ -7,10 +7,16 @@ use std::time::Duration;
 use redis::{RedisResult, Value, cmd};
 
 use super::batch::Batches;
-use super::link::{Link, is_wrong_type};
+use super::link::{Link, is_allowed, is_unheard, is_wrong_type};
 use super::names::Names;
 use super::scripts::{self, Invocation, Script};
+use super::{Renewal, Witness};
 use crate::clock::Micros;
+use crate::tasks::Tasks;
+
+const FIELDS: [&str; 7] = ["generation", "stamp", "entry", "slid", "invalidated", "writers", "ran_for"];
+/// A write that takes longer is taken for dead.
+const LONGEST_WRITE: Duration = Duration::from_secs(600);
 
 pub struct Redis {
     pub link: Arc<Link>,
@@ -27,6 +33,10 @@ pub struct Record {
     pub slid: Micros,
     /// Whether the key has been invalidated since the hash was made.
     pub invalidated: bool,
+    /// When a write that is under way invalidates the key, if it has fallen silent by then.
+    pub due: Option<Micros>,
+    /// How long a load had run that stepped down.
+    pub ran_for: Micros,
 }
 
 /// What must still hold for a load to be stored.
@@ -36,6 +46,12 @@ pub struct Fence<'a> {
     pub lease: Option<&'a str>,
 }
 
+pub enum Stored {
+    Refused,
+    /// With the same meaning as [`Record::due`].
+    Current(Option<Micros>),
+}
+
 /// A written entry, which an invalidation stores if the key is still at `generation`.
 pub struct Replacement {
     pub entry: Vec<u8>,
@@ -43,17 +59,36 @@ pub struct Replacement {
     pub generation: Option<i64>,
 }
 
-type Field = Option<Vec<u8>>;
-type Fields = (Field, Field, Field, Field, Field);
+pub type Field = Option<Vec<u8>>;
+type Fields = (Field, Field, Field, Field, Field, Field, Field);
 
 impl From<Fields> for Record {
-    fn from((generation, stamp, entry, slid, invalidated): Fields) -> Self {
-        let (generation, stamp, slid) = (number(generation), number(stamp), number(slid).unwrap_or(0));
-        Self { generation, stamp, entry, slid, invalidated: invalidated.is_some() }
+    fn from((generation, stamp, entry, slid, invalidated, writers, ran_for): Fields) -> Self {
+        let writers = writers.unwrap_or_default();
+        let marks = str::from_utf8(&writers).unwrap_or_default().split(';');
+        Self {
+            generation: number(generation),
+            stamp: number(stamp),
+            entry,
+            slid: number(slid).unwrap_or(0),
+            invalidated: invalidated.is_some(),
+            due: marks.filter_map(|mark| mark.split(':').nth(2)?.parse().ok()).min(),
+            ran_for: number(ran_for).unwrap_or(0),
+        }
     }
 }
 
-fn number(text: Field) -> Option<i64> {
+impl Record {
+    /// Counts the invalidation of a writer that has fallen silent, which the next script will carry out.
+    pub fn settle(&mut self, now: Micros) {
+        if self.due.is_some_and(|due| due <= now) {
+            self.generation = self.generation.map(|generation| generation.saturating_add(1));
+            self.invalidated = true;
+        }
+    }
+}
+
+pub(super) fn number(text: Field) -> Option<i64> {
     str::from_utf8(&text?).ok()?.parse().ok()
 }
 
@@ -74,9 +109,10 @@ impl Redis {
         script.on(&[self.names.entry(key), self.names.lock(key)])
     }
 
-    pub async fn look(&self, key: &str) -> RedisResult<Record> {
-        let mut look = cmd("HMGET");
-        look.arg(self.names.entry(key)).arg(&["generation", "stamp", "entry", "slid", "invalidated"]);
+    /// With a witness, only a server that has it answers.
+    pub async fn look(&self, key: &str, witness: Option<&Witness>) -> RedisResult<Record> {
+        let mut look = witness.map_or_else(|| cmd("HMGET"), |witness| witness.call().arg(1).take());
+        look.arg(self.names.entry(key)).arg(&FIELDS);
         match self.lookups.query(look).await {
             Err(error) if is_wrong_type(&error) => Ok(Record::default()),
             reply => Ok(redis::from_redis_value::<Fields>(reply?)?.into()),
@@ -103,81 +139,96 @@ impl Redis {
         Ok(claimed.map(|(_, fields)| fields.into()))
     }
 
-    /// Returns whether the entry became the current one. With none, only checks the fence and ends the lease.
-    pub async fn store(&self, key: &str, entry: &[u8], keep: Micros, fence: Fence<'_>) -> RedisResult<bool> {
+    /// With no entry, it only checks the fence and ends the lease.
+    pub async fn store(
+        &self,
+        key: &str,
+        entry: &[u8],
+        keep: Micros,
+        fence: Fence<'_>,
+    ) -> RedisResult<Stored> {
         let store = self.on_key(&scripts::STORE, key).arg(entry).arg(millis(keep));
         let store = store.arg(or_blank(fence.generation)).arg(fence.lease.unwrap_or_default());
-        self.link.invoke(&store.arg(self.names.channel()).arg(format!("released {key}"))).await
+        let store = store.arg(self.names.channel()).arg(format!("released {key}"));
+        Ok(match self.link.invoke(&store).await? {
+            0 => Stored::Refused,
+            1 => Stored::Current(None),
+            due => Stored::Current(Some(due)),
+        })
     }
 
-    /// Returns the key's new generation.
-    pub async fn invalidate(&self, key: &str, replacement: Option<&Replacement>) -> RedisResult<i64> {
-        let mut invalidate = self.announcing(&scripts::INVALIDATE, key);
-        if let Some(Replacement { entry, keep, generation }) = replacement {
-            invalidate = invalidate.arg(&entry[..]).arg(millis(*keep)).arg(or_blank(*generation));
-        }
-        match self.link.invoke(&invalidate).await {
-            // A demoted primary ran none of it, and the link has left that server.
-            Err(error) if error.code() == Some("READONLY") => self.link.invoke(&invalidate).await,
-            reply => reply,
-        }
+    pub async fn note_ran_for(&self, key: &str, time: Micros) -> RedisResult<()> {
+        self.link.invoke(&scripts::RAN_FOR.on(&[self.names.entry(key)]).arg(time)).await
+    }
+
+    /// Marks a key as being written, until the renewal is dropped. Returns its generation too.
+    pub async fn intend(
+        &self,
+        key: &str,
+        writer: &str,
+        lease: Duration,
+        tasks: &Tasks,
+    ) -> RedisResult<(i64, Renewal)> {
+        let message = format!("writing {key}");
+        let intend =
+            self.announcing(&scripts::INTEND, key, &message).arg(writer).arg(lease.as_millis() as u64);
+        let generation = self.announce(&intend, &message).await?;
+        Ok((generation, Renewal::start(&self.link, tasks, intend, lease, LONGEST_WRITE, || ())))
+    }
+
+    /// Removes the mark of `writer`. Returns the key's new generation.
+    pub async fn invalidate(
+        &self,
+        key: &str,
+        replacement: Option<&Replacement>,
+        writer: Option<&str>,
+    ) -> RedisResult<i64> {
+        let message = format!("invalidated {key}");
+        let invalidate = self.announcing(&scripts::INVALIDATE, key, &message);
+        let invalidate = match replacement {
+            Some(Replacement { entry, keep, generation }) => {
+                invalidate.arg(&entry[..]).arg(millis(*keep)).arg(or_blank(*generation))
+            }
+            None => invalidate.arg(&[""; 3]),
+        };
+        self.announce(&invalidate.arg(writer), &message).await
     }
 
     /// Invalidates a key unless it has reached this generation.
     pub async fn replay(&self, key: &str, generation: i64) -> RedisResult<()> {
-        self.link.invoke(&self.announcing(&scripts::REPLAY, key).arg(generation)).await
+        let message = format!("invalidated {key}");
+        let replay = self.announcing(&scripts::REPLAY, key, &message).arg(generation);
+        self.announce(&replay, &message).await.map(drop)
     }
 
-    fn announcing(&self, script: &Script, key: &str) -> Invocation {
-        self.on_key(script, key).arg(self.names.channel()).arg(format!("invalidated {key}"))
+    fn announcing(&self, script: &Script, key: &str, message: &str) -> Invocation {
+        self.on_key(script, key).arg(self.names.channel()).arg(message)
+    }
+
+    /// Runs a script whose message every memory must hear, or else learn that it has missed one.
+    async fn announce(&self, script: &Invocation, message: &str) -> RedisResult<i64> {
+        let reply = match self.link.invoke(script).await {
+            // A demoted primary ran none of it, and the link has left that server.
+            Err(error) if error.code() == Some("READONLY") => self.link.invoke(script).await,
+            reply => reply,
+        };
+        let generation = match reply {
+            Err(error) if is_unheard(&error) => {
+                error.detail().and_then(|text| text.parse().ok()).ok_or(error)?
+            }
+            reply => return reply,
+        };
+        // Some servers let a client publish, and not a script.
+        let publish = cmd("PUBLISH").arg(self.names.channel()).arg(message).take();
+        let publish = |mut connection| async move { is_allowed(publish.exec_async(&mut connection).await) };
+        if !self.link.call(publish).await? {
+            self.link.query::<()>(cmd("SET").arg(self.names.unheard()).arg(super::token())).await?;
+        }
+        Ok(generation)
     }
 
     pub async fn slide(&self, key: &str, fresh_until: Micros, keep: Micros) -> RedisResult<()> {
         let slide = scripts::SLIDE.on(&[self.names.entry(key)]).arg(fresh_until).arg(millis(keep));
         self.link.invoke(&slide).await
-    }
-
-    /// Redis's time, and the namespace's version if it has one. Leaves a primary that has been demoted.
-    pub async fn pulse(&self) -> RedisResult<(Micros, Option<i64>)> {
-        let mut pulse = redis::pipe();
-        pulse.ignore_errors().get(self.names.namespace()).cmd("TIME");
-        if !self.link.topology.is_cluster() {
-            // A write that needs no room, and is not replicated when there is nothing to delete.
-            pulse.del(self.names.probe());
-        }
-        let ((version, (seconds, micros)), refusal): ((Field, (i64, i64)), _) = (self.link)
-            .call(|mut connection| async move {
-                let mut replies: Vec<Value> = pulse.query_async(&mut connection).await?;
-                let refusal = replies.get(2).cloned().and_then(|reply| reply.extract_error().err());
-                replies.truncate(2);
-                Ok((redis::from_redis_value(Value::Array(replies).extract_error()?)?, refusal))
-            })
-            .await?;
-        // Its answer stands, so that a strategy which reads on through an outage still gets its hits.
-        if let Some(demoted) = refusal.filter(|error| error.code() == Some("READONLY")) {
-            self.link.fail(&demoted, self.link.current().as_ref());
-        }
-        Ok((seconds * 1_000_000 + micros, number(version)))
-    }
-
-    /// `restore_at` is the version to give a namespace that has none.
-    pub async fn namespace(&self, seen: i64, move_on: bool, restore_at: Option<i64>) -> RedisResult<i64> {
-        let namespace = scripts::NAMESPACE.on(&[self.names.namespace()]).arg(seen).arg(move_on);
-        self.link.invoke(&namespace.arg(self.names.channel()).arg(restore_at)).await
-    }
-
-    /// Notes for `keep` that a lost namespace is being restored at this version, unless another has.
-    pub async fn note_restored(&self, version: i64, keep: Duration) -> RedisResult<()> {
-        let mut note = cmd("SET");
-        note.arg(self.names.restored()).arg(version).arg("NX").arg("PX").arg(keep.as_millis() as u64);
-        self.link.query(&note).await
-    }
-
-    pub async fn restored(&self) -> RedisResult<Option<i64>> {
-        self.link.query(cmd("GET").arg(self.names.restored())).await.map(number)
-    }
-
-    pub async fn probe_writes(&self) -> RedisResult<()> {
-        self.link.query(cmd("SET").arg(self.names.probe()).arg(1).arg("PX").arg(1000)).await
     }
 }

@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::renewal::Watchdog;
 use super::scripts::Invocation;
 use super::topology::{Connection, Session, Topology};
 use crate::event::Events;
@@ -30,6 +31,8 @@ const SLICES: u32 = 6;
 const LONGEST_REPLY: u32 = 10;
 /// How many timeouts a connection may take to open: Sentinels and a Cluster may first wait for a dead node.
 const LONGEST_CONNECT: u32 = 4;
+/// How often an address is asked anew where it leads. That takes a connection, so it is seldom.
+const ADDRESS_EVERY: Duration = Duration::from_secs(5);
 const WARN_EVERY: Duration = Duration::from_secs(5);
 
 /// In a task, so that it goes on when the command that asked for it gives up.
@@ -42,6 +45,9 @@ pub struct Link {
     failures: AtomicU64,
     /// Told of each failure.
     pub failed: Notify,
+    /// Has the subscription send its next heartbeat now.
+    pub wants_heartbeat: Notify,
+    pub watchdog: Watchdog,
     begun: AtomicU64,
     ended: AtomicU64,
     answered: AtomicU64,
@@ -84,6 +90,19 @@ pub fn is_wrong_type(error: &RedisError) -> bool {
     error.code() == Some("WRONGTYPE")
 }
 
+/// A script has done its work, but could not publish that.
+pub fn is_unheard(error: &RedisError) -> bool {
+    error.code() == Some("UNHEARD")
+}
+
+/// Returns false if the server answers that it will not.
+pub fn is_allowed(reply: RedisResult<()>) -> RedisResult<bool> {
+    match reply {
+        Err(error) if matches!(error.code(), Some("NOPERM" | "ERR")) => Ok(false),
+        reply => reply.map(|()| true),
+    }
+}
+
 struct CountsEnd<'a>(&'a AtomicU64);
 
 impl Drop for CountsEnd<'_> {
@@ -100,6 +119,8 @@ impl Link {
             state: Mutex::default(),
             failures: AtomicU64::new(0),
             failed: Notify::new(),
+            wants_heartbeat: Notify::new(),
+            watchdog: Watchdog::default(),
             begun: AtomicU64::new(0),
             ended: AtomicU64::new(0),
             answered: AtomicU64::new(0),
@@ -143,7 +164,8 @@ impl Link {
             }
         };
         let result = self.await_reply(&session, send(session.connection.clone())).await;
-        if let Some(error) = result.as_ref().err().filter(|error| !is_wrong_type(error)) {
+        if let Some(error) = result.as_ref().err().filter(|error| !is_wrong_type(error) && !is_unheard(error))
+        {
             self.fail(error, Some(&session));
         }
         result
@@ -204,8 +226,9 @@ impl Link {
     /// Counts a failure, and closes the session unless its server answered and is still the primary.
     pub fn fail(&self, error: &RedisError, session: Option<&Arc<Session>>) {
         let mut state = lock(&self.state);
-        // After a failover the old primary still answers, as a replica.
-        let is_lost = matches!(error.code(), None | Some("READONLY" | "MASTERDOWN" | "NOAUTH"));
+        // After a failover the old primary still answers, as a replica. The only script that is not
+        // loaded again when it is missing is the witness.
+        let is_lost = matches!(error.code(), None | Some("READONLY" | "MASTERDOWN" | "NOAUTH" | "NOSCRIPT"));
         if let Some(session) = session.filter(|_| is_lost) {
             state.session.take_if(|current| Arc::ptr_eq(current, session));
             session.closed.cancel();
@@ -254,8 +277,9 @@ impl Link {
         async { task.await.map_err(io::Error::other)?.map(Arc::new) }.boxed().shared()
     }
 
-    /// Leaves an old primary that still answers, once Sentinels or the Cluster name another.
-    pub async fn follow_primaries(&self, every: Duration) {
+    /// Leaves an old primary that still answers, once its address, Sentinels or the Cluster lead to another.
+    pub async fn follow_primaries(&self, heartbeat: Duration) {
+        let every = if matches!(*self.topology, Topology::Server(_)) { ADDRESS_EVERY } else { heartbeat };
         loop {
             tokio::time::sleep(every).await;
             if let Some(session) = self.current()

@@ -10,11 +10,12 @@ use futures_util::StreamExt;
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::FuturesUnordered;
 use redis::{RedisResult, cmd};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::link::Link;
+use super::renewal::Renewal;
 use super::scripts::{self, Invocation};
 use crate::Event;
+use crate::clock::Micros;
 use crate::event::Events;
 use crate::tasks::Tasks;
 
@@ -47,14 +48,14 @@ pub struct Guard {
     undecided: FuturesUnordered<BoxFuture<'static, Vote>>,
     /// The channel and the message that wake its waiters.
     wake: Option<[String; 2]>,
-    renewal: Option<AbortOnDropHandle<Option<()>>>,
+    renewal: Option<Renewal>,
     tasks: Tasks,
 }
 
 impl Locks {
     /// For work that one instance does for all. It is renewed, so it can be short.
     pub fn for_chores(link: &Arc<Link>, lease: Duration, tasks: &Tasks, events: &Events) -> Self {
-        let lease = lease.min(Duration::from_secs(2));
+        let lease = lease.min(Renewal::LONGEST_LEASE);
         Self { nodes: vec![link.clone()], lease, tasks: tasks.clone(), events: events.clone() }
     }
 
@@ -68,7 +69,7 @@ impl Locks {
     fn guard(&self, name: Arc<str>) -> Guard {
         Guard {
             name,
-            owner: format!("{:032x}", rand::random::<u128>()).into(),
+            owner: super::token().into(),
             granted: Vec::new(),
             undecided: FuturesUnordered::new(),
             wake: None,
@@ -125,18 +126,33 @@ impl Locks {
         guard
     }
 
-    /// Keeps a lock on one node alive until its guard is dropped, from a task that a busy loader cannot stall.
-    pub fn renew(&self, guard: &mut Guard, key: &str) {
-        let (Self { nodes, lease, events, .. }, key) = (self.clone(), key.to_owned());
-        let renew = scripts::RENEW.on(&[&*guard.name]).arg(&*guard.owner).arg(lease.as_millis() as u64);
-        guard.renewal = Some(AbortOnDropHandle::new(self.tasks.spawn(async move {
-            loop {
-                tokio::time::sleep(lease / 4).await;
-                if let Ok(false) = nodes[0].invoke(&renew).await {
-                    return events.emit(Event::LeaseLost, &key);
-                }
-            }
-        })));
+    /// Keeps a lock on one node alive until its guard is dropped, or for `limit` at most.
+    pub fn renew(&self, guard: &mut Guard, key: &str, limit: Duration) {
+        let script = scripts::RENEW.on(&[&*guard.name]).arg(&*guard.owner).arg(self.lease.as_millis() as u64);
+        self.renew_by(script, guard, key, limit);
+    }
+
+    /// The same for a load of `entry` that began at `generation`. From `doubted_at` on, an invalidation ends it.
+    pub fn renew_load(&self, guard: &mut Guard, key: &str, limit: Duration, load: (&str, i64, Micros)) {
+        let (entry, generation, doubted_at) = load;
+        let script = scripts::RENEW.on(&[&*guard.name, entry]).arg(&*guard.owner);
+        let script = script.arg(self.lease.as_millis() as u64).arg(generation).arg(doubted_at);
+        self.renew_by(script, guard, key, limit);
+    }
+
+    /// For a lock that was asked for at `asked` and is being renewed. Loaders that block can hold word of its
+    /// grant up until it has lapsed.
+    pub async fn has_lapsed(&self, guard: &mut Guard, asked: Instant) -> bool {
+        match &guard.renewal {
+            Some(renewal) if asked.elapsed() > self.lease / 4 => renewal.has_lapsed(&self.nodes[0]).await,
+            _ => false,
+        }
+    }
+
+    fn renew_by(&self, script: Invocation, guard: &mut Guard, key: &str, limit: Duration) {
+        let (events, key) = (self.events.clone(), key.to_owned());
+        let on_lost = move || events.emit(Event::LeaseLost, &key);
+        guard.renewal = Some(Renewal::start(&self.nodes[0], &self.tasks, script, self.lease, limit, on_lost));
     }
 }
 

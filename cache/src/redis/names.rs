@@ -35,6 +35,14 @@ impl Names {
         format!("{}:restored", self.prefix)
     }
 
+    pub fn servers(&self) -> String {
+        format!("{}:servers", self.prefix)
+    }
+
+    pub fn unheard(&self) -> String {
+        format!("{}:unheard", self.prefix)
+    }
+
     pub fn probe(&self) -> String {
         format!("{}:probe", self.prefix)
     }

@@ -1,4 +1,4 @@
-//! Whether a cache is riding out an outage of Redis, and two rules for the moments after one.
+//! Whether a cache is riding out an outage of Redis, and what stands in for it in the moments after one.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::link::Link;
-use crate::clock::{Micros, micros};
+use crate::clock::{Micros, Tick, micros};
 use crate::entry::Life;
 use crate::lock;
 
@@ -14,23 +14,26 @@ pub struct Outage {
     link: Arc<Link>,
     /// The link's count of failures when the last outage ended.
     ended_at: AtomicU64,
-    rules: Mutex<Rules>,
+    bridge: Mutex<Option<Bridge>>,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Rules {
-    /// When this instance came to a new primary, and when every other has replayed its invalidations there.
-    quarantine: (Micros, Micros),
-    /// The namespace that Redis lost, and the version at which it was restored, which is also the time.
-    restored: Option<(i64, i64)>,
+/// Lets memory stand in for entries that were given up because Redis had lost data, or may have.
+#[derive(Clone, Copy)]
+pub struct Bridge {
+    /// The namespace that was given up.
+    pub lost: i64,
+    /// The version at which it was restored, which is also the time.
+    pub restored: i64,
+    /// Memory stands in only with what it knew to be good at this tick, before the outage.
+    pub known_at: Tick,
 }
 
 impl Outage {
-    /// How long memory fills in for a Redis that came back empty. An invalidation leaves its mark as long.
+    /// How long memory fills in for a Redis that has lost data. An invalidation leaves its mark as long.
     pub const BRIDGE: Duration = Duration::from_secs(10);
 
     pub fn new(link: Arc<Link>) -> Self {
-        Self { ended_at: AtomicU64::new(link.failures()), link, rules: Mutex::default() }
+        Self { ended_at: AtomicU64::new(link.failures()), link, bridge: Mutex::default() }
     }
 
     pub fn is_on(&self) -> bool {
@@ -46,25 +49,15 @@ impl Outage {
         self.ended_at.store(failures, SeqCst);
     }
 
-    pub fn quarantine(&self, now: Micros, length: Duration) {
-        lock(&self.rules).quarantine = (now, now.saturating_add(micros(length)));
+    pub fn build_bridge(&self, bridge: Bridge) {
+        *lock(&self.bridge) = Some(bridge);
     }
 
-    /// Whether an entry may have been invalidated on the last primary, without this one knowing yet.
-    pub fn is_quarantined(&self, life: &Life, now: Micros) -> bool {
-        let (from, until) = lock(&self.rules).quarantine;
-        now < until && life.stored_at.saturating_sub(life.load_time) < from
-    }
-
-    pub fn bridge(&self, lost: i64, restored: i64) {
-        lock(&self.rules).restored = Some((lost, restored));
-    }
-
-    /// Whether nothing but Redis's loss of its data has put an entry out of the present namespace.
-    pub fn is_bridged(&self, life: &Life, namespace: i64, now: Micros) -> bool {
-        lock(&self.rules).restored.is_some_and(|(lost, restored)| {
-            (lost..restored).contains(&life.namespace)
-                && namespace == restored
+    /// The bridge, if nothing but the restoring has put an entry out of the present namespace.
+    pub fn bridge_for(&self, life: &Life, namespace: i64, now: Micros) -> Option<Bridge> {
+        lock(&self.bridge).filter(|Bridge { lost, restored, .. }| {
+            (lost..restored).contains(&&life.namespace)
+                && namespace == *restored
                 && now < restored.saturating_add(micros(Self::BRIDGE))
         })
     }

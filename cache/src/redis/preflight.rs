@@ -5,7 +5,7 @@
 use redis::{ErrorKind, InfoDict, RedisError, RedisResult, cmd};
 
 use super::entries::Redis;
-use super::link::within;
+use super::link::{Link, within};
 use super::scripts;
 use super::topology::Connection;
 use crate::{Lock, Store, Strategy, Writes};
@@ -16,7 +16,7 @@ pub async fn check(redis: &Redis, strategy: &Strategy) -> RedisResult<()> {
     let findings = async {
         let mut findings = Vec::from_iter(room(redis, &mut connection).await?);
         findings.extend(rights(redis, strategy, connection.clone()).await?);
-        for memory in connection.info("memory").await?.unwrap_or_default() {
+        for memory in connection.info(&["memory"]).await?.unwrap_or_default() {
             findings.extend(eviction(&memory, strategy));
         }
         Ok(findings)
@@ -28,6 +28,21 @@ pub async fn check(redis: &Redis, strategy: &Strategy) -> RedisResult<()> {
         tracing::warn!("Redis at {}: {finding}", redis.link.topology.address());
     }
     Ok(())
+}
+
+/// Says why, if eviction could take the write-behind queue.
+pub async fn endangers_queue(link: &Link) -> RedisResult<Option<String>> {
+    let servers = link.call(|mut connection| async move { connection.info(&["memory"]).await }).await?;
+    let evicts_any_key = |memory: &InfoDict| {
+        memory.get::<u64>("maxmemory").filter(|limit| *limit > 0)?;
+        memory.get::<String>("maxmemory_policy").filter(|policy| policy.starts_with("allkeys-"))
+    };
+    Ok(servers.iter().flatten().find_map(evicts_any_key).map(|policy| {
+        format!(
+            "maxmemory-policy {policy} can evict the whole write-behind queue, which would lose acknowledged \
+             writes. Set maxmemory-policy to volatile-lru."
+        )
+    }))
 }
 
 /// Whether Redis let this user in, and then refused a command.
@@ -81,6 +96,7 @@ async fn rights(redis: &Redis, strategy: &Strategy, connection: Connection) -> R
     if strategy.writes == Writes::Behind {
         needs.extend(["hget K f", "hdel K f", "hlen K", "hexists K f", "hkeys K"]);
         needs.extend(["zadd K 1 f", "zrem K f", "zcard K", "zrange K 0 0"]);
+        needs.extend(["zscore K f", "zremrangebyrank K 0 0"]);
     }
     let mut check = scripts::RIGHTS.on(&[&key]);
     for need in &needs {
@@ -113,7 +129,8 @@ async fn rights(redis: &Redis, strategy: &Strategy, connection: Connection) -> R
     let harm = match refused.len() {
         0 => return Ok(None),
         all if all == for_channel => {
-            "may not use the cache's channel, so waiters poll, and memory asks Redis again every memory_lag"
+            "may not use the cache's channel, so waiters poll, memory asks Redis again every memory_lag, and \
+             each of its invalidations has the other instances check all that they keep in memory"
         }
         _ => "lacks rights that the cache needs, so it will act as in an outage",
     };
@@ -133,9 +150,6 @@ fn eviction(memory: &InfoDict, strategy: &Strategy) -> Option<String> {
     }
     let takes_any_key = policy.starts_with("allkeys-");
     let mut harms = Vec::new();
-    if takes_any_key && strategy.writes == Writes::Behind {
-        harms.push("can evict the whole write-behind queue, which loses acknowledged writes");
-    }
     // It is read several times a second, which only these two take into account.
     if takes_any_key && !matches!(&*policy, "allkeys-lru" | "allkeys-lfu") {
         harms.push("can evict the namespace's version, which empties the whole cache");

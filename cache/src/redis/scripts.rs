@@ -13,6 +13,7 @@ pub struct Script {
     hash: LazyLock<String>,
 }
 
+#[derive(Clone)]
 pub struct Invocation {
     source: &'static str,
     command: Cmd,
@@ -33,11 +34,16 @@ scripts! {
     STORE "store.lua",
     INVALIDATE "invalidate.lua",
     REPLAY "replay.lua",
+    INTEND "intend.lua",
+    RAN_FOR "ran_for.lua",
     SLIDE "slide.lua",
+    RESTORE "restore.lua",
     NAMESPACE "namespace.lua",
     RENEW "renew.lua",
     RELEASE "release.lua",
     ENQUEUE "enqueue.lua",
+    REVIEW "review.lua",
+    REQUEUE "requeue.lua",
     OLDEST "oldest.lua",
     DEQUEUE "dequeue.lua",
     RIGHTS "rights.lua",
@@ -76,7 +82,23 @@ impl Invocation {
             cmd("SCRIPT").arg("LOAD").arg(self.source).exec_async(&mut connection).await?;
             return self.command.query_async(&mut connection).await;
         }
-        // `SCRIPT LOAD` goes to every node of a Cluster, and fails with any dead replica.
+        self.as_eval().query_async(&mut connection).await
+    }
+
+    pub fn run_blocking(&self, connection: &mut redis::Connection, is_cluster: bool) -> RedisResult<()> {
+        match self.command.exec(connection) {
+            Err(error) if error.code() != Some("NOSCRIPT") => Err(error),
+            Err(_) if is_cluster => self.as_eval().exec(connection),
+            Err(_) => {
+                cmd("SCRIPT").arg("LOAD").arg(self.source).exec(connection)?;
+                self.command.exec(connection)
+            }
+            Ok(()) => Ok(()),
+        }
+    }
+
+    /// For a Cluster, where `SCRIPT LOAD` goes to every node, and fails with any dead replica.
+    fn as_eval(&self) -> Cmd {
         let mut eval = cmd("EVAL");
         eval.arg(self.source);
         for argument in self.command.args_iter().skip(2) {
@@ -84,6 +106,6 @@ impl Invocation {
                 eval.arg(argument);
             }
         }
-        eval.query_async(&mut connection).await
+        eval
     }
 }

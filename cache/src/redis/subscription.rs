@@ -15,9 +15,8 @@ use futures_util::{FutureExt, StreamExt};
 use redis::aio::{PubSubSink, PubSubStream};
 use redis::{Msg, RedisError, RedisResult, cmd};
 use tokio::sync::{Notify, oneshot};
-use tokio::time::sleep;
 
-use super::link::{Link, within};
+use super::link::{Link, is_allowed, within};
 use super::topology::Session;
 use crate::clock::{Clock, Tick};
 use crate::lock;
@@ -32,9 +31,10 @@ pub trait Listener: Send + Sync {
     fn subscribed(&self);
     /// The server will not let this user hear the channel.
     fn refused(&self);
-    /// Until this tick, no message older than `memory_lag` has been missed.
-    fn heard_until(&self, until: Tick);
-    fn lost(&self);
+    /// Every message that was published before this tick has been heard.
+    fn heard(&self, sent: Tick);
+    /// The subscription vouches for nothing any more. Unless it was lost, the next one is about to begin.
+    fn ended(&self, is_lost: bool);
     /// Returns whether `catch_up` must come next.
     fn hear(&self, message: &str) -> bool;
     /// Reads what a message may have announced.
@@ -74,14 +74,6 @@ fn listeners(channels: &[Channel]) -> impl Iterator<Item = Arc<dyn Listener>> {
     channels.iter().filter_map(|channel| channel.listener.upgrade())
 }
 
-/// Returns false if the server answers that it will not.
-fn is_allowed(reply: RedisResult<()>) -> RedisResult<bool> {
-    match reply {
-        Err(error) if matches!(error.code(), Some("NOPERM" | "ERR")) => Ok(false),
-        reply => reply.map(|()| true),
-    }
-}
-
 impl Subscriber {
     pub fn new(link: Arc<Link>, clock: Arc<Clock>, lag: Duration) -> Self {
         Self {
@@ -116,12 +108,7 @@ impl Subscriber {
                 _ = self.listen(&mut subscription) => true,
                 () = self.joined.notified() => false,
             };
-            for listener in listeners(&subscription.channels) {
-                listener.heard_until(Tick(0));
-                if is_lost {
-                    listener.lost();
-                }
-            }
+            listeners(&subscription.channels).for_each(|listener| listener.ended(is_lost));
             (last, pause) = (Some(subscription), if is_lost { RECONNECT } else { Duration::ZERO });
         }
     }
@@ -207,7 +194,7 @@ impl Subscriber {
         let Subscription { session, channels, sinks, streams, echo } = subscription;
         let (echo, echoed) = (&*echo, Notify::new());
         let mut proof = std::pin::pin!(async {
-            sleep(pause).await;
+            let _ = tokio::time::timeout(pause, self.link.wants_heartbeat.notified()).await;
             let (sent, mut commands) = (self.clock.tick(), session.connection.clone());
             let answered = async {
                 let Some((channel, message)) = echo else {
@@ -248,7 +235,7 @@ impl Subscriber {
         while let Some(message) = tokio::task::unconstrained(next_message(streams)).now_or_never() {
             hear(message).await?;
         }
-        listeners(channels).for_each(|listener| listener.heard_until(sent.after(self.lag)));
+        listeners(channels).for_each(|listener| listener.heard(sent));
         Ok(())
     }
 }

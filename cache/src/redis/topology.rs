@@ -38,7 +38,7 @@ pub struct Session {
     pub connection: Connection,
     /// Empty for a pool alone.
     pub primaries: Vec<Client>,
-    /// The primaries' run ids, which a restart or a failover changes. `None` where `INFO` is forbidden.
+    /// What a restart or a promotion of any primary changes. `None` where `INFO` is forbidden.
     pub identity: Option<String>,
     pub closed: CancellationToken,
     /// Set while the subscription cannot show that this connection's commands arrive.
@@ -99,8 +99,12 @@ impl Topology {
                 (Connection::Cluster(connection), primaries)
             }
         };
-        let identity = connection.info("server").await?.and_then(|servers| {
-            let mut ids = servers.iter().map(|info| info.get("run_id")).collect::<Option<Vec<String>>>()?;
+        let identity = connection.info(&["server", "replication"]).await?.and_then(|servers| {
+            let id = |info: &InfoDict| {
+                let promoted_from: String = info.get("master_replid2").unwrap_or_default();
+                Some(info.get::<String>("run_id")? + &promoted_from)
+            };
+            let mut ids = servers.iter().map(id).collect::<Option<Vec<_>>>()?;
             ids.sort_unstable();
             Some(ids.concat())
         });
@@ -119,6 +123,11 @@ impl Topology {
             (Self::Sentinel(sentinels), _) => sentinels.primary(timeout).await.map(|primary| vec![primary]),
             (Self::Cluster(cluster), Connection::Cluster(mut connection)) => {
                 within(timeout, cluster.primaries(&mut connection)).await
+            }
+            (Self::Server(_), _) if session.identity.is_some() => {
+                let other = within(timeout, self.connect(timeout)).await;
+                return other
+                    .is_ok_and(|other| other.identity.is_some() && other.identity != session.identity);
             }
             _ => return false,
         };
@@ -146,9 +155,9 @@ async fn take_from(pool: &Pool) -> RedisResult<Connection> {
 }
 
 impl Connection {
-    /// One section of `INFO` from each primary. `None` if the server will not say.
-    pub async fn info(&mut self, section: &str) -> RedisResult<Option<Vec<InfoDict>>> {
-        let replies = match cmd("INFO").arg(section).query_async(self).await {
+    /// Sections of `INFO` from each primary. `None` if the server will not say.
+    pub async fn info(&mut self, sections: &[&str]) -> RedisResult<Option<Vec<InfoDict>>> {
+        let replies = match cmd("INFO").arg(sections).query_async(self).await {
             Ok(Value::Map(replies)) => replies.into_iter().map(|(_, reply)| reply).collect(),
             Ok(reply) => vec![reply],
             Err(error) if error.code().is_some() => return Ok(None),

@@ -1,18 +1,19 @@
 //! Memory over Redis, or either alone: where a value is looked for, and where it is put.
 
+mod catch_up;
 mod lookup;
 mod namespace;
 mod store;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 pub use lookup::{Found, Lookup, Versions};
 use namespace::Namespace;
-pub use store::Start;
+pub use store::{Kept, Start};
 
-use crate::clock::{Clock, Tick};
+use crate::clock::{Clock, Micros, Tick, duration};
 use crate::entry::Value;
 use crate::event::Events;
 use crate::memory::{Memory, Ticket, Trust};
@@ -32,6 +33,7 @@ pub struct Tiers<V> {
     namespace: Namespace,
     /// Whether invalidations are to be heard, rather than asked for.
     subscribes: AtomicBool,
+    doubted: AtomicU64,
     ttl_rule: Option<TtlRule<V>>,
 }
 
@@ -51,6 +53,7 @@ impl<V: Value> Tiers<V> {
             outage: outage.map(|redis| Outage::new(redis.link.clone())),
             namespace: Namespace::default(),
             subscribes: AtomicBool::new(false),
+            doubted: AtomicU64::new(0),
             strategy,
             clock,
             events,
@@ -68,18 +71,28 @@ impl<V: Value> Tiers<V> {
     }
 
     pub fn ticket(&self, key: &str) -> Option<Ticket> {
-        self.memory.as_ref().map(|memory| memory.ticket(key))
+        self.memory.as_ref().map(|memory| memory.ticket(key, self.clock.tick()))
     }
 
-    /// What vouches for an entry that the store of record confirmed at this tick.
-    pub fn trust(&self, confirmed: Tick) -> Trust {
+    /// What vouches for an entry that the store of record confirmed at this tick. At `due`, a writer that
+    /// has died invalidates it without a message.
+    pub fn trust(&self, confirmed: Tick, due: Option<Micros>) -> Trust {
         let Strategy { memory_ttl, memory_lag, .. } = self.strategy;
+        let left = due.map_or(memory_ttl, |due| duration(due.saturating_sub(self.clock.at(confirmed))));
+        let until = confirmed.after(memory_ttl.min(left));
         match (&self.redis, self.subscribes.load(Ordering::SeqCst)) {
             (None, _) => Trust::Until(Tick(u64::MAX)),
-            (Some(_), true) => Trust::SubscribedUntil(confirmed.after(memory_ttl)),
+            (Some(_), true) => Trust::SubscribedUntil(until),
             (Some(_), false) => {
-                Trust::Until(confirmed.after(memory_ttl.min(memory_lag)).min(self.namespace.known_until()))
+                Trust::Until(until.min(confirmed.after(memory_lag)).min(self.namespace.known_until()))
             }
+        }
+    }
+
+    /// Notes that Redis has just answered, unless that is in an outage.
+    pub fn note_well(&self) {
+        if let Some(memory) = self.memory.as_ref().filter(|_| !self.is_in_outage()) {
+            memory.note_well(self.clock.tick());
         }
     }
 
@@ -91,7 +104,8 @@ impl<V: Value> Tiers<V> {
             // Less often as memory grows, so that it takes no more than a hundredth of a core.
             tokio::time::sleep(Duration::from_secs(1 + seen as u64 / 20_000)).await;
             let now = self.clock.tick();
-            seen = memory.sweep(|life| !self.is_usable(life, now) && !self.is_bridged(life, now)).await;
+            seen =
+                memory.sweep(|life| !self.is_usable(life, now) && self.bridge_for(life, now).is_none()).await;
         }
     }
 }

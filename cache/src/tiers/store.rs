@@ -7,7 +7,7 @@ use crate::clock::{Micros, Tick, micros};
 use crate::entry::{Entry, Life, Value};
 use crate::memory::{Ticket, Trust};
 use crate::policy::lifetime;
-use crate::redis::{Fence, Guard};
+use crate::redis::{Fence, Guard, Stored};
 use crate::{Event, Lock};
 
 /// Where a key stood when its load began.
@@ -15,14 +15,26 @@ pub struct Start {
     pub generation: Option<i64>,
     pub namespace: i64,
     pub at: Tick,
+    /// Set if the load draws on something that could be old, so that it must not pass for current.
+    pub is_unverified: bool,
     ticket: Option<Ticket>,
+}
+
+/// What became of a load.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kept {
+    Current,
+    /// In an outage, where only this instance's invalidations are heard of.
+    InOutage,
+    /// An invalidation, or another holder, has or may have overtaken it.
+    Overtaken,
 }
 
 impl<V: Value> Tiers<V> {
     /// Under the fence, `generation` was read just before.
     pub fn start(&self, key: &str, generation: Option<i64>) -> Start {
         let at = self.clock.tick();
-        Start { generation, namespace: self.namespace(), ticket: self.ticket(key), at }
+        Start { generation, namespace: self.namespace(), ticket: self.ticket(key), is_unverified: false, at }
     }
 
     pub fn entry(&self, key: &str, value: Option<Arc<V>>, namespace: i64, load_time: Micros) -> Entry<V> {
@@ -34,35 +46,57 @@ impl<V: Value> Tiers<V> {
         Entry { value, life: Life { namespace, stored_at, fresh_until, usable_until, load_time, lifetime } }
     }
 
-    /// Releases the lock. Returns false if an invalidation, or a lost lease, is known to have overtaken the load.
-    pub async fn store(&self, key: &str, entry: &Entry<V>, start: &Start, guard: Option<Guard>) -> bool {
+    /// Whether the key is known to have been invalidated since a load began.
+    pub async fn is_overtaken(&self, key: &str, start: &Start) -> bool {
+        if start.namespace != self.namespace() {
+            return true;
+        }
+        if start.generation.is_some()
+            && let Ok(lookup) = self.look(key).await
+        {
+            return lookup.versions.generation != start.generation;
+        }
+        self.memory
+            .as_ref()
+            .zip(start.ticket.as_ref())
+            .is_some_and(|(memory, ticket)| !memory.is_good(key, ticket))
+    }
+
+    /// Releases the lock.
+    pub async fn store(&self, key: &str, entry: &Entry<V>, start: &Start, guard: Option<Guard>) -> Kept {
         let sent = self.clock.tick();
         let trust = match self.store_in_redis(key, entry, start, guard).await {
-            Some(false) => return false,
-            Some(true) => self.trust(sent),
+            Some(Stored::Refused) => return Kept::Overtaken,
+            Some(Stored::Current(due)) => self.trust(sent, due),
             None => Trust::Unverified,
         };
         let memory = self.memory.as_ref().zip(start.ticket.as_ref());
-        let kept = memory.is_none_or(|(memory, ticket)| memory.keep(key, entry.clone(), trust, ticket));
-        let is_current = match trust {
+        let is_kept = memory.is_none_or(|(memory, ticket)| memory.keep(key, entry.clone(), trust, ticket));
+        match trust {
+            _ if start.namespace != self.namespace() => Kept::Overtaken,
+            Trust::Unverified if is_kept && !self.strategy.fence => Kept::Current,
+            Trust::Unverified if is_kept && self.is_in_outage() => Kept::InOutage,
             // Once Redis is back, an invalidation that was missed in the outage binds again.
-            Trust::Unverified => kept && (!self.strategy.fence || self.is_in_outage()),
+            Trust::Unverified => Kept::Overtaken,
             // Redis's word is exact, whereas a ticket can be voided by the late message of an earlier
             // invalidation. But in an outage Redis may have missed one of this instance's.
-            _ => kept || (self.redis.is_some() && !self.is_in_outage()),
-        };
-        is_current && start.namespace == self.namespace()
+            _ if is_kept || (self.redis.is_some() && !self.is_in_outage()) => Kept::Current,
+            _ => Kept::Overtaken,
+        }
     }
 
-    /// Returns `None` if Redis could not be asked.
+    /// Returns `None` if Redis could not be asked, or must not be told.
     async fn store_in_redis(
         &self,
         key: &str,
         entry: &Entry<V>,
         start: &Start,
         guard: Option<Guard>,
-    ) -> Option<bool> {
-        let Some(redis) = &self.redis else { return Some(true) };
+    ) -> Option<Stored> {
+        if start.is_unverified {
+            return None;
+        }
+        let Some(redis) = &self.redis else { return Some(Stored::Current(None)) };
         if (self.strategy.fence && start.generation.is_none()) || !self.has_met_redis() {
             return None;
         }

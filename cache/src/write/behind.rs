@@ -1,6 +1,7 @@
 //! The write-behind queue: the latest write of each key, in Redis, flushed by one instance at a time.
 //!
-//! A write leaves the queue only after the origin has taken it or refused it for good.
+//! A write leaves the queue only after the origin has taken it or refused it for good. `custody` queues
+//! it again if Redis loses it.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -8,10 +9,11 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use redis::{RedisResult, cmd};
+use redis::RedisResult;
 use serde::Deserialize;
 
 use super::Writer;
+use super::custody::{Custody, REMEMBERED};
 use crate::clock::duration;
 use crate::entry::Value;
 use crate::policy::lifetime;
@@ -22,6 +24,8 @@ use crate::{Error, Event, json};
 
 const BATCH: usize = 100;
 const FORMAT: u32 = 1;
+/// How often an instance asks what has become of its writes.
+const REVIEW_EVERY: Duration = Duration::from_millis(100);
 /// A flush that hangs would otherwise keep every instance from flushing.
 const FLUSH_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -66,7 +70,7 @@ pub struct Backlog {
 }
 
 /// A key and its write, as Redis holds them.
-type Item = (String, Vec<u8>);
+pub(super) type Item = (String, Vec<u8>);
 
 fn decode<V: Value>((key, write): &Item) -> Option<QueuedWrite<V>> {
     #[derive(Deserialize)]
@@ -84,6 +88,7 @@ pub struct Queue<V> {
     link: Arc<Link>,
     names: Names,
     locks: Locks,
+    custody: Custody,
     flush: Flush<V>,
 }
 
@@ -97,24 +102,28 @@ impl<V: Value> Queue<V> {
             link: redis.link.clone(),
             names: redis.names.clone(),
             locks,
+            custody: Custody::new(redis, &tiers.strategy),
             flush,
         })
     }
 
     pub(super) async fn push<E>(&self, key: &str, value: Option<&V>) -> Result<(), Error<E>> {
         let value = json::encode(&value.as_slice()).map_err(|error| Error::Encode(error.into()))?;
-        let enqueue =
-            scripts::ENQUEUE.on(&["writes", "order", "sequence"].map(|part| self.names.queue(part)));
-        let taken: bool =
-            self.link.invoke(&enqueue.arg(key).arg(value).arg(self.tiers.strategy.queue_limit)).await?;
-        taken.then_some(()).ok_or(Error::QueueFull)
+        self.custody.enqueue(key, value).await
     }
 
     /// The key's write that the origin has yet to take, which is newer than anything a loader could find.
-    pub async fn get(&self, key: &str) -> RedisResult<Option<Option<V>>> {
-        let write: Option<Vec<u8>> =
-            self.link.query(cmd("HGET").arg(self.names.queue("writes")).arg(key)).await?;
-        Ok(write.and_then(|write| decode(&(key.to_owned(), write))).map(|write| write.value))
+    /// Also returns whether the queue is whole, so that there can be no later write.
+    pub async fn get(&self, key: &str) -> (Option<Option<V>>, bool) {
+        let (write, is_whole) = self.custody.queued(key).await;
+        (write.and_then(|write| decode(&(key.to_owned(), write))).map(|write| write.value), is_whole)
+    }
+
+    /// Flushes what it can. Returns whether this instance may end: it holds no write, and can flush no more.
+    pub(super) async fn drain(&self, writer: &Writer<V>) -> bool {
+        let has_more =
+            self.flush_all(writer).await.is_some() && self.backlog().await.is_ok_and(|left| left.queued > 0);
+        !has_more && !self.custody.holds_writes()
     }
 
     pub async fn backlog(&self) -> RedisResult<Backlog> {
@@ -124,6 +133,22 @@ impl<V: Value> Queue<V> {
         let (queued, rejected, oldest): (u64, u64, Vec<(Vec<u8>, f64)>) = self.link.pipeline(&ask).await?;
         let lag = oldest.first().map_or(0, |(_, since)| self.tiers.clock.now() - *since as i64);
         Ok(Backlog { queued, lag: duration(lag), rejected })
+    }
+
+    /// Apart from flushing, which may be slow, or pause after a failure.
+    pub async fn keep_reviewing(&self, writer: &Writer<V>) {
+        loop {
+            tokio::time::sleep(REVIEW_EVERY).await;
+            if self.custody.needs_review() {
+                // A failure is counted by the link, and the next review comes soon.
+                let _ = self.review(writer).await;
+            }
+        }
+    }
+
+    /// Mends the queue if Redis has lost part of it. Returns how many keys are queued.
+    async fn review(&self, writer: &Writer<V>) -> RedisResult<u64> {
+        self.custody.review(&self.tiers, writer).await
     }
 
     pub async fn keep_flushing(&self, writer: &Writer<V>) {
@@ -137,16 +162,16 @@ impl<V: Value> Queue<V> {
     }
 
     /// Flushes until the queue is empty or another instance is found at it. `None` if a flush failed.
-    pub async fn flush_all(&self, writer: &Writer<V>) -> Option<()> {
-        if self.link.query::<u64>(cmd("HLEN").arg(self.names.queue("writes"))).await.ok()? == 0 {
-            return Some(());
-        }
+    async fn flush_all(&self, writer: &Writer<V>) -> Option<()> {
         loop {
+            if self.review(writer).await.ok()? == 0 {
+                return Some(());
+            }
             // Taken anew for each batch, so that a flusher that has lost it stops.
             let Attempt::Acquired(mut guard) = self.locks.acquire(self.names.queue("lock")).await else {
                 return Some(());
             };
-            self.locks.renew(&mut guard, "");
+            self.locks.renew(&mut guard, "", 2 * self.flush_deadline());
             let flushed = self.flush_oldest(writer).await;
             guard.release().await;
             if flushed? < BATCH {
@@ -185,12 +210,15 @@ impl<V: Value> Queue<V> {
         Some(items.len())
     }
 
+    fn flush_deadline(&self) -> Duration {
+        self.tiers.strategy.load_deadline.unwrap_or(FLUSH_DEADLINE)
+    }
+
     async fn offer(&self, batch: &[Item]) -> Result<(), FlushError> {
         let writes = batch.iter().map(decode).collect::<Option<_>>();
         let writes = writes.ok_or_else(|| FlushError::Reject("it cannot be decoded".into()))?;
         let flushing = AssertUnwindSafe(async { (self.flush)(writes).await }).catch_unwind();
-        let ended =
-            tokio::time::timeout(self.tiers.strategy.load_deadline.unwrap_or(FLUSH_DEADLINE), flushing).await;
+        let ended = tokio::time::timeout(self.flush_deadline(), flushing).await;
         ended
             .ok()
             .and_then(Result::ok)
@@ -198,8 +226,8 @@ impl<V: Value> Queue<V> {
     }
 
     async fn dequeue(&self, batch: &[Item], rejected: bool) -> RedisResult<()> {
-        let dequeue =
-            scripts::DEQUEUE.on(&["writes", "order", "rejected"].map(|part| self.names.queue(part)));
-        self.link.invoke(&dequeue.arg(rejected).arg(batch)).await
+        let dequeue = scripts::DEQUEUE
+            .on(&["writes", "order", "rejected", "flushed"].map(|part| self.names.queue(part)));
+        self.link.invoke(&dequeue.arg(rejected).arg(REMEMBERED).arg(batch)).await
     }
 }

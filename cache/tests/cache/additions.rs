@@ -16,7 +16,7 @@ async fn a_cache_that_starts_without_redis_joins_it_when_it_comes() {
         redis.ask::<()>("CONFIG SET maxmemory 100mb maxmemory-policy allkeys-random");
         fault(&proxy);
         let strategy = tuned(name, |s| (s.redis_timeout, s.memory_lag) = (ms(400), ms(600)));
-        let builder = Cache::builder().strategy(strategy).redis_url(proxy.url());
+        let builder = prefixed().strategy(strategy).redis_url(proxy.url());
         let a = Instance::built(builder.start_without_redis(true), &origin).await;
         assert!(warnings.take().contains("starting without Redis at 127.0.0.1:"));
         assert_eq!(values(a.herd("k", 20).await).await, [1; 20]);
@@ -36,7 +36,7 @@ async fn a_cache_that_starts_without_redis_joins_it_when_it_comes() {
 async fn starting_without_redis_does_not_hide_a_wrong_password() {
     let redis = Server::configured("--port {port} --requirepass s3cret", &[]).await;
     for login in ["", ":wrong@"] {
-        let builder = Cache::<u64>::builder().redis_url(format!("redis://{login}127.0.0.1:{}", redis.port));
+        let builder = prefixed::<u64>().redis_url(format!("redis://{login}127.0.0.1:{}", redis.port));
         let built = builder.strategy(preset("shield")).start_without_redis(true).build().await;
         assert!(matches!(built, Err(BuildError::Unreachable { .. })), "{login}");
     }
@@ -51,7 +51,7 @@ async fn a_lifetime_can_be_chosen_by_key_or_by_value() {
         (_, 8) => Some(std::time::Duration::MAX),
         _ => None,
     };
-    let builder = Cache::builder().strategy(preset("write-through")).redis_url(redis.url());
+    let builder = prefixed().strategy(preset("write-through")).redis_url(redis.url());
     let a = Instance::built(builder.ttl_with(rule), &origin).await;
     origin.set("loaded", 7);
     a.put("written", 7).await.unwrap();
@@ -109,8 +109,7 @@ async fn memory_keeps_to_its_bytes_and_to_its_entries() {
 #[tokio::test]
 async fn siblings_share_their_connections_and_their_cap_and_nothing_else() {
     let (redis, origin) = (Server::start().await, Origin::holding());
-    let builder =
-        || Cache::builder().strategy(tuned("shield", |s| s.max_loads = Some(2))).redis_url(redis.url());
+    let builder = || prefixed().strategy(tuned("shield", |s| s.max_loads = Some(2))).redis_url(redis.url());
     let prices = Instance::built(builder().prefix("prices"), &origin).await;
     let stock = Instance::built(prices.sibling("stock").ttl(ms(90_000)), &origin).await;
     let names: Cache<String> = prices.sibling("names").build().await.unwrap();

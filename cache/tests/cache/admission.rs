@@ -1,5 +1,6 @@
 //! More keys miss than can be loaded at once. The queue's own rules are tested beside it, on a simulated clock.
 
+use futures_util::future::join_all;
 use stampede_cache::{Cache, Error, Event, Source, Strategy};
 
 use crate::support::*;
@@ -112,25 +113,86 @@ async fn a_key_that_waits_for_a_turn_is_served_once_another_instance_has_loaded_
 }
 
 #[tokio::test]
-async fn a_queue_that_stands_and_grows_refuses_its_oldest_and_serves_its_newest() {
+async fn loads_are_refused_once_readers_are_seen_to_leave_before_their_turn() {
     let (_redis, origin, a) = capped(1).await;
     let _first = a.read("first");
     origin.has_begun(1).await;
-    let oldest = a.herd("oldest", 1).await;
-    let (mut later, mut key) = (Vec::new(), 0);
+    let (mut reads, mut key) = (Vec::new(), 0);
     soon(async {
-        while !oldest[0].is_finished() {
+        while a.count(Event::LoadRefused) == 0 {
             key += 1;
-            later.push(a.read(&key.to_string()));
+            let a = a.clone();
+            let read = async move { a.get_with(&key.to_string(), || async { Ok::<_, Down>(1) }).await };
+            reads.push(tokio::spawn(tokio::time::timeout(ms(1000), read)));
             sleep(ms(10)).await;
         }
     })
     .await;
-    let refusal = answers(oldest).await.remove(0).unwrap_err();
-    assert_eq!(refusal.to_string(), "keys are missing faster than the origin can load them");
-    assert_eq!(origin.loads(), 1);
+    assert!(a.count(Event::LoadAbandoned) > 0, "nobody had left");
+    let newest = a.herd("newest", 1).await;
     origin.release();
-    assert_eq!(values(later.pop()).await, [1]);
+    assert_eq!(values(newest).await, [1]);
+    let refusal = join_all(reads).await.into_iter().find_map(|read| read.unwrap().ok()?.err()).unwrap();
+    assert_eq!(refusal.to_string(), "keys are missing faster than the origin can load them");
+}
+
+/// With default settings, and with a stated cap.
+fn shields() -> [Strategy; 2] {
+    [Strategy::shield(), Strategy::for_pool(10)]
+}
+
+async fn in_memory(strategy: Strategy, load_time: u64) -> (Origin, Instance) {
+    let origin = Origin::default();
+    origin.take(ms(load_time));
+    let a = Instance::built(Cache::builder().strategy(strategy), &origin).await;
+    (origin, a)
+}
+
+/// Begins so many reads of new keys at a time, so many times.
+async fn waves(a: &Instance, size: usize, count: usize, apart: u64) -> Vec<u64> {
+    let mut reads = Vec::new();
+    for wave in 0..count {
+        reads.extend((0..size).map(|key| a.read(&format!("{wave} {key}"))));
+        sleep(ms(apart)).await;
+    }
+    values(reads).await
+}
+
+#[tokio::test]
+async fn readers_who_stay_are_all_answered_however_they_come() {
+    let answered = async |strategy, load_time, size, count, apart| {
+        let (_, a) = in_memory(strategy, load_time).await;
+        assert_eq!(waves(&a, size, count, apart).await.len(), size * count);
+    };
+    let both = |strategy: Strategy| async move {
+        tokio::join!(answered(strategy.clone(), 100, 100, 5, 300), answered(strategy, 300, 1, 300, 20))
+    };
+    join_all(shields().map(both)).await;
+}
+
+#[tokio::test]
+async fn a_long_batch_is_answered_whole_and_a_lone_reader_does_not_wait_for_it() {
+    let check = |strategy| async move {
+        let (origin, a) = in_memory(strategy, 200).await;
+        let batch = Vec::from_iter((0..750).map(|key| a.read(&key.to_string())));
+        origin.has_begun(40).await;
+        assert_eq!(a.get("lone").await, 1);
+        assert!(origin.loads() < 400, "the lone reader came after {} loads", origin.loads());
+        assert_eq!(values(batch).await, [1; 750]);
+    };
+    join_all(shields().map(check)).await;
+}
+
+#[tokio::test]
+async fn with_no_stated_cap_as_many_loads_run_as_the_origin_bears() {
+    let peak = async |connections, keys| {
+        let (origin, a) = in_memory(Strategy::shield(), 200).await;
+        origin.limit_to(connections);
+        assert_eq!(waves(&a, keys, 1, 0).await.len(), keys);
+        origin.peak()
+    };
+    let (small, large) = tokio::join!(peak(10, 250), peak(200, 600));
+    assert!(small <= 30 && large >= 30, "{small} at once on a pool of 10, and {large} on one of 200");
 }
 
 #[tokio::test]
@@ -193,4 +255,20 @@ async fn an_inline_refresh_is_early_under_the_fence_too() {
     let a = Instance::new(&strategy, redis.url(), &origin).await;
     a.seed_ageing("k", 7).await;
     assert_eq!(a.served("k").await, (1, Source::Loaded));
+}
+
+#[tokio::test]
+async fn with_no_stated_cap_hung_loads_do_not_keep_other_keys_out() {
+    let (redis, origin) = (Server::start().await, Origin::default());
+    let strategy = tuned("shield", |s| (s.queue_wait, s.load_deadline) = (ms(50), Some(NEVER)));
+    let (a, hung) = (Instance::new(&strategy, redis.url(), &origin).await, Origin::holding());
+    let mut reads = Vec::new();
+    for key in 0..24 {
+        let (cache, load) = (a.clone(), hung.load("any"));
+        reads.push(tokio::spawn(
+            async move { cache.get_optional_with(&format!("hung {key}"), || load).await },
+        ));
+        hung.has_begun(key + 1).await;
+        assert_eq!(a.served(&key.to_string()).await, (1, Source::Loaded));
+    }
 }

@@ -165,6 +165,7 @@ async fn ten_thousand_keys_of_mixed_fate_leave_nothing_behind() {
         assert_eq!(redis.keys("*:lock"), [""; 0], "{name}");
         let counts: String = redis.ask::<redis::InfoDict>("INFO keyspace").get("db0").unwrap();
         let count = |index: usize| counts.split([',', '=']).nth(index).unwrap().parse::<u64>().unwrap();
-        assert_eq!(count(1) - count(3), 1, "{name}: only the namespace's version has no expiry");
+        let lasting = redis.keys("*:namespace").len() + redis.keys("*:servers").len();
+        assert_eq!(count(1) - count(3), lasting as u64, "{name}: no key of an entry lacks an expiry");
     }
 }

@@ -1,6 +1,6 @@
 //! What every preset does, and which weaknesses each one keeps.
 
-use stampede_cache::{Cache, Error, Event, Lock, Source, Strategy};
+use stampede_cache::{Error, Event, Lock, Source, Strategy};
 
 use crate::support::*;
 
@@ -20,7 +20,7 @@ async fn fleet(name: &'static str, tune: impl FnOnce(&mut Strategy)) -> Fleet {
         nodes.push(Server::start().await);
     }
     let builder = || {
-        let builder = Cache::builder().strategy(strategy.clone()).redis_url(redis.url());
+        let builder = prefixed().strategy(strategy.clone()).redis_url(redis.url());
         builder.lock_nodes(nodes.iter().map(Server::url)).flush_with(origin.flusher())
     };
     let (a, b) = (Instance::built(builder(), &origin).await, Instance::built(builder(), &origin).await);

@@ -96,8 +96,8 @@ async fn an_invalidation_that_the_replica_never_got_is_repeated_there() {
     let loads = origin.loads();
     b.comes_to_serve("k", (2, Source::Memory)).await;
     let c = Instance::new(&preset("shield"), new.url(), &origin).await;
-    assert_eq!((c.get("k").await, c.served("replicated").await), (2, (2, Source::Redis)));
-    assert_eq!(origin.loads(), loads + 1);
+    assert_eq!((c.get("k").await, c.served("replicated").await), (2, (2, Source::Loaded)));
+    assert_eq!(origin.loads(), loads + 2, "nothing from before a failover is believed");
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! One holder per key across instances, and what happens when a lease ends.
 
-use stampede_cache::{Cache, Error, Event, OnLockTimeout, Source, Strategy};
+use stampede_cache::{Error, Event, OnLockTimeout, Source, Strategy};
 
 use crate::support::*;
 
@@ -209,7 +209,7 @@ async fn redlock() -> Redlock {
     let (redis, origin) = (Server::start().await, Origin::holding());
     let nodes = [Server::start().await, Server::start().await, Server::start().await];
     let proxies = futures_util::future::join_all(nodes.iter().map(Proxy::before)).await;
-    let builder = Cache::builder().strategy(preset("redlock")).redis_url(redis.url());
+    let builder = prefixed().strategy(preset("redlock")).redis_url(redis.url());
     let a = Instance::built(builder.lock_nodes(proxies.iter().map(Proxy::url)), &origin).await;
     Redlock { _redis: redis, nodes, proxies, origin, a }
 }

@@ -1,12 +1,11 @@
 //! A Redis that lacks room or rights is used as far as it can be, and a warning names the fault.
 
-use stampede_cache::{Cache, Error, Event, Source};
+use stampede_cache::{Cache, Event, Source};
 
 use crate::support::*;
 
 fn user(redis: &Server, rules: &str) -> String {
-    redis.ask::<()>(&format!("ACL SETUSER app reset on >s3cret {rules}"));
-    format!("redis://app:s3cret@127.0.0.1:{}", redis.port)
+    format!("redis://{}127.0.0.1:{}", redis.user(rules), redis.port)
 }
 
 #[track_caller]
@@ -47,10 +46,6 @@ async fn a_user_with_no_right_to_channels_is_told_so_and_keeps_the_promises_by_p
     a.put("k", 2).await.unwrap();
     sleep(ms(300)).await;
     assert_eq!((b.get("k").await, a.count(Event::RedisFailed)), (2, 0));
-
-    // An instance that does listen would go on trusting its memory, so the invalidation must not pass for done.
-    let _listens = Instance::new(&strategy, redis.url(), &origin).await;
-    assert!(matches!(a.put("k", 3).await, Err(Error::Redis(_))));
 }
 
 #[tokio::test]
@@ -110,7 +105,6 @@ async fn an_eviction_policy_is_named_with_what_it_would_take_first() {
         ("volatile-ttl", "naive", None),
         ("allkeys-lfu", "shield", Some("the newest keys")),
         ("allkeys-random", "naive", Some("namespace")),
-        ("allkeys-lru", "write-behind", Some("write-behind queue")),
         ("allkeys-lru", "shield", None),
         ("volatile-lru", "write-behind", None),
         ("noeviction", "shield", None),
@@ -126,14 +120,13 @@ async fn an_eviction_policy_is_named_with_what_it_would_take_first() {
 }
 
 #[tokio::test]
-async fn caches_that_keep_the_default_prefix_are_warned() {
-    let (redis, warnings) = (Server::start().await, Warnings::watch());
-    let prices =
-        Cache::<u32>::builder().strategy(preset("shield")).redis_url(redis.url()).build().await.unwrap();
-    assert_eq!(warnings.take(), "");
-    let _names =
-        Cache::<String>::builder().strategy(preset("shield")).redis_url(redis.url()).build().await.unwrap();
-    assert_names(&warnings, &["default prefix", "Builder::prefix"]);
-    prices.invalidate_all().await.unwrap();
-    assert_names(&warnings, &["invalidate_all", "Builder::prefix"]);
+async fn a_cache_on_redis_is_not_built_without_a_prefix() {
+    let redis = Server::start().await;
+    let pool = stampede_cache::deadpool_redis::Config::from_url(redis.url()).create_pool(None).unwrap();
+    let unnamed = Cache::<u32>::builder;
+    for builder in [unnamed().redis_url(redis.url()), unnamed().redis_pool(pool)] {
+        let said = builder.build().await.unwrap_err().to_string();
+        assert!(said.contains("Builder::prefix") && said.contains("\"stampede\""), "{said}");
+    }
+    assert_eq!(redis.keys("*"), [""; 0]);
 }

@@ -22,7 +22,7 @@ async fn a_url_carries_a_password_and_a_database_number() {
     b.comes_to_serve("k", (2, Source::Memory)).await;
 
     for url in [url("s3cret", "3"), url("s3cret%40%2F", "99"), url("s3cret", "x"), "s3cret".into()] {
-        let error = Cache::<u64>::builder().redis_url(url).build().await.unwrap_err();
+        let error = prefixed::<u64>().redis_url(url).build().await.unwrap_err();
         assert!(!format!("{error} {error:?}").contains("s3cret"), "{error:?}");
     }
 }
@@ -69,7 +69,7 @@ async fn a_pool_alone_keeps_the_promises_without_a_subscription() {
     let (redis, origin) = (Server::start().await, Origin::holding());
     let pool = Config::from_url(redis.url()).create_pool(None).unwrap();
     let builder =
-        || Cache::builder().strategy(tuned("shield", |s| s.memory_lag = ms(200))).redis_pool(pool.clone());
+        || prefixed().strategy(tuned("shield", |s| s.memory_lag = ms(200))).redis_pool(pool.clone());
     let (a, b) = (Instance::built(builder(), &origin).await, Instance::built(builder(), &origin).await);
     let mut herd = a.herd("k", 10).await;
     herd.extend(b.herd("k", 10).await);
@@ -129,7 +129,7 @@ async fn is_a_hit_on_another_instance<V: Value + Clone + PartialEq + Debug>(
     value: V,
 ) {
     for source in [Source::Loaded, Source::Redis] {
-        let cache = Cache::builder().strategy(preset("shield")).redis_url(redis.url()).build().await.unwrap();
+        let cache = prefixed().strategy(preset("shield")).redis_url(redis.url()).build().await.unwrap();
         let loaded = value.clone();
         let served = cache.get_with(key, || async { Ok::<_, Down>(loaded) }).await.unwrap();
         assert_eq!((&*served.value, served.source), (&value, source));
@@ -150,7 +150,7 @@ async fn empty_and_unusual_values_are_hits() {
 #[tokio::test]
 async fn a_value_that_json_cannot_hold_is_served_and_leaves_no_lock() {
     let redis = Server::start().await;
-    let cache = Cache::builder().strategy(preset("shield")).redis_url(redis.url()).build().await.unwrap();
+    let cache = prefixed().strategy(preset("shield")).redis_url(redis.url()).build().await.unwrap();
     let served =
         cache.get_with("k", || async { Ok::<_, Down>(BTreeMap::from([((1, 2), 3)])) }).await.unwrap();
     assert_eq!(served.value[&(1, 2)], 3);
@@ -180,7 +180,7 @@ async fn a_redis_that_does_not_answer_is_named() {
     let redis = Server::start().await;
     let proxy = Proxy::before(&redis).await;
     proxy.hang();
-    let error = Cache::<u64>::builder().redis_url(proxy.url()).build().await.unwrap_err();
+    let error = prefixed::<u64>().redis_url(proxy.url()).build().await.unwrap_err();
     assert_eq!(error.to_string(), proxy.url().replace("redis://", "cannot reach Redis at "));
 }
 
@@ -202,8 +202,7 @@ async fn senseless_combinations_are_refused() {
     ];
     let redis = Server::start().await;
     for (strategy, why) in refused {
-        let error =
-            Cache::<u64>::builder().strategy(strategy).redis_url(redis.url()).build().await.unwrap_err();
+        let error = prefixed::<u64>().strategy(strategy).redis_url(redis.url()).build().await.unwrap_err();
         assert!(matches!(&error, BuildError::Invalid(message) if message.contains(why)), "{why}: {error}");
     }
     assert_eq!(Strategy::named("cache-aside").unwrap(), Strategy::naive());

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use stampede_cache::{Cache, Error, Source, Value};
+use stampede_cache::{Error, Source, Value};
 
 use crate::support::*;
 
 async fn stays_in_memory<V: Value + Clone + PartialEq + Debug>(redis: &Server, key: &str, value: V) {
     for _instance in 0..2 {
-        let cache = Cache::builder().strategy(preset("shield")).redis_url(redis.url()).build().await.unwrap();
+        let cache = prefixed().strategy(preset("shield")).redis_url(redis.url()).build().await.unwrap();
         for source in [Source::Loaded, Source::Memory] {
             let loaded = value.clone();
             let served = cache.get_with(key, || async { Ok::<_, Down>(loaded) }).await.unwrap();
@@ -36,7 +36,7 @@ async fn a_value_that_json_cannot_hold_is_kept_in_memory() {
 #[tokio::test]
 async fn write_behind_refuses_a_value_that_would_reach_the_origin_as_another() {
     let redis = Server::start().await;
-    let builder = Cache::builder().strategy(preset("write-behind")).redis_url(redis.url());
+    let builder = prefixed().strategy(preset("write-behind")).redis_url(redis.url());
     let cache = builder.flush_with(|_| async { Ok(()) }).build().await.unwrap();
     let refused = cache.write("k", Some(Some(f64::NAN)), || async { Err(Down) }).await;
     assert!(matches!(refused, Err(Error::Encode(_))), "{refused:?}");

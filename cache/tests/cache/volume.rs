@@ -13,8 +13,8 @@ async fn replies_that_take_longer_than_the_timeout_are_no_outage() {
     let redis = Server::start().await;
     let (proxy, failures) = (Proxy::before(&redis).await, Arc::new(AtomicUsize::new(0)));
     let (strategy, counted) = (tuned("shield", |s| s.redis_timeout = ms(1000)), failures.clone());
-    let writer = Cache::builder().strategy(preset("shield")).redis_url(redis.url()).build().await.unwrap();
-    let reader = Cache::<String>::builder().strategy(strategy).redis_url(proxy.url());
+    let writer = prefixed().strategy(preset("shield")).redis_url(redis.url()).build().await.unwrap();
+    let reader = prefixed::<String>().strategy(strategy).redis_url(proxy.url());
     let reader =
         reader.on_event(move |event, _| _ = counted.fetch_add((event == Event::RedisFailed).into(), SeqCst));
     let reader = reader.build().await.unwrap();
@@ -93,6 +93,17 @@ async fn expired_and_invalidated_entries_are_freed_without_being_read() {
         }
         eventually(|| held.iter().all(|value| value.strong_count() == 0)).await;
     }
+}
+
+#[tokio::test]
+async fn memory_has_a_bound_in_bytes_by_default() {
+    let cache = Cache::builder().build().await.unwrap();
+    let mut held = Vec::new();
+    for key in 0..100 {
+        let served = cache.get_with(&key.to_string(), || async { Ok::<_, Down>("x".repeat(1 << 20)) }).await;
+        held.push(Arc::downgrade(&served.unwrap().value));
+    }
+    assert_eq!(held.iter().filter(|value| value.strong_count() > 0).count(), 63);
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Queued writes reach the origin, in order, whatever happens to the instance that took them.
 
-use stampede_cache::{Cache, Error, Event, Source, Strategy};
+use stampede_cache::{Error, Event, Source, Strategy};
 
 use crate::support::*;
 
@@ -14,8 +14,7 @@ fn eager() -> Strategy {
 }
 
 async fn instance(strategy: Strategy, url: String, origin: Origin) -> Instance {
-    Instance::built(Cache::builder().strategy(strategy).redis_url(url).flush_with(origin.flusher()), &origin)
-        .await
+    Instance::built(prefixed().strategy(strategy).redis_url(url).flush_with(origin.flusher()), &origin).await
 }
 
 async fn write_100(a: &Instance) {
@@ -169,9 +168,10 @@ async fn the_origins_older_row_is_not_cached_when_the_queue_cannot_be_asked() {
     let (redis, origin) = (Server::start().await, Origin::default());
     let proxy = Proxy::before(&redis).await;
     let a = instance(idle(), proxy.url(), origin.clone()).await;
-    a.put("k", 2).await.unwrap();
+    let writer = instance(idle(), redis.url(), origin.clone()).await;
+    writer.put("k", 2).await.unwrap();
     redis.ask::<()>("DEL stampede:{k:k}");
-    proxy.hold(Flow::Commands, "HGET");
+    proxy.hold(Flow::Commands, "HGET\r\n");
     let read = a.read("k");
     proxy.caught().await;
     proxy.switch_to(&redis);

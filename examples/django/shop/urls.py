@@ -6,6 +6,7 @@ from django.views.decorators.csrf import csrf_exempt
 from shop import views
 
 urlpatterns = [
+    path("health", views.health),
     path("top", views.top),
     path("price", csrf_exempt(views.price)),
     path("members/top", login_required(views.members_top)),

@@ -27,6 +27,12 @@ def load_top() -> list[dict[str, object]]:
         return [{"name": name, "price": price, "sold": sold} for name, price, sold in cursor.fetchall()]
 
 
+def health(_: HttpRequest) -> HttpResponse:
+    connection.ensure_connection()
+    cache.has_key("health")
+    return HttpResponse(status=204)
+
+
 def top(_: HttpRequest) -> HttpResponse:
     return JsonResponse({"top": cache.get_or_set("top", load_top, TTL)})
 

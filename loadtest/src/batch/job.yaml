@@ -36,7 +36,7 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: "metadata.annotations['batch.kubernetes.io/job-completion-index']"}
 {%- for variable, key in variables %}
-            - name: {{ variable }}
+            - name: "{{ variable }}"
               valueFrom:
                 secretKeyRef: {name: stampede, key: {{ key }}}
 {%- endfor %}

@@ -20,6 +20,11 @@ pub enum Word {
         prefix: String,
         key: String,
     },
+    /// No word, but a variable that some word names, with the value under `key`.
+    Variable {
+        name: String,
+        key: String,
+    },
 }
 
 pub fn job(plan: &AttackPlan, words: &[Word], shards: u16, image: &str, start: SystemTime) -> Result<String> {
@@ -30,16 +35,19 @@ pub fn job(plan: &AttackPlan, words: &[Word], shards: u16, image: &str, start: S
         format!("--start-at={}", humantime::format_rfc3339_seconds(start)),
         "--out=-".into(),
     ];
-    arguments.extend(words.iter().map(|word| match word {
-        // Kubernetes expands $(NAME), and reads $$ as $.
-        Word::Plain(text) => text.replace('$', "$$"),
-        Word::File { prefix, key } => format!("{prefix}/secret/{key}"),
-        Word::Secret { prefix, key } => {
-            let variable = format!("SECRET_{}", key.to_uppercase().replace('-', "_"));
-            variables.push((variable.clone(), key.clone()));
-            format!("{prefix}$({variable})")
+    for word in words {
+        match word {
+            // Kubernetes expands $(NAME), and reads $$ as $.
+            Word::Plain(text) => arguments.push(text.replace('$', "$$")),
+            Word::File { prefix, key } => arguments.push(format!("{prefix}/secret/{key}")),
+            Word::Secret { prefix, key } => {
+                let variable = format!("SECRET_{}", key.to_uppercase().replace('-', "_"));
+                arguments.push(format!("{prefix}$({variable})"));
+                variables.push((variable, key.clone()));
+            }
+            Word::Variable { name, key } => variables.push((name.clone(), key.clone())),
         }
-    }));
+    }
     let wait = start.duration_since(SystemTime::now()).unwrap_or_default();
     let running = plan.scenario().cap() + plan.timeout;
     // A JSON string is a YAML string.

@@ -28,10 +28,11 @@ pub struct Args {
 
 pub fn main(args: &Args) -> Result<Status> {
     let source = ScenarioFile { label: "lab".into(), text: include_str!("../../scenarios/lab.toml").into() };
-    let mut results = Lab::new(millis(micros(source.parse()?.origin.injected_latency)));
+    let scenario = source.parse()?;
+    let mut results = Lab::new(millis(micros(scenario.origin.injected_latency)));
     let settings = Settings { backend: args.backend, ..Settings::default() };
     let mut require = args.output.requirements();
-    require.extend(["write.failed==0", "freshness.lost_writes==0"].map(Into::into));
+    require.extend(scenario.judge.survive);
     let out = folder::create(args.output.out.as_deref(), "lab")?;
 
     let mut runner = Runner::default();

@@ -12,6 +12,7 @@ use crate::batch::matrix::{Cell, Folder, Matrix};
 use crate::engine::Runner;
 use crate::host::{folder, interrupt, progress};
 use crate::judge::Status;
+use crate::model::plain;
 use crate::model::scenario::{self, ScenarioFile};
 use crate::model::units::count;
 use crate::report;
@@ -73,7 +74,7 @@ pub fn main(args: Args) -> Result<Status> {
     let (mut runner, mut errors) = (Runner::keeping_postgres(), 0);
     for (index, number) in open.iter().zip(1..) {
         let (cell, plan) = (&mut cells[*index], &plans[*index]);
-        let who = report::sheet::plain(&format!("{} on {}", cell.strategy, cell.scenario));
+        let who = plain::line(&format!("{} on {}", cell.strategy, cell.scenario));
         progress::step(format_args!("run {number} of {}: {who}", open.len()));
         let made =
             folder.run(cell, &recipe(plan), |path| Ok(args.settings.watch.run(&mut runner, plan, path)?.1));

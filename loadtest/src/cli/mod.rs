@@ -29,9 +29,10 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
-use crate::host::{interrupt, limits, progress};
+use crate::host::{interrupt, limits, progress, scratch};
 use crate::judge::Status;
-use crate::servers::docker;
+use crate::model::plain;
+use crate::servers::{docker, leftovers};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -100,7 +101,9 @@ impl Command {
 
 fn dispatch() -> Result<Status> {
     let command = Cli::parse().command;
-    if command.may_use_docker()
+    let abandoned = scratch::abandoned();
+    let may_use_docker = command.may_use_docker() || !abandoned.is_empty();
+    if may_use_docker
         && std::env::var_os("DOCKER_HOST").is_none()
         && let Some(host) = docker::host_of_context()
     {
@@ -112,6 +115,9 @@ fn dispatch() -> Result<Status> {
     let colour =
         std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(colour).init();
+    if may_use_docker {
+        leftovers::remove(&abandoned)?;
+    }
     limits::raise_descriptors();
     interrupt::install()?;
     match command {
@@ -131,8 +137,13 @@ fn dispatch() -> Result<Status> {
     }
 }
 
-/// Writes a result to standard output. A reader that has gone, as `head` does, is no error.
+/// Writes a result to standard output.
 fn print(text: impl std::fmt::Display) {
+    print_coloured(&plain::lines(&text.to_string()));
+}
+
+/// For plain text to which we have added colours. A reader that has gone, as `head` does, is no error.
+fn print_coloured(text: &str) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
 

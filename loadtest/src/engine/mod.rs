@@ -156,7 +156,9 @@ fn announce(header: &Header) {
     let slo = duration(header.slo_ms(None));
     let is_fixed = header.rules.slo_ms.or(header.query_ms).is_some();
     let rule = if is_fixed { "" } else { ", or three times the query's own time if that is more" };
-    progress::step(format_args!("to survive: {}; the SLO is {slo}{rule}", header.rules.terms().join(", ")));
+    let terms = header.rules.terms().join(", ");
+    let rest = if header.rules.keeps_rest_of_default() { ", and the defaults on other figures" } else { "" };
+    progress::step(format_args!("to survive: {terms}{rest}; the SLO is {slo}{rule}"));
 }
 
 /// A late shard sends nothing, because that would disturb the others' run.

@@ -12,6 +12,7 @@ use nix::sys::signal::Signal;
 use tokio::sync::Mutex;
 
 use super::Fault;
+use super::vitals::{State, Vitals};
 use crate::load::{Client, Endpoint};
 use crate::model::history::{Key, Micros, Stream};
 use crate::model::pace::Arrival;
@@ -37,11 +38,12 @@ pub struct CommandFault<'a> {
     sequence: &'a Sequence,
     /// The instance that it hit, and the way to take it out of the load.
     target: Option<(usize, Arc<Client>)>,
+    vitals: Option<Vitals>,
 }
 
 impl<'a> CommandFault<'a> {
     pub fn new(service: &'a Service<'a>, kind: FaultKind, sequence: &'a Sequence) -> Self {
-        Self { service, kind, sequence, target: None }
+        Self { service, kind, sequence, target: None, vitals: None }
     }
 
     /// Waits for the write and the others' fills. If they came after the thaw, they would hide what the frozen
@@ -119,6 +121,12 @@ impl Fault for CommandFault<'_> {
                 endpoint(client, holder).set_out(true);
                 instances[holder].group.signal(if kills { Signal::SIGKILL } else { Signal::SIGSTOP });
                 self.target = Some((holder, client.clone()));
+                drop(turn);
+                let state = if kills { State::Killed } else { State::Frozen };
+                let vitals = self.vitals.insert(Vitals::watch(self.service, holder, state, &client.recorder));
+                if kills {
+                    vitals.await_death(self.service, holder, &client.recorder).await;
+                }
                 format!("instance {holder} {}", if kills { "killed" } else { "frozen" })
             }
             FaultKind::Write | FaultKind::RacingWrite => {
@@ -160,6 +168,7 @@ impl Fault for CommandFault<'_> {
             }
             (FaultKind::FreezeHolder, Some((holder, client))) => {
                 self.others_at_rest(*holder).await;
+                self.vitals = None;
                 instances[*holder].group.signal(Signal::SIGCONT);
                 endpoint(client, *holder).set_out(false);
                 Ok(format!("instance {holder} thawed"))

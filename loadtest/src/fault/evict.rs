@@ -11,6 +11,7 @@ use redis::aio::MultiplexedConnection;
 use tokio::process::Command;
 
 use crate::host::process::last_lines;
+use crate::model::secrets::Known;
 use crate::subject::remote::Eviction;
 use crate::subject::remote::reach::Trust;
 
@@ -93,10 +94,11 @@ async fn run(command: &str) -> Result<()> {
     if status.success() {
         return Ok(());
     }
-    bail!(
-        "--trigger failed ({status}), so there was no miss to test\n  {}",
-        last_lines(&mut output, 5).join("\n  ")
-    )
+    let mut given = Known::default();
+    given.add_environment();
+    given.add_command(command);
+    let said = given.scrub(&last_lines(&mut output, 5).join("\n  "));
+    bail!("--trigger failed ({status}), so there was no miss to test\n  {said}")
 }
 
 /// Ends a command that was given up, with its children.

@@ -18,11 +18,7 @@ pub async fn alike(redis: &mut impl ConnectionLike, wanted: &str) -> String {
             .query_async::<(u64, Vec<Vec<u8>>)>(redis)
             .await;
         let Ok((next, found)) = scan else { return "its keys cannot be listed".into() };
-        keys.extend(
-            found
-                .iter()
-                .map(|key| secrets::name(&String::from_utf8_lossy(key)).replace(char::is_control, " ")),
-        );
+        keys.extend(found.iter().map(|key| secrets::name(&String::from_utf8_lossy(key))));
         cursor = next;
         if cursor == 0 {
             break;

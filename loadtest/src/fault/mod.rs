@@ -6,6 +6,7 @@ mod evict;
 mod keys;
 mod miss;
 mod stall;
+mod vitals;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,8 +1,14 @@
 //! This machine and this process.
 
 pub mod cpus;
+pub mod dotenv;
 pub mod folder;
 pub mod interrupt;
 pub mod limits;
+pub mod members;
+pub mod owner;
 pub mod process;
 pub mod progress;
+pub mod question;
+pub mod scratch;
+pub mod sockets;

@@ -5,11 +5,14 @@ use std::io::{IsTerminal, Write};
 use std::sync::LazyLock;
 use std::time::Instant;
 
+use crate::model::plain;
+
 static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 pub fn step(what: impl Display) {
     // The live view may lie below the cursor. It draws itself again under this line.
     let wipe = if can_draw() { "\x1b[J" } else { "" };
+    let what = plain::lines(&what.to_string());
     let line = format!("{wipe}{:6.1}s  {what}\n", STARTED.elapsed().as_secs_f64());
     // A closed terminal must not stop a run before it has cleaned up.
     let _ = std::io::stderr().write_all(line.as_bytes());
@@ -28,5 +31,5 @@ pub fn error(error: &anyhow::Error) {
             said = format!("{said}: {cause}");
         }
     }
-    let _ = writeln!(std::io::stderr(), "error: {said}");
+    let _ = writeln!(std::io::stderr(), "error: {}", plain::lines(&said));
 }

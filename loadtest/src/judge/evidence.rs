@@ -6,7 +6,8 @@
 use serde_json::Value;
 
 use super::requirements::{self, Possible};
-use super::{generator, outcome, premise, wording};
+use super::terms::{self, Terms};
+use super::{coverage, generator, outcome, premise, wording};
 use crate::model::history::{Counting, Doubt, History, MarkKind};
 use crate::model::requirement::JUDGEMENTS;
 use crate::model::scenario::FaultKind;
@@ -32,9 +33,10 @@ struct Evidence {
 
 /// Fills in the result, and all that follows from it.
 pub(super) fn judge(history: &History, summary: &mut Summary) {
-    let (rules, terms) = (&history.header.rules, history.header.rules.terms());
+    let rules = &history.header.rules;
+    let Terms { survive: terms, require, doubt } = terms::of(history, summary);
     let mut doubts = generator::doubts(history, summary);
-    doubts.extend(history.doubts.iter().cloned());
+    doubts.extend(history.doubts.iter().cloned().chain(doubt));
     let untouched = untouched(history);
     if untouched.is_none() && doubts.iter().all(|doubt| !doubt.of_generator) {
         doubts.extend(premise::doubts(history, summary));
@@ -76,7 +78,7 @@ pub(super) fn judge(history: &History, summary: &mut Summary) {
     if is_blind || summary.result == Verdict::NotApplicable {
         evidence.outcomes.clear();
     }
-    summary.requirements = evidence.check(&rules.require, summary);
+    summary.requirements = evidence.check(&require, summary);
 }
 
 /// Why the scenario does not apply, if none of its faults had anything to break.
@@ -99,11 +101,15 @@ fn is_measured(term: &Checked, summary: &Summary) -> bool {
     !term.actual.is_null() || term.requirement.starts_with("recovery_ms") && summary.recovered == Some(false)
 }
 
+/// Why the bounds of the count lie apart.
+fn gap(history: &History) -> Option<Doubt> {
+    history.origin_count.as_ref()?.gap.clone().or_else(|| coverage::gap(history))
+}
+
 /// Why a run that has no other doubt left this term open.
 fn undecided(history: &History, term: &Checked) -> Doubt {
     let is_of_origin = ["origin.", "outcome"].iter().any(|field| term.requirement.starts_with(field));
-    let gap = history.origin_count.as_ref().and_then(|count| count.gap.clone());
-    match gap.filter(|_| is_of_origin && !term.proven) {
+    match gap(history).filter(|_| is_of_origin && !term.proven) {
         Some(gap) => gap,
         None if is_of_origin && history.header.rules.counting == Counting::Unseen => {
             Doubt::new("the origin was not watched", "add --match with its database, or --origin-metric")
@@ -121,7 +127,7 @@ fn undecided(history: &History, term: &Checked) -> Doubt {
 
 /// Only an inconclusive run has doubts. Where the result stands in spite of them, they are notes.
 fn report_doubts(history: &History, summary: &mut Summary, mut doubts: Vec<Doubt>) {
-    let gap = history.origin_count.iter().filter_map(|count| count.gap.clone());
+    let gap = gap(history).into_iter();
     let mut gap: Vec<Doubt> =
         gap.filter(|gap| summary.origin.is_estimate() && !doubts.contains(gap)).collect();
     if summary.result == Verdict::Inconclusive {

@@ -2,6 +2,7 @@
 
 pub mod audit;
 mod checker;
+mod coverage;
 pub mod evidence;
 pub mod generator;
 mod origin;
@@ -12,6 +13,7 @@ mod requests;
 mod requirements;
 mod spans;
 mod status;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod wording;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
+use super::coverage;
 use super::requests::{busiest_second, largest};
 use crate::model::history::{Counting, History, Micros, OriginCount, Query, millis};
 use crate::model::summary::{Evidence, Origin, Pool, Summary, Violation};
@@ -61,6 +62,9 @@ pub fn figures(history: &History) -> (Origin, Option<Violation>) {
 /// A query's answer reaches someone. So if users waited all through a session's repeated wait and none was
 /// answered, the wait before it was a driver preparing the statement, and both are one fill.
 fn at_most(history: &History, closing: &OriginCount, total: u64) -> Option<u64> {
+    if coverage::gap(history).is_some() {
+        return None;
+    }
     let is_a_step = |(from, to): &&(Micros, Micros)| {
         history.reads().any(|read| read.sent < *from && read.done > *to)
             && !history.reads().any(|read| (*from..=*to).contains(&read.done))

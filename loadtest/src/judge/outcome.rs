@@ -13,10 +13,7 @@ pub fn possible(history: &History, summary: &Summary, untimed: f64, sound: bool)
         true => (origin.at_least > Some(budget), !sound || origin.at_most.is_none_or(|most| most > budget)),
         false => (peak > budget || filled_a_pool(history), peak as f64 + untimed > budget as f64),
     };
-    // A query that was never timed may itself take longer than the default SLO.
-    let header = &history.header;
-    let slo_is_known = rules.slo_ms.or(header.query_ms).is_some() || !spans::of_queries(history).is_empty();
-    let hurt = summary.requests.failed > 0 || is_slow(summary) && slo_is_known;
+    let hurt = summary.requests.failed > 0 || is_slow(summary) && slo_is_known(history);
     let maybe_hurt = !sound || is_slow(summary);
     let outcomes = [
         (Outcome::Protected, !overrun && !hurt),
@@ -25,6 +22,12 @@ pub fn possible(history: &History, summary: &Summary, untimed: f64, sound: bool)
         (Outcome::Stampede, (overrun || maybe_overrun) && (hurt || maybe_hurt)),
     ];
     outcomes.into_iter().filter_map(|(outcome, is_possible)| is_possible.then_some(outcome)).collect()
+}
+
+/// A query that was never timed may itself take longer than the default SLO.
+pub fn slo_is_known(history: &History) -> bool {
+    let header = &history.header;
+    header.rules.slo_ms.or(header.query_ms).is_some() || !spans::of_queries(history).is_empty()
 }
 
 /// Acquires also time out when Postgres is down, which is no overrun: origin queries must have held the pool.

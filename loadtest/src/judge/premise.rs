@@ -73,6 +73,7 @@ fn doubt(text: &str, history: &History, summary: &Summary) -> Option<Doubt> {
             ("lease", header.lease_ms?),
             "shorten the lease",
         ),
+        Event::OutageOutlastsPatience => outage_outlasts(history, header.patience_ms?),
         Event::RestAtThaw => rest_at_thaw(history),
         Event::PoolsExceedLimit => {
             let (wanted, limit) = (header.pool_size? * u32::from(header.instances), header.max_connections?);
@@ -176,6 +177,25 @@ fn pause(history: &History) -> Option<(Micros, Micros)> {
     outages(history)
         .find(|(kind, ..)| *kind == FaultKind::FreezeHolder.name())
         .map(|(_, from, to)| (from, to))
+}
+
+/// A service that only waits for its server to return must be caught out, by a read that came early enough.
+fn outage_outlasts(history: &History, patience_ms: f64) -> Option<Doubt> {
+    let is_outage = |kind: &str| FaultKind::ALL.iter().any(|known| known.is_outage() && known.name() == kind);
+    let is_repaired = |kind: &str| history.faults.iter().any(|fault| fault.repair && fault.kind == kind);
+    let longest_wait = |(_, from, to)| {
+        let sends = history.reads().map(|read| read.sent).filter(|sent| (from..to).contains(sent));
+        sends.min().map_or(0, |first| to - first)
+    };
+    let ended = outages(history).filter(|(kind, ..)| is_outage(kind) && is_repaired(kind));
+    let wait_ms = millis(ended.map(longest_wait).min()?);
+    let problem = format!(
+        "a user could have waited out the outage in {}, and the terms allow {}",
+        duration(wait_ms),
+        duration(patience_ms)
+    );
+    (wait_ms <= patience_ms)
+        .then(|| Doubt::new(problem, "lengthen the outage, or lower the terms' limit or --timeout"))
 }
 
 /// A write or a fill that ends after the thaw replaces whatever the frozen holder then stores, and so hides it.

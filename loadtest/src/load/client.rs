@@ -10,6 +10,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::watch;
 
+use super::coding;
 use super::connection::Broken;
 use super::pending::Pending;
 use super::{Answer, Call, Connection, Reading, Target};
@@ -17,9 +18,17 @@ use crate::model::history::{Failure, MarkKind, Micros, Record, Recorder, Request
 use crate::model::pace::Arrival;
 use crate::model::scenario::ClientSettings;
 
-/// A kept connection that breaks this soon was closed while idle. One that breaks later failed its request.
+/// A kept connection that breaks this soon was likely closed while idle. One that breaks later failed its request.
 const CLOSED_WHILE_IDLE: Micros = 250_000;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
+/// What became of an attempt's connection.
+#[derive(Default)]
+struct Fate {
+    reconnected: bool,
+    /// It broke under a request that may have changed something.
+    may_have_acted: bool,
+}
 
 pub struct Client {
     pub recorder: Recorder,
@@ -113,17 +122,18 @@ impl Client {
             let mut request =
                 Request { stream, key: call.key, shard: self.shard, planned, sent, ..Request::default() };
             loop {
-                self.attempt(&call, arrival.index + u64::from(request.retries), held.take(), &mut request)
-                    .await;
+                let turn = arrival.index + u64::from(request.retries);
+                let fate = self.attempt(&call, turn, held.take(), &mut request).await;
+                request.reconnected |= fate.reconnected;
                 // A retry would hide that the generator ran out of sockets.
                 let is_final = matches!(request.failure, None | Some(Failure::Generator));
-                if is_final || request.caught || request.retries == self.policy.retries {
+                if is_final || fate.may_have_acted || request.caught || request.retries == self.policy.retries
+                {
                     break;
                 }
                 tokio::time::sleep(self.backoff(&request)).await;
                 request.retries += 1;
             }
-            request.done = self.recorder.clock.now();
             if !request.caught && (request.failure.is_some() || request.latency() > self.slo) {
                 self.last_trouble.fetch_max(request.done, Ordering::SeqCst);
             }
@@ -139,7 +149,7 @@ impl Client {
         turn: u64,
         held: Option<(usize, Connection)>,
         request: &mut Request,
-    ) {
+    ) -> Fate {
         let fleet = self.target.fleet(call.stream);
         let instance = fleet.route(turn);
         let endpoint = &fleet.0[instance];
@@ -148,9 +158,16 @@ impl Client {
             held.filter(|(to, _)| *to == instance).map(|(_, kept)| kept).or_else(|| endpoint.take_idle());
         self.attempts[call.stream as usize].fetch_add(1, Ordering::Relaxed);
 
-        let exchange = self.exchange(call, instance, kept, &mut request.reconnected);
-        let answer =
+        let mut fate = Fate::default();
+        let exchange = self.exchange(call, instance, kept, &mut fate);
+        let mut answer =
             tokio::time::timeout(self.policy.timeout, exchange).await.unwrap_or(Err(Failure::Timeout));
+        // The time that we take to decode and check the answer is not the service's.
+        request.done = self.recorder.clock.now();
+        request.caught = changes.is_multiple_of(2) && endpoint.changes() != changes;
+        if let Ok(answer) = &mut answer {
+            coding::decode(answer).await;
+        }
         let reading = match &answer {
             Ok(answer) => self.target.read(call, answer),
             Err(failure) => Reading { failure: Some(*failure), ..Reading::default() },
@@ -162,7 +179,7 @@ impl Client {
         request.shape = reading.shape;
         request.age_ms = reading.age_ms;
         request.version = call.version.or(reading.version);
-        request.caught = changes.is_multiple_of(2) && endpoint.changes() != changes;
+        fate
     }
 
     async fn exchange(
@@ -170,7 +187,7 @@ impl Client {
         call: &Call,
         instance: usize,
         mut kept: Option<Connection>,
-        reconnected: &mut bool,
+        fate: &mut Fate,
     ) -> Result<Answer, Failure> {
         let endpoint = &self.target.fleet(call.stream).0[instance];
         let began = self.recorder.clock.now();
@@ -178,6 +195,11 @@ impl Client {
         if kept.is_none() && call.stream != Stream::Herd {
             kept = endpoint.take_freed().await;
         }
+        let request = self.target.request(call, instance);
+        // A user's write may be a GET.
+        let is_safe = request.is_safe && call.stream != Stream::Write;
+        // It has one try, which must not be spent on a connection that is closed already.
+        fate.reconnected = kept.take_if(|kept| !is_safe && kept.is_stale()).is_some();
         loop {
             let was_kept = kept.is_some();
             let mut connection = match kept.take() {
@@ -185,21 +207,21 @@ impl Client {
                 // Boxed, so that a request on a kept connection is a small future.
                 None => Box::pin(endpoint.connect()).await.map_err(|error| connect_failure(&error))?,
             };
-            match connection
-                .exchange_keeping(self.target.request(call, instance), self.target.body_limit())
-                .await
-            {
+            let broken = match connection.exchange_keeping(request.clone(), self.target.body_limit()).await {
                 Ok(answer) => {
                     endpoint.keep_idle(connection, self.recorder.clock.now());
                     return Ok(answer);
                 }
-                Err(Broken::Unanswered(_))
-                    if was_kept && self.recorder.clock.now() - began < CLOSED_WHILE_IDLE =>
-                {
-                    *reconnected = true;
-                }
-                Err(_) => return Err(Failure::Transport),
+                Err(broken) => broken,
+            };
+            fate.may_have_acted = !is_safe && !matches!(broken, Broken::Unsent);
+            let was_closed_while_idle = was_kept
+                && matches!(broken, Broken::Unsent | Broken::Unanswered(_))
+                && self.recorder.clock.now() - began < CLOSED_WHILE_IDLE;
+            if fate.may_have_acted || !was_closed_while_idle {
+                return Err(Failure::Transport);
             }
+            fate.reconnected = true;
         }
     }
 

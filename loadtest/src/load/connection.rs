@@ -8,6 +8,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures_util::FutureExt;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::task::unconstrained;
@@ -16,6 +17,7 @@ use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::either::Either;
 
+use super::coding::{self, Miscoded};
 use super::wire::{Decoder, Malformed};
 use super::{Answer, HttpRequest, LONGEST_BODY};
 use crate::host::limits;
@@ -33,10 +35,16 @@ pub struct Connection(Option<Socket>);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Broken {
+    #[error("the connection closed before the request was sent")]
+    Unsent,
     #[error("the connection closed before any answer")]
     Unanswered(#[source] io::Error),
     #[error("the connection broke during the answer")]
     MidAnswer(#[source] io::Error),
+    #[error("the answer cannot be read, since {0}")]
+    Malformed(Malformed),
+    #[error("the answer's encoding is {0}, and stampede reads only gzip, deflate, br and zstd")]
+    UnknownCoding(String),
 }
 
 impl Connection {
@@ -55,29 +63,44 @@ impl Connection {
         self.0.is_some()
     }
 
-    pub async fn exchange(&mut self, request: HttpRequest) -> Result<Answer, Broken> {
-        self.exchange_keeping(request, LONGEST_BODY).await
+    /// Whether the server has closed it or said something, by the system's word. The runtime hears of that later.
+    pub fn is_stale(&self) -> bool {
+        let socket = match &self.0 {
+            None => return true,
+            Some(Either::Left(socket)) => socket,
+            Some(Either::Right(session)) => session.get_ref().0,
+        };
+        let unread = SockRef::from(socket).peek(&mut [MaybeUninit::uninit()]);
+        !unread.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 
-    /// Sends a request and reads its answer to the last byte, keeping up to `limit` bytes of the body.
-    pub async fn exchange_keeping(&mut self, request: HttpRequest, limit: usize) -> Result<Answer, Broken> {
-        let closed = || Broken::Unanswered(io::ErrorKind::ConnectionAborted.into());
-        let mut socket = self.0.take().ok_or_else(closed)?;
+    /// Sends a request, and returns its answer with the body decoded.
+    pub async fn exchange(&mut self, request: HttpRequest) -> Result<Answer, Broken> {
+        let mut answer = self.exchange_keeping(request, LONGEST_BODY).await?;
+        coding::decode(&mut answer).await;
+        match Miscoded::of(&answer) {
+            Some(Miscoded::Unknown(name)) => Err(Broken::UnknownCoding(name.clone())),
+            _ => Ok(answer),
+        }
+    }
+
+    /// Sends a request and reads its answer to the last byte, keeping up to `limit` bytes of the body as they came.
+    pub(super) async fn exchange_keeping(
+        &mut self,
+        request: HttpRequest,
+        limit: usize,
+    ) -> Result<Answer, Broken> {
+        let mut socket = self.0.take().ok_or(Broken::Unsent)?;
         // What a server says unasked, such as a 408 before it hangs up, answers no request.
         if unconstrained(socket.read(&mut [0])).now_or_never().is_some() {
-            return Err(closed());
+            return Err(Broken::Unsent);
         }
         // A server may refuse a long request before it has read it all, so its answer is read in any case.
         let was_sent = socket.write_all(&request.bytes).await.is_ok() && socket.flush().await.is_ok();
         let mut decoder = Decoder::new(&request, limit);
-        match poll_fn(|context| poll_answer(&mut socket, &mut decoder, context)).await {
-            Err(error) if decoder.has_head() => Err(Broken::MidAnswer(error)),
-            Err(error) => Err(Broken::Unanswered(error)),
-            Ok(()) => {
-                self.0 = (was_sent && decoder.allows_another()).then_some(socket);
-                Ok(decoder.into_answer())
-            }
-        }
+        poll_fn(|context| poll_answer(&mut socket, &mut decoder, context)).await?;
+        self.0 = (was_sent && decoder.allows_another()).then_some(socket);
+        Ok(decoder.into_answer())
     }
 }
 
@@ -85,13 +108,19 @@ fn poll_answer(
     socket: &mut Socket,
     decoder: &mut Decoder,
     context: &mut Context<'_>,
-) -> Poll<io::Result<()>> {
+) -> Poll<Result<(), Broken>> {
     let mut room = [MaybeUninit::uninit(); 16 << 10];
-    loop {
+    let error = loop {
         let mut read = ReadBuf::uninit(&mut room);
-        ready!(Pin::new(&mut *socket).poll_read(context, &mut read))?;
-        if decoder.feed(read.filled()).map_err(io::Error::other::<Malformed>)? {
-            return Poll::Ready(Ok(()));
+        if let Err(error) = ready!(Pin::new(&mut *socket).poll_read(context, &mut read)) {
+            break error;
         }
-    }
+        match decoder.feed(read.filled()) {
+            Ok(false) => {}
+            Ok(true) => return Poll::Ready(Ok(())),
+            Err(Malformed::CLOSED) => break io::Error::other(Malformed::CLOSED),
+            Err(malformed) => return Poll::Ready(Err(Broken::Malformed(malformed))),
+        }
+    };
+    Poll::Ready(Err(if decoder.has_head() { Broken::MidAnswer(error) } else { Broken::Unanswered(error) }))
 }

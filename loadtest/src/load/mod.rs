@@ -1,6 +1,7 @@
 //! Open-loop load. Every request has a planned time and becomes exactly one record, whatever its fate.
 
 mod client;
+mod coding;
 mod connection;
 mod fleet;
 mod herd;
@@ -16,17 +17,18 @@ use std::time::Duration;
 use bytes::Bytes;
 
 pub use client::Client;
+pub use coding::Miscoded;
 pub use connection::{Broken, Connection, Tls};
 pub use fleet::{Endpoint, Fleet};
 pub use herd::Herd;
 pub use steady::stream;
-pub use wire::HttpRequest;
+pub use wire::{HttpRequest, content_type};
 
 use crate::model::history::{Failure, Key, Source, Stream};
 
 pub type Answer = http::Response<Bytes>;
 
-/// A longer body is read to its end, but only this much of it is checked.
+/// A longer body is read to its end, but only this much of it is checked, before and after it is decoded.
 pub const LONGEST_BODY: usize = 8 << 20;
 
 /// The service under load: where it is, how to ask it, and how to read its answers.

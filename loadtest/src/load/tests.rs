@@ -16,7 +16,7 @@ use crate::model::history::{Clock, Header, History, Recorder, SECOND};
 use crate::model::pace::{self, Keys};
 use crate::model::summary::Summary;
 
-struct Plain(Fleet);
+struct Plain(Fleet, http::Method);
 
 fn get_request(path: &str) -> HttpRequest {
     HttpRequest::new(&http::Method::GET, &path.parse().unwrap(), &http::HeaderMap::new(), b"")
@@ -28,7 +28,7 @@ impl Target for Plain {
     }
 
     fn request(&self, _: &Call, _: usize) -> HttpRequest {
-        get_request("/")
+        HttpRequest::new(&self.1, &"/".parse().unwrap(), &http::HeaderMap::new(), b"")
     }
 
     fn warm_up(&self, _: usize) -> Option<HttpRequest> {
@@ -40,14 +40,14 @@ impl Target for Plain {
     }
 }
 
-async fn listen() -> (TcpListener, Arc<Plain>) {
+async fn listen(method: http::Method) -> (TcpListener, Arc<Plain>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let target = Plain(Fleet(vec![Endpoint::new(listener.local_addr().unwrap(), None)]));
+    let target = Plain(Fleet(vec![Endpoint::new(listener.local_addr().unwrap(), None)]), method);
     (listener, Arc::new(target))
 }
 
 async fn serve(router: Router) -> Arc<Plain> {
-    let (listener, target) = listen().await;
+    let (listener, target) = listen(http::Method::GET).await;
     tokio::spawn(axum::serve(listener, router).into_future());
     target
 }
@@ -119,7 +119,7 @@ async fn retries_are_counted_as_load_but_not_as_requests() {
 
 #[tokio::test]
 async fn a_connection_closed_while_idle_is_a_reconnection_and_no_failure() {
-    let (listener, target) = listen().await;
+    let (listener, target) = listen(http::Method::POST).await;
     let (close, closing) = tokio::sync::watch::channel(());
     tokio::spawn(async move {
         while let Ok((mut socket, _)) = listener.accept().await {
@@ -143,4 +143,39 @@ async fn a_connection_closed_while_idle_is_a_reconnection_and_no_failure() {
     herd.answered().await;
     let herd = summary(&client).herd;
     assert_eq!((herd.ok, herd.failed, herd.reconnections), (30, 0, 30));
+}
+
+#[tokio::test]
+async fn only_a_safe_request_is_sent_again_when_its_kept_connection_breaks() {
+    for method in [http::Method::GET, http::Method::POST, http::Method::PATCH] {
+        let (listener, target) = listen(method.clone()).await;
+        let received = Arc::new(AtomicU32::new(0));
+        let counter = received.clone();
+        // It answers the first request of each connection, and hangs up on reading the second.
+        tokio::spawn(async move {
+            while let Ok((mut socket, _)) = listener.accept().await {
+                let counter = counter.clone();
+                tokio::spawn(async move {
+                    for answer in [&b"HTTP/1.1 204 No Content\r\n\r\n"[..], b""] {
+                        let mut request = [0; 1024];
+                        let length = socket.read(&mut request).await.unwrap_or(0);
+                        let is_under_test = length > 0 && !request.starts_with(b"GET /warm");
+                        counter.fetch_add(is_under_test.into(), Ordering::SeqCst);
+                        let _ = socket.write_all(answer).await;
+                    }
+                });
+            }
+        });
+        let arrivals = pace::herd(10, Duration::ZERO, Keys::default(), 1).collect();
+        let (herd, _) = Herd::assemble(target.clone(), arrivals).await.unwrap();
+        let client = client(target, Clock::starting_at(SystemTime::now()), LONG, 9);
+        herd.release(&client, 0);
+        herd.answered().await;
+        let counts = (summary(&client).herd.ok, received.load(Ordering::SeqCst));
+        if method.is_safe() {
+            assert!(counts.0 == 10 && counts.1 >= 20, "{counts:?}");
+        } else {
+            assert_eq!(counts, (0, 10), "{method}");
+        }
+    }
 }

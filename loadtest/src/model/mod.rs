@@ -3,10 +3,12 @@
 pub mod error;
 pub mod history;
 pub mod pace;
+pub mod plain;
 pub mod premise;
 pub mod requirement;
 pub mod scenario;
 pub mod secrets;
+pub mod sql_lexer;
 pub mod sql_text;
 pub mod summary;
 pub mod units;

@@ -16,6 +16,7 @@ named! {
         QueryOutlastsLease = "query-outlasts-lease",
         QueryOutlastsLockWait = "query-outlasts-lock-wait",
         PauseOutlastsLease = "pause-outlasts-lease",
+        OutageOutlastsPatience = "outage-outlasts-patience",
         RestAtThaw = "rest-at-thaw",
         PoolsExceedLimit = "pools-exceed-limit",
     }

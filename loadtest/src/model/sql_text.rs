@@ -1,5 +1,7 @@
 //! The text of a statement: whether it matches, and what of it may be shown.
 
+use super::sql_lexer::{self, Backslash, Kind};
+
 const SHOWN_CHARACTERS: usize = 200;
 
 /// Whether the statement holds the wanted text. Its tables may have a schema that the text leaves out.
@@ -28,14 +30,14 @@ fn without_schemas(folded: &str) -> String {
 
 /// Whether it holds a number or a string, which `pg_stat_statements` replaces.
 pub fn has_constant(text: &str) -> bool {
-    without_constants(text).matches('?').count() > text.matches('?').count()
+    sql_lexer::tokens(text, Backslash::Plain).any(|token| token.is_constant())
 }
 
 fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// One short line without constants, which may be someone's password or address.
+/// One short line without constants or comments, which may be someone's password or address.
 pub fn shown(text: &str) -> String {
     let shown = without_constants(text);
     match shown.char_indices().nth(SHOWN_CHARACTERS) {
@@ -44,44 +46,37 @@ pub fn shown(text: &str) -> String {
     }
 }
 
-pub fn without_constants(text: &str) -> String {
-    // On one line, a comment before the statement would seem to swallow it.
-    let lines = text.lines().skip_while(|line| line.trim().is_empty() || line.trim_start().starts_with("--"));
-    let line = one_line(&lines.collect::<Vec<_>>().join(" "));
-    let (mut shown, mut rest) = (String::new(), line.as_str());
-    while let Some(next) = rest.chars().next() {
-        let in_word = shown.ends_with(|last: char| last.is_alphanumeric() || "_$".contains(last));
-        let constant = match next {
-            '\'' => Some(quoted_length(rest)),
-            '$' if !in_word => dollar_quoted_length(rest),
-            '0'..='9' if !in_word => {
-                Some(rest.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(rest.len()))
-            }
-            _ => None,
-        };
-        shown.push(if constant.is_some() { '?' } else { next });
-        rest = &rest[constant.unwrap_or(next.len_utf8())..];
-    }
-    shown
+/// What tells a statement from others: all but its constants, and the comments within it. It is not to be shown.
+pub fn identity(text: &str) -> String {
+    let tokens = sql_lexer::tokens(text, Backslash::Plain);
+    let within = tokens.skip_while(|token| token.kind == Kind::Space || token.text.starts_with("--"));
+    let comments = within.filter(|token| token.kind == Kind::Comment);
+    comments.fold(without_constants(text), |all, comment| all + &without_constants(&comment.text[2..]))
 }
 
-/// Whether a backslash escapes depends on the session, so one hides the rest of the statement.
-fn quoted_length(text: &str) -> usize {
-    match text[1..].find(['\'', '\\']) {
-        Some(at) if text[1 + at..].starts_with("''") => at + 2 + quoted_length(&text[at + 2..]),
-        Some(at) if text[1 + at..].starts_with('\'') => at + 2,
-        _ => text.len(),
+fn without_constants(text: &str) -> String {
+    let mut shown = String::new();
+    let if_escaped = sql_lexer::tokens(text, Backslash::Escapes);
+    for (token, other_reading) in sql_lexer::tokens(text, Backslash::Plain).zip(if_escaped) {
+        shown.push_str(match token {
+            _ if token.is_layout() => " ",
+            _ if token.is_constant() => "?",
+            _ => token.text,
+        });
+        // Where this string ends depends on the session's settings, so the rest may be inside it.
+        if token != other_reading {
+            break;
+        }
     }
-}
-
-fn dollar_quoted_length(text: &str) -> Option<usize> {
-    let tag = &text[..text[1..].find('$')? + 2];
-    let is_tag = tag.trim_matches('$').chars().all(|c| c.is_alphanumeric() || c == '_');
-    is_tag.then(|| text[tag.len()..].find(tag).map_or(text.len(), |at| at + 2 * tag.len()))
+    one_line(&shown)
 }
 
 #[cfg(test)]
 mod tests {
+    use rand::rngs::SmallRng;
+    use rand::seq::IndexedRandom;
+    use rand::{RngExt, SeedableRng};
+
     use super::*;
 
     #[test]
@@ -108,6 +103,46 @@ mod tests {
             "select t1.a, ? from t1 where b = ? and c = $1, $2"
         );
         assert_eq!(shown("alter role é password $x$secret$x$ valid"), "alter role é password ? valid");
-        assert_eq!(shown(r"select E'a\'secret', 'cut"), "select E?");
+        assert_eq!(shown(r"select E'a\'secret', 'cut"), "select ?, ?");
+        assert_eq!(shown(r"select /* it's */ 'a\b', 0x1F, 1_000, 'a\'secret'"), "select ?, ?, ?, ?");
+    }
+
+    #[test]
+    fn statements_differ_by_their_comments_but_not_by_their_constants() {
+        assert_eq!(identity("select 1 /* id='a' */"), identity("-- b\nselect  2 /* id='b' */"));
+        assert_ne!(identity("select 1 /* top */"), identity("select 1 /* other */"));
+    }
+
+    #[test]
+    fn no_literal_is_shown_whatever_surrounds_it_and_wherever_the_text_is_cut() {
+        let traps = ["'", "\"", "--", "/*", "*/", "$$", "$a$", "\\", "\n", "E'", ";", "é", " ", "$1"];
+        for seed in 0..1000 {
+            let mut random = SmallRng::seed_from_u64(seed);
+            let mut sql = String::new();
+            let backslash_escapes = seed % 4 == 0;
+            for _ in 0..6 {
+                let noise: String = (0..3).filter_map(|_| traps.choose(&mut random).copied()).collect();
+                let secret = format!("Z{noise}Z");
+                let doubled = secret.replace('\'', "''");
+                let escaped = secret.replace('\\', "\\\\").replace('\'', "\\'");
+                let flat = secret.replace(['/', '*'], "");
+                sql += &match random.random_range(0..9) {
+                    0 => format!("-- {}\n", secret.replace('\n', "")),
+                    1 => format!("/* {flat} /* {flat} */ {flat} */"),
+                    2 => format!("\"{}\"", noise.replace('"', "\"\"")),
+                    3 => format!("$tag${secret}$tag$"),
+                    4 => format!("E'{escaped}'"),
+                    5 => format!("e'{escaped}' -- it's\n '{escaped}'"),
+                    6 => "a$b$, 777.7e7, $1".into(),
+                    _ if backslash_escapes => format!("'{escaped}'"),
+                    _ => format!("date'{doubled}'"),
+                };
+                sql += ", ";
+            }
+            for (cut, _) in sql.char_indices() {
+                assert!(!shown(&sql[..cut]).contains(['Z', '7']), "seed {seed}: {}", shown(&sql[..cut]));
+            }
+            assert!(sql.contains('\\') || shown(&(sql + "last")).ends_with("last"), "seed {seed}");
+        }
     }
 }

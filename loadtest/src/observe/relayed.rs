@@ -10,7 +10,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Observer, Settle};
 use crate::model::history::{Doubt, Key, Micros, OriginCount, Record, Recorder, micros};
-use crate::model::sql_text;
 use crate::servers::relay::{Cut, End};
 use crate::subject::command::{Seen, Sent, Service, is_read};
 
@@ -84,7 +83,7 @@ impl<'a> Relayed<'a> {
             if *runs >= CROWD + self.counted * fill.iter().filter(|it| *it == shape).count() as u64 {
                 let problem = format!(
                     "`{}` ran {runs} times, and is not the statement that was counted",
-                    sql_text::shown(shape)
+                    self.service.stage.shown(shape)
                 );
                 self.doubts.insert(
                     problem,

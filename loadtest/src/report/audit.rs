@@ -6,11 +6,12 @@ use anyhow::Result;
 use comfy_table::{Cell, Color, ColumnConstraint, ContentArrangement, Table, presets};
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus};
 
-use super::sheet::{Sheet, plain};
+use super::sheet::Sheet;
 use super::{html, junit, markdown};
 use crate::batch::audit::{Audit, Entry};
 use crate::host::folder;
 use crate::judge::Status;
+use crate::model::plain;
 use crate::model::summary::Verdict;
 use crate::model::units::count;
 
@@ -75,10 +76,10 @@ fn next_steps(audit: &Audit) -> Vec<String> {
     worked_cure(audit).map(String::from).into_iter().chain(adopt).chain(tighten).collect()
 }
 
-pub fn terminal(audit: &Audit) -> String {
+pub fn terminal(audit: &Audit, may_colour: bool) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
-    if std::env::var_os("NO_COLOR").is_some_and(|set| !set.is_empty()) {
+    if !may_colour || std::env::var_os("NO_COLOR").is_some_and(|set| !set.is_empty()) {
         table.force_no_tty();
     }
     for entry in &audit.results {
@@ -88,10 +89,14 @@ pub fn terminal(audit: &Audit) -> String {
             Verdict::NotApplicable => Cell::new(label(entry)),
             _ => Cell::new(label(entry)).fg(Color::Yellow),
         };
-        table.add_row([Cell::new(plain(&entry.scenario)), result, Cell::new(plain(&entry.reason))]);
+        table.add_row([
+            Cell::new(plain::line(&entry.scenario)),
+            result,
+            Cell::new(plain::line(&entry.reason)),
+        ]);
     }
     table.set_constraints([ColumnConstraint::ContentWidth; 2]);
-    let ending = [headline(audit)].into_iter().chain(next_steps(audit)).map(|line| plain(&line));
+    let ending = [headline(audit)].into_iter().chain(next_steps(audit)).map(|line| plain::line(&line));
     format!("{}\n\n{}", table.trim_fmt(), ending.collect::<Vec<_>>().join("\n"))
 }
 

@@ -10,6 +10,7 @@ use super::sheet::{self, Sheet};
 use crate::batch::compare::{Comparison, Entry, Figure};
 use crate::host::folder::{self, REPORT, write};
 use crate::model::history::History;
+use crate::model::plain;
 use crate::model::summary::Verdict;
 
 /// Makes the folder of a comparison's `number`th run, and gives its name.
@@ -31,10 +32,10 @@ pub fn save(folder: &Path, comparison: &Comparison) -> Result<()> {
 
 pub fn terminal(comparison: &Comparison) -> String {
     let text = footnotes(comparison).into_iter().chain([comparison.verdict.clone()]);
-    let text: Vec<String> = text.map(|text| sheet::plain(&text)).collect();
+    let text: Vec<String> = text.map(|text| plain::line(&text)).collect();
     format!(
         "{}\n\n{}\n\n{}",
-        sheet::plain(&heading(comparison)),
+        plain::line(&heading(comparison)),
         table(comparison).terminal(),
         text.join("\n\n")
     )
@@ -47,7 +48,7 @@ pub fn markdown(comparison: &Comparison) -> String {
         table(comparison).markdown().trim_end().to_owned(),
     ];
     parts.extend(footnotes(comparison).iter().map(|text| escaped(text)));
-    parts.push(format!("    {}\n", sheet::plain(&comparison.command)));
+    parts.push(format!("    {}\n", plain::line(&comparison.command)));
     parts.join("\n\n")
 }
 

@@ -10,6 +10,7 @@ use super::sheet::{self, Sheet};
 use crate::batch::compare::Figure;
 use crate::batch::matrix::{Cell, Matrix, State};
 use crate::host::folder::{REPORT, write};
+use crate::model::plain;
 
 pub(super) const KEY: &str = "✓ survived, ✗ lost, ? no verdict, · not run yet, – does not apply.";
 
@@ -22,7 +23,7 @@ pub fn save(folder: &Path, matrix: &Matrix) -> Result<()> {
 
 pub fn terminal(matrix: &Matrix) -> String {
     let lines =
-        |lines: Vec<String>| lines.iter().map(|line| sheet::plain(line)).collect::<Vec<_>>().join("\n");
+        |lines: Vec<String>| lines.iter().map(|line| plain::line(line)).collect::<Vec<_>>().join("\n");
     let records = matrix.strategies.iter().map(|name| format!("{name} {}.", matrix.record(name)));
     let parts = [
         tally(matrix),
@@ -30,7 +31,7 @@ pub fn terminal(matrix: &Matrix) -> String {
         KEY.into(),
         lines(records.collect()),
         lines(matrix.troubles()),
-        sheet::plain(&matrix.advice),
+        plain::line(&matrix.advice),
     ];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
@@ -56,7 +57,7 @@ pub fn markdown(matrix: &Matrix) -> String {
         matrix.strategies.iter().map(record).collect::<Vec<_>>().join("\n"),
     ];
     parts.extend(matrix.troubles().iter().map(|text| escaped(text)));
-    parts.push(format!("Made by:\n\n    {}\n", sheet::plain(&matrix.command)));
+    parts.push(format!("Made by:\n\n    {}\n", plain::line(&matrix.command)));
     parts.join("\n\n")
 }
 

@@ -3,6 +3,8 @@
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
 
+use crate::model::plain;
+
 pub struct Sheet {
     pub header: Vec<String>,
     pub rows: Vec<Vec<String>>,
@@ -13,8 +15,8 @@ pub struct Sheet {
 impl Sheet {
     pub fn terminal(&self) -> String {
         let mut table = Table::new();
-        table.load_preset(presets::NOTHING).set_header(self.header.iter().map(|text| plain(text)));
-        table.add_rows(self.rows.iter().map(|row| row.iter().map(|text| plain(text))));
+        table.load_preset(presets::NOTHING).set_header(self.header.iter().map(|text| plain::line(text)));
+        table.add_rows(self.rows.iter().map(|row| row.iter().map(|text| plain::line(text))));
         for column in table.column_iter_mut().skip(self.first_figure) {
             column.set_cell_alignment(CellAlignment::Right);
         }
@@ -43,14 +45,9 @@ pub fn number(value: f64) -> String {
     if value.is_infinite() { "never".into() } else { value.to_string() }
 }
 
-/// Without the characters that would steer a terminal or break a line.
-pub fn plain(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}
-
 /// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
 fn inert(text: &str) -> String {
-    let text = plain(text);
+    let text = plain::line(text);
     if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
 }
 

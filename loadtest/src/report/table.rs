@@ -27,8 +27,7 @@ pub fn render(summary: &Summary) -> String {
     );
     parts.push(summary.verdict.clone());
     parts.retain(|part| !part.is_empty());
-    // A name or a statement from elsewhere must not steer the terminal.
-    parts.join("\n\n").replace(|c: char| c.is_control() && c != '\n', " ")
+    parts.join("\n\n")
 }
 
 fn terms(title: &str, terms: &[Checked]) -> String {

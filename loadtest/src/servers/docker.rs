@@ -22,9 +22,11 @@ use tokio::time::timeout;
 
 use super::server::Host;
 use crate::host::cpus::Cpus;
-use crate::host::progress;
+use crate::host::{owner, progress};
 
 const ANSWERS_WITHIN: Duration = Duration::from_secs(6);
+/// The label that says whose a container is.
+pub(super) const OWNER: &str = "stampede.owner";
 
 pub struct Container {
     inner: ContainerAsync<GenericImage>,
@@ -146,6 +148,7 @@ async fn cpu_sets(cpus: &Cpus) -> Result<(Option<String>, Option<String>)> {
 fn request(name: &str, (outer, inner): (u16, u16), cpus: Option<String>) -> ContainerRequest<GenericImage> {
     image(name)
         .with_label("stampede.pid", std::process::id().to_string())
+        .with_label(OWNER, owner::this())
         // A fixed port survives a restart.
         .with_mapped_port(outer, ContainerPort::Tcp(inner))
         .with_host_config_modifier(move |host| {
@@ -165,15 +168,24 @@ async fn start(request: ContainerRequest<GenericImage>) -> Result<ContainerAsync
     let name = format!("stampede-{:016x}", rand::random::<u64>());
     let started = request.with_container_name(&name).start().await;
     if started.is_err() {
-        let wholly = RemoveContainerOptions { force: true, v: true, link: false };
-        let _ = engine().await?.remove_container(&name, Some(wholly)).await;
+        remove(&engine().await?, &name, true).await;
     }
     Ok(started?)
 }
 
+/// Returns whether it was still there. A volume that has a name is never removed.
+pub(super) async fn remove(engine: &Docker, container: &str, with_volumes: bool) -> bool {
+    let options = RemoveContainerOptions { force: true, v: with_volumes, link: false };
+    engine.remove_container(container, Some(options)).await.is_ok()
+}
+
 impl Container {
+    /// testcontainers looks for a network by the name of the container's mode, which older engines call `default`.
     pub async fn own_address(&self) -> Result<String> {
-        Ok(self.inner.get_bridge_ip_address().await?.to_string())
+        let container = engine().await?.inspect_container(self.inner.id(), None).await?;
+        let networks = container.network_settings.and_then(|settings| settings.networks).unwrap_or_default();
+        let mut addresses = networks.into_values().filter_map(|network| network.ip_address);
+        addresses.find(|address| !address.is_empty()).context("the container has no address of its own")
     }
 
     pub async fn signal(&self, signal: Signal) -> Result<()> {

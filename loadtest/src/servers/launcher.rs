@@ -1,17 +1,15 @@
 //! Starts single servers, for a run or for a test, on loopback and behind one password.
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
 use super::{Server, docker, free_port, local};
 use crate::host::cpus::Cpus;
 use crate::host::process::{Placement, last_lines};
-use crate::host::{interrupt, progress};
+use crate::host::{interrupt, progress, scratch};
 
 /// The lines of Postgres's log, as they are written.
 pub type Log = mpsc::UnboundedReceiver<String>;
@@ -60,10 +58,7 @@ pub struct Launcher {
 impl Launcher {
     pub async fn new(backend: Backend, password: String) -> Result<Self> {
         let in_docker = interrupt::unless(backend.uses_docker()).await?;
-        let folder =
-            tempfile::Builder::new().prefix("stampede-").permissions(Permissions::from_mode(0o700)).tempdir();
-        let folder =
-            folder.context("cannot make a temporary folder: point TMPDIR at one that is writable")?;
+        let folder = scratch::create()?;
         Ok(Self { in_docker, password, cpus: Cpus::default(), redis_gives_way: false, folder })
     }
 

@@ -3,6 +3,7 @@
 pub(crate) mod docker;
 pub(crate) mod foreign;
 mod launcher;
+pub(crate) mod leftovers;
 pub mod local;
 mod ports;
 mod redis_address;

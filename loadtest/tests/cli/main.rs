@@ -10,4 +10,11 @@ mod released;
 mod report;
 mod run;
 mod servers;
+mod sharing;
 mod sql;
+
+#[test]
+#[should_panic = "attempt to add with overflow"]
+fn the_tests_run_with_overflow_checks() {
+    std::hint::black_box(std::hint::black_box(u8::MAX) + 1);
+}

@@ -10,6 +10,8 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::sharing;
+
 /// `stampede`, running in an empty folder.
 pub struct Running {
     pub child: Child,
@@ -32,6 +34,7 @@ pub fn spawn(line: &str) -> Running {
 
 /// `adjust` has the last word on its environment.
 pub fn spawn_with(line: &str, adjust: impl FnOnce(&mut Command)) -> Running {
+    sharing::share();
     let folder = tempfile::tempdir().unwrap();
     let file = |name| File::create(folder.path().join(name)).unwrap();
     fs::create_dir(folder.path().join("tmp")).unwrap();

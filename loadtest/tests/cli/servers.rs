@@ -11,6 +11,8 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 use stampede::servers::{Backend, Launcher, Server};
 use tokio::runtime::Runtime;
 
+use crate::sharing;
+
 /// Of both servers. Distinctive, so that a test can search output for it.
 pub const PASSWORD: &str = "s3cret-of-the-server";
 
@@ -25,6 +27,7 @@ impl Started {
     }
 
     fn on(backend: Backend, postgres: Option<Vec<String>>) -> Self {
+        sharing::share();
         let start = async move {
             let launcher = Launcher::new(backend, PASSWORD.into()).await?;
             let server = match postgres {

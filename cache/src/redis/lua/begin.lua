@@ -1,3 +1,3 @@
--- Gives a key a generation, and keeps it for the load or write that is about to begin.
--- KEYS: entry. ARGV: milliseconds to keep it. Returns generation, stamp, entry, slid, invalidated.
+-- Gives a key a generation, and keeps it for the load that is about to begin.
+-- KEYS: entry. ARGV: milliseconds to keep it. Returns the entry's fields.
 return begin(KEYS[1], ARGV[1])

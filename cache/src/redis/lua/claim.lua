@@ -4,5 +4,7 @@
 local granted = redis.call('SET', KEYS[2], ARGV[2], 'NX', 'PX', ARGV[3])
 -- A Cluster client sends a command again if its connection breaks.
 if granted or redis.call('GET', KEYS[2]) == ARGV[2] then
-  return { { ok = 'OK' }, begin(KEYS[1], ARGV[1]) }
+  local fields = begin(KEYS[1], ARGV[1])
+  redis.call('HSET', KEYS[1], 'holder', ARGV[2])
+  return { { ok = 'OK' }, fields }
 end

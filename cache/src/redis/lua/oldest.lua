@@ -1,9 +1,8 @@
 -- Returns the keys that have waited longest, each with its write. KEYS: writes, order. ARGV: how many.
 if redis.call('ZCARD', KEYS[2]) < redis.call('HLEN', KEYS[1]) then
   -- The order was evicted, and the writes were not.
-  local now = after(0)
   for _, key in ipairs(redis.call('HKEYS', KEYS[1])) do
-    redis.call('ZADD', KEYS[2], 'NX', now, key)
+    redis.call('ZADD', KEYS[2], 'NX', digits(sequence_of(redis.call('HGET', KEYS[1], key)) or now()), key)
   end
 end
 local found = {}

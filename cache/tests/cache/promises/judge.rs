@@ -1,12 +1,12 @@
 //! The origin of a schedule, and the record by which its reads and loads are judged.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use stampede_cache::{Error, Served, Source, Strategy};
 use tokio::sync::oneshot;
 
-use super::KEYS;
+use super::{INSTANCES, KEYS};
 use crate::support::Down;
 
 #[derive(Debug)]
@@ -22,12 +22,15 @@ pub enum Broken {
 pub enum Scope {
     Key,
     Namespace,
+    /// The writer died after its commit, and its mark lapses within this time.
+    Died(Duration),
 }
 
 /// The oldest versions that a read may return, as known when it began.
 #[derive(Debug)]
 pub struct Read {
     key: usize,
+    when_unverified: u64,
     from_anywhere: u64,
     from_redis_or_origin: u64,
 }
@@ -56,6 +59,10 @@ pub struct Judge {
     acknowledged: Vec<Acknowledged>,
     loads: Vec<Load>,
     has_failed_a_load: [bool; KEYS],
+    /// When each instance was last seen to use Redis and to hear its messages.
+    well_at: [Option<Instant>; INSTANCES],
+    /// While Redis is out, each instance loads for itself.
+    pub has_outages: bool,
 }
 
 impl Judge {
@@ -69,6 +76,8 @@ impl Judge {
             acknowledged: Vec::new(),
             loads: Vec::new(),
             has_failed_a_load: [false; KEYS],
+            well_at: [None; INSTANCES],
+            has_outages: false,
         }
     }
 
@@ -82,12 +91,22 @@ impl Judge {
     }
 
     pub fn acknowledge(&mut self, instance: usize, key: usize, version: u64, scope: Scope) {
-        self.acknowledged.push(Acknowledged { instance, key, version, scope, at: Instant::now() });
+        let delay = if let Scope::Died(delay) = scope { delay } else { Duration::ZERO };
+        self.acknowledged.push(Acknowledged { instance, key, version, scope, at: Instant::now() + delay });
+    }
+
+    pub fn was_well(&mut self, instance: usize, at: Instant) {
+        self.well_at[instance] = Some(at);
+    }
+
+    /// A loader has passed on the error of a read that it made.
+    pub fn fail(&mut self, key: usize) {
+        self.has_failed_a_load[key % KEYS] = true;
     }
 
     /// Returns the row as it is now, and word of whether the load succeeds.
     pub fn begin_load(&mut self, instance: usize, key: usize) -> (u64, oneshot::Receiver<bool>) {
-        if self.loads.iter().any(|load| load.key == key && load.holds_the_lease) {
+        if !self.has_outages && self.loads.iter().any(|load| load.key == key && load.holds_the_lease) {
             self.broken.push(Broken::TwoHolders { key });
         }
         let running = self.loads.iter().filter(|load| load.instance == instance).count();
@@ -120,8 +139,12 @@ impl Judge {
         };
         let from_anywhere =
             newest(&|write| write.instance == instance || write.at.elapsed() >= self.strategy.memory_lag);
+        let is_heard = |write: &Acknowledged| {
+            self.well_at[instance].is_some_and(|well_at| write.at + self.strategy.memory_lag <= well_at)
+        };
         Read {
             key,
+            when_unverified: newest(&|write| write.instance == instance || is_heard(write)),
             from_anywhere,
             from_redis_or_origin: from_anywhere.max(newest(&|write| write.scope == Scope::Key)),
         }
@@ -131,12 +154,18 @@ impl Judge {
         match answer {
             Ok(Served { value, source, .. }) => {
                 self.served.push(source);
-                let asked = matches!(source, Source::Redis | Source::Loaded);
-                if *value < if asked { read.from_redis_or_origin } else { read.from_anywhere } {
+                let oldest = match source {
+                    Source::Redis | Source::Loaded => read.from_redis_or_origin,
+                    Source::Unverified if self.has_outages => read.when_unverified,
+                    _ => read.from_anywhere,
+                };
+                if *value < oldest {
                     self.broken.push(Broken::OldValue { read, got: *value, source });
                 }
             }
-            Err(Error::Origin(_)) if self.has_failed_a_load[read.key] => {}
+            Err(Error::Origin(_)) if self.has_failed_a_load[read.key % KEYS] => {}
+            // Readers do leave, while loads are held.
+            Err(Error::Overloaded) => {}
             Err(error) => self.broken.push(Broken::Unanswered { read, error }),
         }
     }

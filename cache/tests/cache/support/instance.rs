@@ -2,12 +2,13 @@
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use futures_util::future::BoxFuture;
 use stampede_cache::{Builder, Cache, Error, Event, Seed, Served, Source, Strategy, Warmer};
 use tokio::task::JoinHandle;
 
-use super::{Down, Origin, eventually, soon};
+use super::{Down, HUNG, Origin, eventually, prefixed, soon};
 
 pub type Answer = Result<Served<Option<Arc<u64>>>, Error<Down>>;
 
@@ -28,7 +29,7 @@ impl Deref for Instance {
 
 impl Instance {
     pub async fn new(strategy: &Strategy, url: String, origin: &Origin) -> Self {
-        Self::built(Cache::builder().strategy(strategy.clone()).redis_url(url), origin).await
+        Self::built(prefixed().strategy(strategy.clone()).redis_url(url), origin).await
     }
 
     pub async fn built(builder: Builder<u64>, origin: &Origin) -> Self {
@@ -42,6 +43,12 @@ impl Instance {
     pub fn read(&self, key: &str) -> JoinHandle<Answer> {
         let (cache, load, key) = (self.cache.clone(), self.origin.load(key), key.to_owned());
         tokio::spawn(async move { cache.get_optional_with(&key, || load).await })
+    }
+
+    /// A read in the caller's own task.
+    pub fn read_here(&self, key: &str) -> BoxFuture<'static, u64> {
+        let (cache, load, key) = (self.cache.clone(), self.origin.load(key), key.to_owned());
+        Box::pin(async move { *cache.get_optional_with(&key, || load).await.unwrap().value.unwrap() })
     }
 
     /// Begins reads, and waits until each has made its first look-up.
@@ -70,12 +77,15 @@ impl Instance {
 
     /// Reads until it is served so.
     pub async fn comes_to_serve(&self, key: &str, wanted: (u64, Source)) {
-        soon(async {
-            while self.served(key).await != wanted {
-                tokio::time::sleep(Duration::from_millis(5)).await;
+        let began = Instant::now();
+        loop {
+            let served = self.served(key).await;
+            if served == wanted {
+                return;
             }
-        })
-        .await;
+            assert!(began.elapsed() < HUNG, "{key} is still served as {served:?}, and not as {wanted:?}");
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
     }
 
     pub async fn put(&self, key: &str, row: impl Into<Option<u64>>) -> Result<(), Error<Down>> {

@@ -13,14 +13,16 @@ pub use instance::{Instance, answers, values};
 pub use log::Warnings;
 pub use origin::{Down, Origin};
 pub use proxy::{Flow, Proxy};
-pub use server::CERTIFICATES;
-pub use server::{Server, scheme};
-use stampede_cache::Strategy;
+pub use server::{CERTIFICATES, CLUSTER_HOST};
+pub use server::{Server, Snapshot, scheme};
+use stampede_cache::{Builder, Cache, Strategy, Value};
 use tokio::runtime::Runtime;
 pub use tokio::time::sleep;
 
 /// Longer than any test.
 pub const NEVER: Duration = Duration::from_secs(600);
+/// A wait that lasts this long fails its test.
+const HUNG: Duration = Duration::from_secs(45);
 
 pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -29,7 +31,7 @@ pub const fn ms(millis: u64) -> Duration {
 #[track_caller]
 pub fn soon<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
     let caller = Location::caller();
-    async move { tokio::time::timeout(ms(45_000), work).await.unwrap_or_else(|_| panic!("hung at {caller}")) }
+    async move { tokio::time::timeout(HUNG, work).await.unwrap_or_else(|_| panic!("hung at {caller}")) }
 }
 
 #[track_caller]
@@ -39,6 +41,10 @@ pub fn eventually(mut holds: impl FnMut() -> bool) -> impl Future<Output = ()> {
             sleep(ms(3)).await;
         }
     })
+}
+
+pub fn prefixed<V: Value>() -> Builder<V> {
+    Cache::builder().prefix("stampede")
 }
 
 /// A preset with exact lifetimes, and with time limits that a busy machine cannot reach by accident.

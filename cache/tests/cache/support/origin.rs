@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use stampede_cache::{FlushError, QueuedWrite};
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
 use super::eventually;
 
@@ -24,6 +24,7 @@ struct State {
     holds: bool,
     held: Vec<oneshot::Sender<()>>,
     takes: Duration,
+    pool: Option<Arc<Semaphore>>,
     fails: bool,
     loads: usize,
     flushes: usize,
@@ -83,6 +84,11 @@ impl Origin {
 
     pub fn take(&self, time: Duration) {
         self.state().takes = time;
+    }
+
+    /// Any more queries wait for a connection.
+    pub fn limit_to(&self, connections: usize) {
+        self.state().pool = Some(Arc::new(Semaphore::new(connections)));
     }
 
     pub fn fail(&self, fails: bool) {
@@ -154,6 +160,8 @@ impl Origin {
         };
         let _running = Running(self.clone());
         let _ = released.await;
+        let pool = self.state().pool.clone();
+        let _connection = OptionFuture::from(pool.map(Semaphore::acquire_owned)).await;
         if !takes.is_zero() {
             tokio::time::sleep(takes).await;
         }

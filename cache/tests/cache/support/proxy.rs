@@ -31,6 +31,8 @@ struct Rules {
     held: Vec<(Flow, &'static str)>,
     dropped: Option<&'static str>,
     delay: Duration,
+    bytes_a_second: Option<u32>,
+    scripts_cannot_publish: bool,
 }
 
 struct Shared {
@@ -113,6 +115,15 @@ impl Proxy {
         self.shared.rules.send_modify(|rules| rules.delay = delay);
     }
 
+    pub fn throttle(&self, bytes_a_second: u32) {
+        self.shared.rules.send_modify(|rules| rules.bytes_a_second = Some(bytes_a_second));
+    }
+
+    /// As on a serverless Redis. It spoils the channel that each script is given, for a user who has only the right one.
+    pub fn keep_scripts_from_publishing(&self) {
+        self.shared.rules.send_modify(|rules| rules.scripts_cannot_publish = true);
+    }
+
     pub fn record(&self) {
         *self.shared.recorded.lock().unwrap() = Some(Vec::new());
     }
@@ -193,6 +204,8 @@ impl Shared {
                 self.caught.fetch_add(1, SeqCst);
                 rules.wait_for(|rules| !holds(rules)).await.ok()?;
             }
+            let spoils = rules.borrow().scripts_cannot_publish && text.contains("EVALSHA");
+            let spoiled = spoils.then(|| without_channels(&text));
             if let (Flow::Commands, Some(recorded)) = (flow, &mut *self.recorded.lock().unwrap()) {
                 recorded.push(text.into_owned());
             }
@@ -200,7 +213,19 @@ impl Shared {
             if flow == Flow::Replies && !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
-            to.write_all(&buffer[..length]).await.ok()?;
+            let rate = rules.borrow().bytes_a_second;
+            if let Some(rate) = rate {
+                tokio::time::sleep(Duration::from_secs(length as u64) / rate).await;
+            }
+            to.write_all(spoiled.as_ref().map_or(&buffer[..length], String::as_bytes)).await.ok()?;
         }
     }
+}
+
+fn without_channels(commands: &str) -> String {
+    let spoil = |command: &str| match command.contains("EVALSHA") {
+        true => command.replace(":events\r\n", ":closed\r\n"),
+        false => command.into(),
+    };
+    commands.split_inclusive('*').map(spoil).collect()
 }

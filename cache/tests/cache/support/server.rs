@@ -31,6 +31,18 @@ enum Running {
     Container(Box<ContainerAsync<GenericImage>>),
 }
 
+/// What a server had saved.
+pub struct Snapshot(Vec<u8>);
+
+impl Snapshot {
+    /// The server as it would come back from a crash.
+    pub async fn start(&self) -> Server {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("dump.rdb"), &self.0).unwrap();
+        Server::local_in(folder, "--port {port}", "").await
+    }
+}
+
 struct Process(Child);
 
 impl Drop for Process {
@@ -56,8 +68,12 @@ impl Server {
 
     /// A process under every backend, for servers that must reach each other and be reached at one address.
     pub async fn local(options: &str, file: &str) -> Self {
+        Self::local_in(tempfile::tempdir().unwrap(), options, file).await
+    }
+
+    async fn local_in(folder: TempDir, options: &str, file: &str) -> Self {
         let program = &env::var("REDIS_SERVER").unwrap_or("redis-server".into());
-        let (folder, options) = (tempfile::tempdir().unwrap(), &with_tls(options));
+        let options = &with_tls(options);
         let log = || fs::read_to_string(folder.path().join("log")).unwrap();
         // Another program may take a free port before the server does.
         for _ in 0..5 {
@@ -107,7 +123,8 @@ impl Server {
     }
 
     pub fn url(&self) -> String {
-        format!("{}://{}127.0.0.1:{}", scheme(), self.login, self.port)
+        let host = env::var(CLUSTER_HOST).unwrap_or("127.0.0.1".into());
+        format!("{}://{}{host}:{}", scheme(), self.login, self.port)
     }
 
     /// Runs a command whose words are separated by spaces.
@@ -130,6 +147,19 @@ impl Server {
         primary.ask::<()>("CONFIG SET repl-diskless-sync-delay 0");
         self.ask::<()>(&format!("REPLICAOF 127.0.0.1 {}", primary.port));
         eventually(|| self.info("master_link_status") == "up").await;
+    }
+
+    /// Only for a local process.
+    pub fn snapshot(&self) -> Snapshot {
+        self.ask::<()>("SAVE");
+        let (_, folder): (String, String) = self.ask("CONFIG GET dir");
+        Snapshot(fs::read(PathBuf::from(folder).join("dump.rdb")).unwrap())
+    }
+
+    /// Makes the user `app`, and returns its password and name as a URL has them.
+    pub fn user(&self, rules: &str) -> &'static str {
+        self.ask::<()>(&format!("ACL SETUSER app reset on >s3cret {rules}"));
+        "app:s3cret@"
     }
 
     pub fn keys(&self, pattern: &str) -> Vec<String> {
@@ -155,6 +185,9 @@ impl Server {
 
 /// Names a folder of certificates. In a process that has it, every local server speaks only TLS.
 pub const CERTIFICATES: &str = "STAMPEDE_TEST_CERTIFICATES";
+
+/// The name by which a Cluster is reached, if not by its address.
+pub const CLUSTER_HOST: &str = "STAMPEDE_TEST_CLUSTER_HOST";
 
 pub fn scheme() -> &'static str {
     if env::var(CERTIFICATES).is_ok() { "rediss" } else { "redis" }

@@ -37,7 +37,8 @@ async fn cluster() -> (Vec<Server>, Server) {
 }
 
 fn url(seeds: &[Server]) -> String {
-    format!("{}+cluster://:s3cret@{}", scheme(), addresses(seeds))
+    let host = std::env::var(CLUSTER_HOST).unwrap_or("127.0.0.1".into());
+    format!("{}+cluster://:s3cret@{}", scheme(), addresses(seeds).replace("127.0.0.1", &host))
 }
 
 async fn is_promoted(replica: &Server) {
@@ -67,6 +68,31 @@ async fn reads_go_on_when_a_primary_is_demoted() {
     traffic.through(demote).await;
     let subscribers = |server: &Server| server.ask::<(String, u32)>("PUBSUB NUMSUB stampede:events").1;
     assert_eq!((subscribers(&primaries[0]), subscribers(&replica)), (0, 2));
+}
+
+#[tokio::test]
+async fn a_promoted_replica_that_lacks_an_invalidation_is_not_believed_before_it_is_noticed() {
+    let (primaries, replica) = cluster().await;
+    let origin = Origin::default();
+    // So slow a heartbeat that only a look-up can notice the new primary.
+    let strategy = tuned("write-through", |s| s.memory_lag = NEVER);
+    let a = Instance::new(&strategy, url(&primaries), &origin).await;
+    let is_on_first =
+        |key: &String| primaries[0].ask::<u16>(&format!("CLUSTER KEYSLOT stampede:{{k:{key}}}")) <= 5460;
+    let key = (0..).map(|key: u32| key.to_string()).find(is_on_first).unwrap();
+    assert_eq!(a.get(&key).await, 1);
+    comes_true(|| !replica.keys("*{k:*}").is_empty()).await;
+
+    primaries[0].ask::<()>("CONFIG SET repl-diskless-sync-delay 600");
+    replica.ask::<()>("CONFIG SET masterauth wrong");
+    primaries[0].ask::<()>("CLIENT KILL TYPE replica");
+    a.put(&key, 2).await.unwrap();
+    replica.ask::<()>("CLUSTER FAILOVER TAKEOVER");
+    comes_true(|| primaries[0].info("role") == "slave").await;
+    for _ in 0..20 {
+        assert_eq!(a.get(&key).await, 2);
+    }
+    a.comes_to_serve(&key, (2, Source::Redis)).await;
 }
 
 #[tokio::test]

@@ -1,7 +1,6 @@
 //! A primary, its replica, and Sentinels.
 
 use futures_util::future::join_all;
-use stampede_cache::Cache;
 
 use super::*;
 
@@ -71,7 +70,7 @@ async fn a_primary_that_is_replaced_and_stays_up_is_left_although_one_sentinel_i
 async fn a_wrong_name_or_password_is_an_error_that_names_the_sentinels() {
     let Watched { sentinels, primary: _primary, replica: _replica } = watched(1).await;
     for (right, wrong) in [("/main", "/mian"), ("=other", "=wrong"), (":s3cret@", ":s3crat@")] {
-        let builder = Cache::<u64>::builder().strategy(preset("shield"));
+        let builder = prefixed::<u64>().strategy(preset("shield"));
         let error = builder.redis_url(url(&sentinels).replace(right, wrong)).build().await.unwrap_err();
         let said = format!("{error} {error:?}");
         assert!(

@@ -13,9 +13,9 @@ use crate::host::{folder, interrupt, progress};
 use crate::judge;
 use crate::model::history::History;
 use crate::model::scenario::{Scenario, ScenarioFile};
+use crate::model::secrets;
 use crate::model::summary::{Summary, Verdict};
 use crate::model::units::{count, shown};
-use crate::model::{secrets, sql_text};
 use crate::subject::command::{AuditPlan, Findings, Lease, Pace, PlainWrite, Stage, Trial, Untried};
 
 /// The load is divided by each of these in turn, until the control passes.
@@ -44,6 +44,7 @@ impl Auditor<'_> {
         let mut stage = Stage::start(self.plan).await?;
         let audit = self.conduct(&mut stage, chosen).await;
         progress::step("stopping the servers");
+        stage.remove_containers().await;
         audit
     }
 
@@ -114,6 +115,11 @@ impl Auditor<'_> {
             if judge::audit::queries_by_itself(&history) {
                 give_up(trials, |_| true, OWN_QUERIES);
                 return Ok(1);
+            }
+            // No lighter load would mend that, so the scenarios are left to show it.
+            if judge::audit::had_miscoded_answers(&history) {
+                audit.note("Answers", "some from the warm cache are not encoded as their head says".into());
+                return Ok(divisor);
             }
             if summary.result == Verdict::Survived {
                 if !missed.is_empty() {
@@ -211,7 +217,7 @@ fn give_up(trials: &mut [Result<Trial, Untried>], which: impl Fn(&Trial) -> bool
 fn describe(stage: &Stage, found: &Findings, pace: Pace) -> Vec<(&'static str, String)> {
     let key = |(key, life): (&crate::subject::command::Key, &Option<_>)| {
         let name = secrets::name(&stage.secrets.borrow().scrub(&String::from_utf8_lossy(&key.name)));
-        let name: String = name.chars().filter(|c| !c.is_control()).take(80).collect();
+        let name: String = name.chars().take(80).collect();
         life.map_or(name.clone(), |life: std::time::Duration| {
             format!("{name} (for {} s)", life.as_secs_f64().ceil())
         })
@@ -227,7 +233,7 @@ fn describe(stage: &Stage, found: &Findings, pace: Pace) -> Vec<(&'static str, S
     };
     let memory = "outlives an emptied Redis, so a miss is made with instances that were never asked";
     let facts = [
-        ("Cached statement", Some(sql_text::shown(&found.cached.shape))),
+        ("Cached statement", Some(stage.shown(&found.cached.shape))),
         ("Query time", Some(format!("{} here, held to {}", shown(found.query_takes), shown(pace.query)))),
         ("Keys", Some(if keys.is_empty() { "none in Redis".into() } else { keys.join(", ") })),
         ("Lock", found.uses_redis.then_some(lock)),

@@ -25,7 +25,10 @@ Examples:
   Steady load alone:
     stampede attack http://127.0.0.1:8080/top --users 0 --rate 500 --duration 30s --require 'steady.p99_ms<50'
 
-Without --require, it requires outcome==protected.";
+{env.NAME} in a URL or a header is replaced by that variable, whose value is kept out of all output.
+
+It requires outcome==protected: queries within the budget, no failure, and each p99 within the SLO.
+A --require replaces only the part about its own figure.";
 
 const REQUEST: &str = "The request";
 const LOAD: &str = "The load";

@@ -1,5 +1,8 @@
 //! The flags as the user gave them, made safe to save or to print in a Job.
 
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+
 use anyhow::Result;
 use clap::parser::ValueSource;
 use clap::{Args, Command};
@@ -7,6 +10,7 @@ use clap::{Args, Command};
 use super::AttackArgs;
 use crate::batch::kubernetes::Word;
 use crate::model::secrets::{self, HIDDEN};
+use crate::subject::command::template;
 
 /// One value of one flag.
 pub struct Given {
@@ -44,15 +48,30 @@ impl Given {
         self.flag.as_deref().unwrap_or("url")
     }
 
+    fn is_url(&self) -> bool {
+        self.name().ends_with("url") || self.name() == "origin-metric" && self.starts
+    }
+
+    /// The names in its `{env.NAME}`s.
+    fn variables(&self) -> Vec<String> {
+        let text = self.value.as_deref().filter(|_| self.is_url() || self.name().ends_with("header"));
+        let mut names = Vec::new();
+        let Ok(_) = template::fill(text.unwrap_or_default(), |name| {
+            names.extend(name.strip_prefix("env.").map(str::to_owned));
+            Ok::<_, Infallible>(String::new())
+        });
+        names
+    }
+
     fn shown(&self) -> Option<String> {
         let value = self.value.as_deref()?;
-        let is_url = self.name().ends_with("url") || self.name() == "origin-metric" && self.starts;
         Some(match self.name() {
             "header" | "metric-header" => secrets::header(value),
             "body" | "trigger" => HIDDEN.into(),
-            _ if is_url && !value.contains(['@', '?', '#']) => value.into(),
-            _ if is_url => secrets::reference(value),
-            _ => value.into(),
+            _ if !self.is_url() || !value.contains(['@', '?', '#']) => value.into(),
+            // A Sentinel's or a Cluster's password may hold a `/`, where any other URL's host would end.
+            "redis-url" => secrets::reference(&without_login(value)),
+            _ => secrets::reference(value),
         })
     }
 
@@ -65,6 +84,12 @@ impl Given {
             _ => (Some(flag), String::new()),
         }
     }
+}
+
+fn without_login(url: &str) -> String {
+    let end = url.find('?').unwrap_or(url.len());
+    let login = url.find("://").map(|scheme| scheme + 3).zip(url[..end].rfind('@'));
+    login.map_or(url.into(), |(start, end)| format!("{}{HIDDEN}{}", &url[..start], &url[end..]))
 }
 
 /// The arguments of the saved command line, which repeats the whole run rather than one shard of it.
@@ -80,6 +105,7 @@ pub fn saved(given: &[Given]) -> Vec<String> {
 /// The arguments of a Job, and the `kubectl create secret` flags for what they leave out.
 pub fn for_job(given: &[Given]) -> (Vec<Word>, Vec<String>) {
     let (mut words, mut sources) = (Vec::new(), Vec::new());
+    let mut variables = BTreeSet::new();
     for (place, one) in given.iter().enumerate() {
         if ["kubernetes", "image", "start-at"].contains(&one.name()) {
             continue;
@@ -98,8 +124,14 @@ pub fn for_job(given: &[Given]) -> (Vec<Word>, Vec<String>) {
             sources.push(format!("--from-literal={key}={shown}"));
             Word::Secret { prefix, key }
         } else {
+            variables.extend(one.variables());
             Word::Plain(prefix + value)
         });
+    }
+    for name in variables {
+        let key = format!("env.{name}");
+        sources.push(format!("--from-literal={key}={HIDDEN}"));
+        words.push(Word::Variable { name, key });
     }
     (words, sources)
 }

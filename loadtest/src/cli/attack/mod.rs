@@ -1,19 +1,20 @@
 //! `stampede attack`: the whole run, one shard of it, or a Job that runs the shards.
 
 mod args;
+mod filled;
 mod given;
 mod plan;
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 pub use args::AttackArgs;
 
 use crate::batch::kubernetes;
 use crate::engine::attack;
-use crate::host::{folder, progress};
+use crate::host::{folder, progress, scratch};
 use crate::judge::Status;
 use crate::model::error::bad_input;
 use crate::model::history::{self, History, MarkKind, Shard};
@@ -41,9 +42,9 @@ pub fn main(args: &AttackArgs) -> Result<Status> {
 fn run(args: &AttackArgs, plan: &AttackPlan, runtime: &tokio::runtime::Runtime) -> Result<Status> {
     runtime.block_on(attack::check(plan))?;
     let out = args.output.out.as_deref();
-    let scratch = (out == Some(Path::new("-"))).then(tempfile::tempdir).transpose();
-    let scratch = scratch.context("cannot make a temporary folder: point TMPDIR at one that is writable")?;
-    let folder = folder::create(scratch.as_ref().map(|scratch| scratch.path()).or(out), "attack")?;
+    let scratch = (out == Some(Path::new("-"))).then(scratch::create).transpose()?;
+    let in_scratch = scratch.as_ref().map(|scratch| scratch.path().join("run"));
+    let folder = folder::create(in_scratch.as_deref().or(out), "attack")?;
 
     let history = args.watch.during(&folder, |output| runtime.block_on(attack::run(plan, output)))?;
     let Some(shard) = plan.shard else {

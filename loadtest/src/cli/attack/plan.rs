@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use http::Method;
 use url::Url;
 
 use super::AttackArgs;
+use super::filled::Filler;
 use crate::model::error::bad_input;
-use crate::model::secrets;
+use crate::model::history::DEFAULT_TERM;
 use crate::observe::Selector;
-use crate::subject::remote::{AttackPlan, Count, Eviction, LEAD_IN, RedisAddress};
+use crate::subject::remote::{AttackPlan, Count, Eviction, LEAD_IN};
 
 const WEB: &[&str] = &["http", "https"];
 const MOST_RATE: f64 = 1e7;
@@ -19,26 +20,12 @@ const LONGEST_STALL: Duration = Duration::from_secs(60);
 const LONGEST_SETTLE: Duration = Duration::from_secs(600);
 
 pub fn make(args: &AttackArgs, command: String) -> Result<AttackPlan> {
-    let mut secrets = secrets::Known::default();
+    let mut filler = Filler::default();
     let miss = match &args.redis_url {
-        Some(text) => {
-            let how = "--redis-url must be a URL like redis://HOST:PORT/…, redis+sentinel://HOST:PORT,…/NAME \
-                       or redis+cluster://HOST:PORT,…, with a password percent-encoded";
-            let redis = RedisAddress::parse(text).ok_or_else(|| bad_input(how))?;
-            redis.logins().for_each(|url| secrets.add_url(url));
-            Some(Eviction::Expire { redis, keys: args.expire.clone() })
-        }
+        Some(text) => Some(Eviction::Expire { redis: filler.redis(text)?, keys: args.expire.clone() }),
         None => args.trigger.clone().map(Eviction::Trigger),
     };
-    let mut url = |flag: &str, text: &str, schemes: &[&str]| {
-        let parsed =
-            Url::parse(text).ok().filter(|url| schemes.contains(&url.scheme()) && !url.cannot_be_a_base());
-        let how = format!(
-            "{flag} must be a URL like {}://HOST:PORT/…, with a password percent-encoded",
-            schemes[0]
-        );
-        parsed.inspect(|url| secrets.add_url(url)).ok_or_else(|| bad_input(how))
-    };
+    let mut url = |flag: &str, text: &str, schemes: &[&str]| filler.url(flag, text, schemes);
     let urls = args.urls.iter().map(|text| url("the target", text, WEB)).collect::<Result<Vec<_>>>()?;
     let bystander_url =
         args.bystander_url.as_ref().map(|text| url("--bystander-url", text, WEB)).transpose()?;
@@ -55,16 +42,16 @@ pub fn make(args: &AttackArgs, command: String) -> Result<AttackPlan> {
         None if counters.is_empty() => Count::Nowhere,
         None => Count::Metrics(counters),
     };
-    let warm_url = args.warm_url.as_ref().map(|text| warm_url(text, &urls)).transpose()?;
-    warm_url.iter().for_each(|url| secrets.add_url(url));
-    args.header.iter().chain(&args.metric_header).for_each(|line| secrets.add_header(line));
+    let warm_url = args.warm_url.as_ref().map(|text| filler.warm_url(text, &urls)).transpose()?;
+    let body = body(args)?;
+    filler.secrets.add(str::from_utf8(&body).unwrap_or_default());
     let required = Some(args.output.requirements()).filter(|required| !required.is_empty());
 
     let plan = AttackPlan {
         urls,
         method: method(args)?,
-        headers: headers("--header", &args.header)?,
-        body: body(args)?,
+        headers: filler.headers("--header", &args.header)?,
+        body,
         ok_statuses: args.ok_status.clone(),
         expect: args.expect.clone(),
         ca_cert: args.ca_cert.clone(),
@@ -81,7 +68,7 @@ pub fn make(args: &AttackArgs, command: String) -> Result<AttackPlan> {
         fresh_for: args.fresh_for,
         database_url,
         count,
-        metric_headers: headers("--metric-header", &args.metric_header)?,
+        metric_headers: filler.headers("--metric-header", &args.metric_header)?,
         settle: args.settle,
         stall: args.stall.clone().map(|table| (table, args.stall_for)),
         shard: args.shard,
@@ -90,8 +77,8 @@ pub fn make(args: &AttackArgs, command: String) -> Result<AttackPlan> {
         command,
         origin_budget: args.origin_budget,
         slo: args.slo,
-        require: required.unwrap_or_else(|| vec!["outcome==protected".into()]),
-        secrets,
+        require: required.unwrap_or_else(|| vec![DEFAULT_TERM.into()]),
+        secrets: filler.secrets,
     };
     refusal(args, &plan).map_or(Ok(plan), |refusal| Err(bad_input(refusal)))
 }
@@ -130,14 +117,6 @@ fn counts_some_instances_only(plan: &AttackPlan) -> bool {
     plan.urls.iter().any(counted) && !plan.urls.iter().all(counted)
 }
 
-/// Its path is asked of each instance, since that is where the connections must lead.
-fn warm_url(text: &str, urls: &[Url]) -> Result<Url> {
-    let whole = urls[0].join(text).ok().filter(|_| text.starts_with('/') || text.contains("://"));
-    whole.filter(|warm| urls.iter().any(|url| url.origin() == warm.origin())).ok_or_else(|| {
-        bad_input("--warm-url must have the scheme, host and port of a target, or be a path such as /healthz")
-    })
-}
-
 fn method(args: &AttackArgs) -> Result<Method> {
     match &args.method {
         Some(method) => (method.to_uppercase().parse().ok().filter(|method| method != Method::CONNECT))
@@ -145,21 +124,6 @@ fn method(args: &AttackArgs) -> Result<Method> {
         None if args.body.is_some() || args.body_file.is_some() => Ok(Method::POST),
         None => Ok(Method::GET),
     }
-}
-
-fn headers(flag: &str, lines: &[String]) -> Result<HeaderMap> {
-    let header = |line: &str| {
-        let (name, value) = line.split_once(':')?;
-        Some((name.parse::<HeaderName>().ok()?, HeaderValue::from_bytes(value.trim().as_bytes()).ok()?))
-    };
-    let mut headers = HeaderMap::new();
-    for (line, number) in lines.iter().zip(1..) {
-        let how =
-            || bad_input(format!("{flag} number {number} must be one line such as 'Accept: text/html'"));
-        let (name, value) = header(line).ok_or_else(how)?;
-        headers.try_append(name, value).map_err(bad_input)?;
-    }
-    Ok(headers)
 }
 
 fn body(args: &AttackArgs) -> Result<Bytes> {

@@ -46,9 +46,12 @@ pub struct AuditArgs {
     /// The shell command that runs one instance, on 127.0.0.1:$PORT
     #[arg(long, value_name = "COMMAND", help_heading = SERVICE)]
     pub start: Option<String>,
-    /// A shell command that fills the empty database. It runs with your own environment and settings
+    /// A shell command that fills the empty database, once the service has been seen to connect to it
     #[arg(long, value_name = "COMMAND", help_heading = SERVICE)]
     pub setup: Option<String>,
+    /// Run --setup, the sign-in and writes even if the service cannot be shown to use the audit's servers alone
+    #[arg(long, help_heading = SERVICE)]
+    pub trust_settings: bool,
     /// SQL or a plain pg_dump to load, before --setup
     #[arg(long, value_name = "FILE", help_heading = SERVICE)]
     pub schema: Option<PathBuf>,

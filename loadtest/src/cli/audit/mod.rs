@@ -30,13 +30,14 @@ pub fn main(given: &AuditArgs) -> Result<Status> {
     report::audit::save(&folder, &audit)?;
     args.export.write_both(&report::audit::junit(&audit)?, &report::audit::markdown(&audit))?;
 
-    let text =
-        format!("\n{}\nReport: {}", report::audit::terminal(&audit), folder.join(folder::REPORT).display());
+    let table = report::audit::terminal(&audit, !args.json);
+    let saved = format!("Report: {}", folder.join(folder::REPORT).display());
     if args.json {
-        progress::step(format!("done\n{text}"));
+        progress::step(format!("done\n\n{table}\n{saved}"));
         super::print(serde_json::to_string_pretty(&audit)?);
     } else {
-        super::print(text);
+        super::print_coloured(&format!("\n{table}"));
+        super::print(saved);
     }
     Ok(audit.status())
 }

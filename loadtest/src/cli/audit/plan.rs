@@ -9,11 +9,11 @@ use http::Method;
 use super::args::{AuditArgs, Cache};
 use super::settings::Settings;
 use crate::batch::audit::Chosen;
-use crate::host::{folder, limits};
+use crate::host::{dotenv, folder, limits};
 use crate::model::error::bad_input;
 use crate::model::requirement::nearest;
 use crate::model::scenario::{AUDITED, Scenario, ScenarioFile};
-use crate::model::secrets::{self, is_secret_name};
+use crate::model::secrets;
 use crate::subject::command::request::{self, Request};
 use crate::subject::command::{Addresses, AuditPlan, Environment, USERS, Write, template};
 
@@ -38,10 +38,7 @@ fn plan(Settings { args, sign_in, .. }: &Settings, command: String) -> Result<Au
     Environment::new(&Addresses::default(), &args.env).map_err(|why| format!("--env: {why}"))?;
 
     let mut secrets = known_secrets(args);
-    sign_in
-        .iter()
-        .map(|sign_in| sign_in.check())
-        .try_for_each(|found| found.map(|found| found.iter().for_each(|secret| secrets.add(secret))))?;
+    sign_in.iter().try_for_each(|sign_in| sign_in.check(&mut secrets))?;
     // Other braces are the text's own, as in a query that holds JSON.
     let mut value = |name: &str| match template::from_environment(name) {
         Some(value) => value.inspect(|value| secrets.add(value)),
@@ -72,6 +69,7 @@ fn plan(Settings { args, sign_in, .. }: &Settings, command: String) -> Result<Au
         start_timeout: args.start_timeout,
         backend: args.backend,
         in_memory: args.cache == Cache::Memory,
+        trusts_settings: args.trust_settings,
         read: read.with_body(args.body.clone().unwrap_or_default().into()),
         headers,
         health,
@@ -132,30 +130,27 @@ fn refusal(args: &AuditArgs) -> Option<&'static str> {
     refusals.into_iter().find_map(|(applies, refusal)| applies.then_some(refusal))
 }
 
-/// What the service is given that looks secret, so that it can be kept out of the output that an error shows.
+/// All that the service is given, so that it can be kept out of what the service says.
 fn known_secrets(args: &AuditArgs) -> secrets::Known {
     let mut known = secrets::Known::default();
-    args.header.iter().for_each(|line| known.add_header(line));
-    let commands = [&args.start, &args.setup].into_iter().flatten();
-    let words: Vec<String> = commands.flat_map(|command| shlex::split(command).unwrap_or_default()).collect();
-    let options = words.windows(2).filter(|pair| pair[0].starts_with('-') && !pair[0].contains('='));
-    let options = options.map(|pair| (pair[0].clone(), pair[1].clone()));
-    let assigned = words.iter().chain(&args.env).filter_map(|word| word.split_once('='));
-    let inherited =
-        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    for (name, value) in
-        assigned.map(|(name, value)| (name.into(), value.into())).chain(options).chain(inherited)
-    {
-        if is_secret_name(&name) {
-            known.add(&value);
-        } else if let Some(password) = url::Url::parse(&value).ok().as_ref().and_then(url::Url::password) {
-            known.add(password);
-        }
+    known.add_environment();
+    for command in [&args.start, &args.setup].into_iter().flatten() {
+        known.add_command(command);
+    }
+    for (_, value) in args.env.iter().filter_map(|pair| pair.split_once('=')) {
+        known.add_setting(&template::own_text(value));
+    }
+    for line in &args.header {
+        known.add_header(&template::own_text(line));
     }
     for line in [&args.path, &args.health, &args.write].into_iter().flatten() {
-        let query = line.split_once('?').map_or("", |(_, query)| query);
-        url::form_urlencoded::parse(query.as_bytes()).for_each(|(_, value)| known.add(&value));
+        known.add_query(&template::own_text(line.split_once('?').map_or("", |(_, query)| query)));
     }
+    for body in [&args.body, &args.write_body].into_iter().flatten() {
+        // With a number in its place, JSON can be taken apart.
+        known.add(&body.replace("{version}", "0"));
+    }
+    dotenv::variables().iter().for_each(|(_, value)| known.add_setting(value));
     known
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Harm, fault, harms};
+use super::{Harm, fault, had_miscoded_answers, harms};
 use crate::model::history::History;
 use crate::model::scenario::FaultKind;
 use crate::model::summary::Summary;
@@ -42,6 +42,10 @@ pub fn advise(history: &History, summary: &Summary, writes_never_invalidate: boo
             Harm::Stale => (
                 "A fill that began before the write was stored after it. A lock does not stop a holder that was paused.",
                 FENCE,
+            ),
+            Harm::Wrong if had_miscoded_answers(history) => (
+                "Answers are not compressed as their Content-Encoding says.",
+                "Cache a body together with its Content-Encoding, or cache it before it is compressed.",
             ),
             Harm::Wrong => (
                 "Readers who do not get the value are answered with an empty or partial body, as if all were well.",

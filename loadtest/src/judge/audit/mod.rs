@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 
 pub use advice::{Advice, advise};
 
-use crate::model::history::{Failure, Fault, History, MarkKind, Micros, Request, SECOND, Stream, millis};
+use crate::model::history::{
+    Failure, Fault, History, MISCODED, MarkKind, Micros, Request, SECOND, Stream, millis,
+};
 use crate::model::scenario::FaultKind;
 use crate::model::summary::Summary;
 use crate::model::units::{count, duration, thousands};
@@ -63,6 +65,10 @@ pub fn queries_by_itself(history: &History) -> bool {
     history.queries.iter().any(|query| query.start > last_answer + SECOND / 2)
 }
 
+pub fn had_miscoded_answers(history: &History) -> bool {
+    history.notes.iter().any(|note| note.starts_with(MISCODED))
+}
+
 /// What was done and what was seen, in one sentence without its capital or stop.
 pub(super) fn account(history: &History, summary: &Summary) -> String {
     let seen = harm(history, summary).unwrap_or_else(|| {
@@ -72,6 +78,12 @@ pub(super) fn account(history: &History, summary: &Summary) -> String {
             Some(late) => format!("the old value was gone {} after the write", duration(late)),
             None if summary.requests.failed > 0 => {
                 format!("{} ran, and {}", queries(summary), failures(history))
+            }
+            None if summary.requests.caught > 0 => {
+                format!(
+                    "{} ran, with every user of the other instances answered within {slowest}",
+                    queries(summary)
+                )
             }
             None => format!("{} ran, with every user answered within {slowest}", queries(summary)),
         }

@@ -18,8 +18,8 @@ fn a_pass_needs_an_upper_bound_and_the_remedy_is_the_observers() {
     for (term, status) in [
         ("origin.queries<=9", 3),
         ("origin.peak_concurrent<=1", 3),
+        ("herd.failed==0", 3),
         ("origin.queries>=1", 0),
-        ("herd.failed==0", 0),
     ] {
         history.header.rules.require = vec![term.into()];
         assert_eq!(judged(&history).2, status, "{term}");

@@ -3,6 +3,7 @@
 mod evidence;
 mod figures;
 mod premises;
+mod terms;
 
 use super::{Status, summarize};
 use crate::model::history::*;

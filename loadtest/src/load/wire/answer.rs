@@ -18,6 +18,10 @@ const LONGEST_HEAD: usize = 512 << 10;
 #[error("{0}")]
 pub struct Malformed(&'static str);
 
+impl Malformed {
+    pub const CLOSED: Self = Self("it was closed");
+}
+
 /// What is to be read next.
 #[derive(Clone, Copy, PartialEq)]
 enum Part {
@@ -61,11 +65,7 @@ impl Decoder {
     /// Takes what was read from the socket, which is nothing once it has closed. Returns whether the answer is whole.
     pub fn feed(&mut self, bytes: &[u8]) -> Result<bool, Malformed> {
         if bytes.is_empty() {
-            return if self.next == Part::BodyUntilClose {
-                Ok(true)
-            } else {
-                Err(Malformed("it was closed"))
-            };
+            return if self.next == Part::BodyUntilClose { Ok(true) } else { Err(Malformed::CLOSED) };
         }
         let mut joined = take(&mut self.unread);
         let mut rest = bytes;
@@ -138,13 +138,18 @@ impl Decoder {
     }
 
     fn read_head(&mut self, bytes: &[u8]) -> Result<Option<usize>, Malformed> {
-        const NOT_HTTP: Malformed = Malformed("it is not HTTP/1");
+        const NOT_HTTP: Malformed =
+            Malformed("it is not HTTP/1, as when a server speaks only HTTPS or HTTP/2");
         let (mut room, mut head) = ([MaybeUninit::uninit(); MOST_HEADERS], httparse::Response::new(&mut []));
-        let parser = httparse::ParserConfig::default();
+        let mut parser = httparse::ParserConfig::default();
+        parser.allow_obsolete_multiline_headers_in_responses(true);
         let used = match parser.parse_response_with_uninit_headers(&mut head, bytes, &mut room) {
             Ok(Status::Complete(used)) => used,
             Ok(Status::Partial) => return Ok(None),
             Err(httparse::Error::TooManyHeaders) => return Err(Malformed("it has over 256 headers")),
+            Err(httparse::Error::HeaderName | httparse::Error::HeaderValue) => {
+                return Err(Malformed("a header is not written as `Name: value`"));
+            }
             Err(_) => return Err(NOT_HTTP),
         };
         let status = head.code.and_then(|code| StatusCode::from_u16(code).ok()).ok_or(NOT_HTTP)?;
@@ -152,8 +157,10 @@ impl Decoder {
         if status.is_informational() && !switches {
             return Ok(Some(used));
         }
-        // One copy, which all the values share.
-        let copy = Bytes::copy_from_slice(&bytes[..used]);
+        // One copy, which all the values share. The line breaks within a folded one stand for spaces.
+        let mut copy = bytes[..used].to_vec();
+        memchr::memchr2_iter(b'\r', b'\n', &bytes[..used]).for_each(|at| copy[at] = b' ');
+        let copy = Bytes::from(copy);
         self.headers.reserve(head.headers.len());
         for header in head.headers.iter() {
             let name = HeaderName::from_bytes(header.name.as_bytes()).map_err(|_| NOT_HTTP)?;

@@ -7,13 +7,13 @@ mod request;
 mod tests;
 
 pub use answer::{Decoder, Malformed};
-pub use request::HttpRequest;
+pub use request::{HttpRequest, content_type};
 
 use http::HeaderMap;
 use http::header::HeaderName;
 
 /// The members of a header that holds a list, over all its lines.
-fn members(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+pub fn members(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
     let lines = headers.get_all(name).into_iter();
     lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
 }

@@ -3,11 +3,13 @@
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::uri::PathAndQuery;
-use http::{HeaderMap, Method};
+use http::{HeaderMap, HeaderValue, Method};
 
 #[derive(Clone)]
 pub struct HttpRequest {
     pub bytes: Bytes,
+    /// Its method promises that it changes nothing, so it may be sent twice.
+    pub is_safe: bool,
     pub(super) is_head: bool,
     pub(super) is_last: bool,
 }
@@ -33,6 +35,13 @@ impl HttpRequest {
         line(&[]);
         bytes.extend_from_slice(body);
         let (is_head, is_last) = (method == Method::HEAD, super::connection_is(headers, "close"));
-        Self { bytes: bytes.into(), is_head, is_last }
+        Self { bytes: bytes.into(), is_safe: method.is_safe(), is_head, is_last }
     }
+}
+
+/// The type that a body seems to have, for a request whose user gave none.
+pub fn content_type(body: &[u8]) -> Option<HeaderValue> {
+    let is_json = serde_json::from_slice::<serde::de::IgnoredAny>(body).is_ok();
+    let kind = if is_json { "application/json" } else { "application/x-www-form-urlencoded" };
+    (!body.is_empty()).then(|| HeaderValue::from_static(kind))
 }

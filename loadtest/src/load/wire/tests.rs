@@ -30,6 +30,7 @@ fn every_framing_gives_the_same_answer_however_it_is_split() {
         ("HTTP/1.1 200 OK\r\ncontent-length: 10\r\n\r\n0123456789", 200, "01234567", true),
         ("HTTP/1.1 503\r\ncontent-length: 0\r\nConnection: x, Close\r\n\r\n", 503, "", false),
         (CHUNKED, 200, "ab012345", true),
+        ("HTTP/1.1 200 OK\r\ncontent-length:\r\n 2\r\nconnection: x,\r\n\tclose\r\n\r\nok", 200, "ok", false),
         ("HTTP/1.1 200 OK\r\n\r\nto end", 200, "to end", false),
         ("HTTP/1.0 200 OK\r\ncontent-length: 2\r\n\r\nok", 200, "ok", false),
         ("HTTP/1.0 200 OK\r\nconnection: keep-alive\r\ncontent-length: 2\r\n\r\nok", 200, "ok", true),

@@ -7,6 +7,7 @@ use crate::model::requirement::JUDGEMENTS;
 
 /// The version of the history's layout. Fields may be added within a version.
 pub const FORMAT: u32 = 1;
+pub const DEFAULT_TERM: &str = "outcome==protected";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -35,6 +36,8 @@ pub struct Header {
     /// The lock's lease, and how long a reader waits for its holder. Absent where there is no lock.
     pub lease_ms: Option<f64>,
     pub lock_wait_ms: Option<f64>,
+    /// The longest that the terms and the timeout let a user wait.
+    pub patience_ms: Option<f64>,
     /// Connections in each instance's pool.
     pub pool_size: Option<u32>,
     pub max_connections: Option<u32>,
@@ -74,11 +77,21 @@ pub enum Counting {
 }
 
 impl Rules {
-    /// What decides the result: the scenario's terms, or else the requirements, or else the outcome.
+    /// The terms as they were stated: the scenario's, or else the requirements, or else the default.
     pub fn terms(&self) -> Vec<String> {
-        let of_figures = self.require.iter().filter(|term| !JUDGEMENTS.iter().any(|it| term.starts_with(it)));
-        let choices = [self.survive.clone(), of_figures.cloned().collect()];
-        choices.into_iter().find(|terms| !terms.is_empty()).unwrap_or(vec!["outcome==protected".into()])
+        let choices = [self.survive.clone(), self.required_figures().cloned().collect()];
+        choices.into_iter().find(|terms| !terms.is_empty()).unwrap_or(vec![DEFAULT_TERM.into()])
+    }
+
+    /// Whether requirements stand in for the default term, and so leave some parts of it in force.
+    pub fn keeps_rest_of_default(&self) -> bool {
+        self.survive.is_empty()
+            && self.required_figures().next().is_some()
+            && !self.required_figures().any(|term| term.starts_with("outcome"))
+    }
+
+    fn required_figures(&self) -> impl Iterator<Item = &String> {
+        self.require.iter().filter(|term| !JUDGEMENTS.iter().any(|it| term.starts_with(it)))
     }
 }
 

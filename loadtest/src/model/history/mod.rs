@@ -15,7 +15,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-pub use header::{Counting, FORMAT, Header, Rules, Shard, passing_count};
+pub use header::{Counting, DEFAULT_TERM, FORMAT, Header, Rules, Shard, passing_count};
 pub use record::*;
 pub use recorder::{Clock, Recorder, Recording, Watcher};
 

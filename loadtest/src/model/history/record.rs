@@ -291,6 +291,10 @@ pub struct OriginCount {
     pub first_rise: Option<Micros>,
     /// When single queries ran, by a metric that also sums their durations.
     pub timed: Vec<(Micros, Micros)>,
+    /// How far the counters of requests rose, on the pages that gave the count. `at_most` holds only if one of
+    /// them saw the whole load, which one shard cannot tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requests_seen: Option<Vec<u64>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -331,6 +335,9 @@ impl Doubt {
         Self { of_generator: true, ..Self::new(problem, remedy) }
     }
 }
+
+/// Opens the note on answers that were not encoded as their head said.
+pub const MISCODED: &str = "No client could read";
 
 /// A service has recovered once no request has failed or missed the SLO for this long.
 pub const CALM: Micros = 2 * SECOND;

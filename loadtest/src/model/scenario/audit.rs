@@ -40,7 +40,7 @@ pub enum Readers {
 #[serde(deny_unknown_fields)]
 pub struct AuditFault {
     pub kind: FaultKind,
-    /// For the default query time and SLO. It grows and shrinks with them.
+    /// For the default query time and SLO. It grows and shrinks with them, and an outage outlasts the wait that the terms allow.
     #[serde(default, rename = "for", with = "humantime_serde")]
     pub lasts: Option<Duration>,
 }

@@ -46,6 +46,11 @@ impl PlannedFault {
 }
 
 impl FaultKind {
+    /// Whether it takes a server away from every instance.
+    pub fn is_outage(self) -> bool {
+        matches!(self, Self::KillRedis | Self::FreezeRedis | Self::StopPostgres)
+    }
+
     pub fn can_be_repaired(self) -> bool {
         !self.writes()
             && !matches!(

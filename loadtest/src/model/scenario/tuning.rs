@@ -94,7 +94,7 @@ impl Tuning {
         if strategy.load_deadline.is_some() {
             set!(load_deadline);
         }
-        if strategy.max_loads.is_some() {
+        if strategy.follow_origin {
             let for_the_pool = Strategy::for_pool(pool_size as usize).max_loads;
             strategy.max_loads = self.max_loads.map(|most| most as usize).or(for_the_pool);
         }

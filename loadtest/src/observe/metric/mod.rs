@@ -1,8 +1,10 @@
 //! Counts origin queries by a counter of the service's own, for any database.
 //!
 //! It bounds the count only if one counter covers every process. Behind a shared port each worker may have its own.
+//! So this also records how many requests the pages saw, for the judge to hold against those that were sent.
 
 mod page;
+mod requests;
 mod selector;
 
 use std::time::Duration;
@@ -14,11 +16,11 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use page::{Page, Scrape};
+use requests::Readings;
 pub use selector::Selector;
 
 use super::{Observer, RemoteObserver, Settle};
 use crate::model::history::{Micros, OriginCount, Record, Recorder};
-use crate::model::secrets;
 use crate::subject::remote::AttackPlan;
 use crate::subject::remote::reach::Trust;
 
@@ -34,6 +36,8 @@ pub struct Counter {
     settle: Settle,
     before: Vec<Scrape>,
     latest: Vec<Scrape>,
+    /// How often the pages were read in turn since `before`.
+    scrapes: u64,
     is_unsteady: bool,
 }
 
@@ -41,7 +45,13 @@ impl Counter {
     pub async fn connect(counters: &[(Url, String)], plan: &AttackPlan, trust: &Trust) -> Result<Self> {
         let page = |(url, name): &(Url, String)| {
             let (client, headers) = (trust.client(url)?, plan.metric_headers.clone());
-            Ok(Page { client, url: url.clone(), headers, selector: Selector::parse(name)? })
+            Ok(Page {
+                client,
+                url: url.clone(),
+                shown_url: plan.shown(url),
+                headers,
+                selector: Selector::parse(name)?,
+            })
         };
         let mut counter = Self {
             pages: counters.iter().map(page).collect::<Result<_>>()?,
@@ -49,6 +59,7 @@ impl Counter {
             settle: Settle::new(None, false),
             before: Vec::new(),
             latest: Vec::new(),
+            scrapes: 0,
             is_unsteady: false,
         };
         counter.advance().await?;
@@ -61,6 +72,7 @@ impl Counter {
 
     /// Reads the pages again, and returns the reading before.
     async fn advance(&mut self) -> Result<Vec<Scrape>> {
+        self.scrapes += 1;
         let scrapes = self.scrape().await?;
         self.is_unsteady |= !may_follow(&scrapes, &self.latest);
         Ok(std::mem::replace(&mut self.latest, scrapes))
@@ -83,12 +95,22 @@ impl Counter {
         self.rise(since, |scrape| scrape.queries).round() as u64
     }
 
+    /// `after` was read once the load was over, by the last of so many `scrapes`.
+    fn requests_seen(&self, after: &[Scrape], scrapes: u64) -> Vec<u64> {
+        // One page may be named twice, for two counters.
+        let is_first = |at: &usize| self.pages[..*at].iter().all(|page| page.url != self.pages[*at].url);
+        let readings = (0..self.pages.len()).filter(is_first).map(|at| Readings {
+            before: &self.before[at].requests,
+            after: &after[at].requests,
+            at_rest: &self.latest[at].requests,
+        });
+        requests::rises(&readings.collect::<Vec<_>>(), scrapes, AT_ONCE as u64 + 1)
+    }
+
     fn close(&self, closing: &mut OriginCount, recorder: &Recorder) {
         let lacking = self.pages.iter().zip(&self.latest).filter(|(_, last)| last.queries.is_none());
         let lacking: Vec<String> = lacking
-            .map(|(page, _)| {
-                format!("{} has no such series of {}", secrets::url(&page.url), page.selector.name)
-            })
+            .map(|(page, _)| format!("{} has no such series of {}", page.shown_url, page.selector.name))
             .collect();
         if self.is_unsteady {
             let problem =
@@ -117,6 +139,7 @@ impl Observer for Counter {
     async fn baseline(&mut self) -> Result<()> {
         self.advance().await?;
         self.before = self.latest.clone();
+        self.scrapes = 0;
         self.settle.begin();
         Ok(())
     }
@@ -148,7 +171,10 @@ impl Observer for Counter {
             }
             latest_at = asked;
         }
+        let after = self.latest.clone();
+        let scrapes = self.scrapes;
         self.look_for_other_processes().await?;
+        closing.requests_seen = Some(self.requests_seen(&after, scrapes));
         self.close(&mut closing, recorder);
         recorder.record(Record::OriginCount(closing));
         Ok(())

@@ -1,6 +1,6 @@
 //! One metrics page, and whether two readings of it came from the same process.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,7 +8,7 @@ use http::HeaderMap;
 use url::Url;
 
 use super::Selector;
-use crate::model::secrets;
+use super::requests::{Requests, counts_requests};
 use crate::subject::answers::described;
 
 const LARGEST_MB: usize = 32;
@@ -17,6 +17,7 @@ const MOST_WITNESSES: usize = 200;
 pub struct Page {
     pub client: reqwest::Client,
     pub url: Url,
+    pub shown_url: String,
     pub headers: HeaderMap,
     pub selector: Selector,
 }
@@ -26,6 +27,7 @@ pub struct Scrape {
     /// Many libraries export a labelled counter only after its first use.
     pub queries: Option<f64>,
     pub seconds: Option<f64>,
+    pub requests: Requests,
     /// When the process that answered started, if it says.
     process: Option<f64>,
     /// Other counters, by series. In one process none of them ever falls.
@@ -44,14 +46,16 @@ impl Scrape {
 impl Page {
     pub async fn scrape(&self, timeout: Duration) -> Result<Scrape> {
         let page = self.read(timeout).await;
-        let page = page.with_context(|| format!("cannot read metrics from {}", secrets::url(&self.url)))?;
+        let page = page.with_context(|| format!("cannot read metrics from {}", self.shown_url))?;
         let name = &self.selector.name;
         let timer = name.strip_suffix("_seconds_count").map(|timer| format!("{timer}_seconds_sum"));
+        let types = Types::of(&page);
         Ok(Scrape {
             queries: self.selector.sum(name, &page),
             seconds: timer.and_then(|timer| self.selector.sum(&timer, &page)),
             process: Selector::default().sum("process_start_time_seconds", &page),
-            witnesses: witnesses(&page),
+            requests: requests(&page, &types),
+            witnesses: witnesses(&page, &types),
         })
     }
 
@@ -76,15 +80,41 @@ impl Page {
     }
 }
 
-fn witnesses(page: &str) -> HashMap<String, f64> {
-    let declared = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
-    let counters: HashSet<&str> = declared.map(|name| name.trim_end_matches("_total")).collect();
-    let witness = |line: &str| {
-        let (series, rest) =
-            Selector::split(line).filter(|(it, _)| counters.contains(it.name.trim_end_matches("_total")))?;
-        // A sum of fractions over processes may differ in its last digit.
-        let value: f64 = rest.split_whitespace().next()?.parse().ok()?;
-        Some((format!("{series:?}"), (value * 1000.0).round()))
-    };
-    page.lines().filter_map(witness).take(MOST_WITNESSES).collect()
+/// The types that a page declares, by name.
+struct Types<'a>(HashMap<&'a str, &'a str>);
+
+impl<'a> Types<'a> {
+    fn of(page: &'a str) -> Self {
+        Self(page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.trim().split_once(' ')).collect())
+    }
+
+    /// OpenMetrics declares a counter without its `_total`. A gauge of that shorter name is another metric.
+    fn get(&self, name: &str) -> Option<&str> {
+        let as_counter = || self.0.get(name.strip_suffix("_total")?).filter(|kind| **kind == "counter");
+        self.0.get(name).or_else(as_counter).copied()
+    }
+}
+
+/// The series whose names are wanted, with their values.
+fn samples(page: &str, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = (Selector, f64)> {
+    let lines = page.lines().filter(move |line| is_wanted(line.split(['{', ' ']).next().unwrap_or_default()));
+    lines.filter_map(|line| {
+        let (series, rest) = Selector::split(line)?;
+        Some((series, rest.split_whitespace().next()?.parse().ok()?))
+    })
+}
+
+fn witnesses(page: &str, types: &Types) -> HashMap<String, f64> {
+    let counters = samples(page, |name| types.get(name) == Some("counter")).take(MOST_WITNESSES);
+    // A sum of fractions over processes may differ in its last digit.
+    counters.map(|(series, value)| (format!("{series:?}"), (value * 1000.0).round())).collect()
+}
+
+fn requests(page: &str, types: &Types) -> Requests {
+    let mut requests = Requests::new();
+    for (series, value) in samples(page, |name| counts_requests(name) && types.get(name) != Some("gauge")) {
+        requests.insert(format!("{series:?}"), value);
+        *requests.entry(series.name).or_default() += value;
+    }
+    requests
 }

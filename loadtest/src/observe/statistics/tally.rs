@@ -140,14 +140,14 @@ impl Tally {
     }
 }
 
-/// By their text as it is shown, the most frequent first.
+/// Whatever their constants, and the most frequent first.
 fn merged<'a>(calls: impl Iterator<Item = (&'a String, u64)>) -> Vec<Statement> {
-    let mut by_text = HashMap::<String, u64>::new();
+    let mut by_identity = HashMap::<String, Statement>::new();
     for (text, calls) in calls {
-        *by_text.entry(sql_text::without_constants(text)).or_default() += calls;
+        let first = || Statement { text: sql_text::shown(text), calls: 0 };
+        by_identity.entry(sql_text::identity(text)).or_insert_with(first).calls += calls;
     }
-    let shown = by_text.into_iter().map(|(text, calls)| Statement { text: sql_text::shown(&text), calls });
-    let mut statements: Vec<_> = shown.collect();
+    let mut statements: Vec<_> = by_identity.into_values().collect();
     statements.sort_by(|a, b| b.calls.cmp(&a.calls).then_with(|| a.text.cmp(&b.text)));
     statements
 }

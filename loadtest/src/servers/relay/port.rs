@@ -3,9 +3,10 @@
 use std::io;
 use std::net::Ipv4Addr;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
@@ -18,6 +19,8 @@ type Serve = Arc<dyn Fn(TcpStream) -> Pin<Box<dyn Future<Output = ()> + Send>> +
 pub struct Port {
     pub number: u16,
     serve: Serve,
+    /// Each connection holds a reference to it.
+    open: Weak<()>,
     accepting: Mutex<Option<(DropGuard, tokio::task::JoinHandle<()>)>>,
 }
 
@@ -31,9 +34,20 @@ impl Port {
         F: Future<Output = ()> + Send + 'static,
     {
         let listener = listen(number)?;
-        let serve: Serve = Arc::new(move |client| Box::pin(serve(client)));
+        let counter = Arc::new(());
+        let open = Arc::downgrade(&counter);
+        let serve: Serve = Arc::new(move |client| {
+            let counted = counter.clone();
+            Box::pin(serve(client).map(move |()| drop(counted)))
+        });
         let number = listener.local_addr()?.port();
-        Ok(Self { number, accepting: Mutex::new(Some(spawn(listener, serve.clone()))), serve })
+        Ok(Self { number, accepting: Mutex::new(Some(spawn(listener, serve.clone()))), serve, open })
+    }
+
+    /// How many it is relaying.
+    pub fn connections(&self) -> usize {
+        // `serve` has the other reference.
+        self.open.strong_count() - 1
     }
 
     /// Closes every connection, and refuses new ones. Nothing passes once this has returned.

@@ -12,6 +12,7 @@ use std::time::Duration;
 use super::frames::{self, Frame, Frames};
 use super::statement::{self, Statement};
 use super::timeouts::Timeouts;
+use crate::model::sql_lexer::Backslash;
 
 const LONGEST_SQL: usize = 16 << 20;
 const KEPT_OF_OTHERS: usize = 64 << 10;
@@ -84,6 +85,7 @@ struct State<T> {
     /// Those that are bound and have not yet been executed.
     portals: HashMap<Vec<u8>, (u64, Arc<Statement>)>,
     timeouts: Timeouts,
+    backslash: Backslash,
     started: bool,
     /// After an error in an extended query, Postgres ignores everything until a Sync.
     skipping: bool,
@@ -101,6 +103,7 @@ impl<W: Watcher> Session<W> {
             statements: HashMap::new(),
             portals: HashMap::new(),
             timeouts,
+            backslash: Backslash::default(),
             started: false,
             skipping: false,
             copying: false,
@@ -126,7 +129,7 @@ impl<W: Watcher> Session<W> {
 
     /// Returns how many of the bytes may pass. The rest begin with a held answer, and must be offered again.
     pub fn read_server(&mut self, all: &[u8]) -> usize {
-        let keep = |tag| if matches!(tag, b'E' | b'K' | b'Z') { KEPT_OF_OTHERS } else { 0 };
+        let keep = |tag| if matches!(tag, b'E' | b'K' | b'S' | b'Z') { KEPT_OF_OTHERS } else { 0 };
         let mut bytes = all;
         while let (true, Some(tag)) = (self.readable, bytes.first()) {
             if self.server.at_boundary()
@@ -176,7 +179,8 @@ impl<T> State<T> {
             }
             b'Q' | b'P' | b'B' | b'D' | b'E' | b'C' | b'F' if self.skipping => return Some(()),
             b'Q' => {
-                for statement in statement::split(&String::from_utf8_lossy(frames::string(&mut body)?)) {
+                let sql = String::from_utf8_lossy(frames::string(&mut body)?);
+                for statement in statement::split(&sql, self.backslash) {
                     self.timeouts.follow(&statement, Vec::new);
                     let execution = self.resolve(statement.constants, statement.into());
                     self.owed.push_back(Owed::Simple(watcher.sent(execution)));
@@ -185,7 +189,8 @@ impl<T> State<T> {
             }
             b'P' => {
                 let (name, sql) = (frames::string(&mut body)?, frames::string(&mut body)?);
-                let statement = statement::split(&String::from_utf8_lossy(sql)).into_iter().next();
+                let statement =
+                    statement::split(&String::from_utf8_lossy(sql), self.backslash).into_iter().next();
                 let before = self.statements.insert(name.into(), statement.unwrap_or_default().into());
                 Owed::Parse(name.into(), before)
             }
@@ -225,7 +230,7 @@ impl<T> State<T> {
     /// Follows SQL's own `PREPARE` and `EXECUTE`, which share their names with Parse.
     fn resolve(&mut self, values: u64, mut statement: Arc<Statement>) -> Execution {
         if statement.is("prepare")
-            && let Some(prepared) = statement.prepared()
+            && let Some(prepared) = statement.prepared(self.backslash)
         {
             self.statements.insert(statement.name().into(), prepared.into());
             let text = String::from("PREPARE");
@@ -255,6 +260,12 @@ impl<T> State<T> {
             }
             (b'G', Some(Owed::Execute(_) | Owed::Simple(_))) => self.begin_copy(),
             (b'E', _) => self.fail(frame.body, watcher),
+            (b'S', _) if frame.body == b"standard_conforming_strings\0on\0" => {
+                self.backslash = Backslash::Plain
+            }
+            (b'S', _) if frame.body == b"standard_conforming_strings\0off\0" => {
+                self.backslash = Backslash::Escapes
+            }
             (b'K', _) => watcher.keyed(frame.body),
             (b'Z', _) => return self.ready(frame.body, watcher),
             (b'T' | b'D' | b'H' | b'd' | b'c', Some(Owed::Execute(_) | Owed::Simple(_)))

@@ -2,6 +2,8 @@
 
 use std::hash::{DefaultHasher, Hasher};
 
+use crate::model::sql_lexer::{self, Backslash, Kind};
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Statement {
     /// As it was sent. It may hold a password, so only the shape is ever shown.
@@ -33,31 +35,23 @@ impl Statement {
     }
 
     /// What `PREPARE name AS …` prepares.
-    pub fn prepared(&self) -> Option<Self> {
+    pub fn prepared(&self, backslash: Backslash) -> Option<Self> {
         let mut rest = self.text.as_str();
-        while !rest.is_empty() {
-            let (word, after) = rest.split_at(token(rest).1);
+        loop {
+            let word = sql_lexer::first(rest, backslash)?.text;
+            rest = &rest[word.len()..];
             if word.eq_ignore_ascii_case("as") {
-                return split(after).into_iter().next();
+                return split(rest, backslash).into_iter().next();
             }
-            rest = after;
         }
-        None
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Token {
-    Space,
-    Constant,
-    Other,
-}
-
 /// The statements of a simple query, without the empty ones, which Postgres skips too.
-pub fn split(sql: &str) -> Vec<Statement> {
+pub fn split(sql: &str, backslash: Backslash) -> Vec<Statement> {
     let (mut statements, mut rest) = (Vec::new(), sql);
     while !rest.is_empty() {
-        let statement = first(&mut rest);
+        let statement = first(&mut rest, backslash);
         if !statement.shape.is_empty() {
             statements.push(statement);
         }
@@ -65,92 +59,38 @@ pub fn split(sql: &str) -> Vec<Statement> {
     statements
 }
 
-fn first(rest: &mut &str) -> Statement {
+fn first(rest: &mut &str, backslash: Backslash) -> Statement {
     let (all, mut shape, mut constants) =
         (*rest, String::with_capacity(rest.len().min(256)), DefaultHasher::new());
     let (mut depth, mut spaced, mut length) = (0_usize, false, 0);
-    while !rest.is_empty() {
-        let (kind, size) = token(rest);
-        let text;
-        (text, *rest) = rest.split_at(size);
+    while let Some(token) = sql_lexer::first(rest, backslash) {
+        let text = token.text;
+        *rest = &rest[text.len()..];
         match text {
             ";" if depth == 0 => break,
             "(" => depth += 1,
             ")" => depth = depth.saturating_sub(1),
             _ => {}
         }
-        length += size;
-        if kind == Token::Space {
+        length += text.len();
+        if token.is_layout() {
             spaced = !shape.is_empty();
             continue;
         }
+        let is_constant = token.is_constant() || token.kind == Kind::Parameter;
         // Drivers number their cursors.
         let is_cursor = shape.eq_ignore_ascii_case("declare");
-        if kind == Token::Constant {
+        if is_constant {
             constants.write(text.as_bytes());
             constants.write_u8(0);
         }
-        if kind == Token::Constant && shape.ends_with("?,") {
+        if is_constant && shape.ends_with("?,") {
             shape.pop();
         } else {
             shape.extend(spaced.then_some(' '));
-            shape.push_str(if kind == Token::Constant || is_cursor { "?" } else { text });
+            shape.push_str(if is_constant || is_cursor { "?" } else { text });
         }
         spaced = false;
     }
     Statement { text: all[..length].trim().into(), shape, constants: constants.finish() }
-}
-
-/// The kind and length of the token that starts `sql`, which is not empty. What is left open runs to the end.
-fn token(sql: &str) -> (Token, usize) {
-    let bytes = sql.as_bytes();
-    let run = |is_part: fn(u8) -> bool| bytes.iter().position(|byte| !is_part(*byte)).unwrap_or(bytes.len());
-    match bytes {
-        [space, ..] if space.is_ascii_whitespace() => (Token::Space, run(|byte| byte.is_ascii_whitespace())),
-        [b'-', b'-', ..] => (Token::Space, run(|byte| byte != b'\n' && byte != b'\r')),
-        [b'/', b'*', ..] => (Token::Space, comment(bytes)),
-        [b'\'', ..] => (Token::Constant, quoted(bytes, false)),
-        [b'e' | b'E', b'\'', ..] => (Token::Constant, 1 + quoted(&bytes[1..], true)),
-        [b'"', ..] => (Token::Other, quoted(bytes, false)),
-        [b'$', b'0'..=b'9', ..] => (Token::Constant, run(|byte| byte == b'$' || byte.is_ascii_digit())),
-        [b'$', ..] => dollar_quoted(sql).map_or((Token::Other, 1), |length| (Token::Constant, length)),
-        [b'0'..=b'9', ..] => (Token::Constant, run(|byte| byte.is_ascii_alphanumeric() || byte == b'.')),
-        [letter, ..] if in_word(*letter) => (Token::Other, run(|byte| in_word(byte) || byte == b'$')),
-        _ => (Token::Other, 1),
-    }
-}
-
-fn in_word(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte == b'_' || !byte.is_ascii()
-}
-
-fn quoted(bytes: &[u8], escapes: bool) -> usize {
-    let (quote, mut at) = (bytes[0], 1);
-    while let Some(&byte) = bytes.get(at) {
-        let is_pair = (byte == quote && bytes.get(at + 1) == Some(&quote)) || (escapes && byte == b'\\');
-        if byte == quote && !is_pair {
-            return at + 1;
-        }
-        at += 1 + usize::from(is_pair);
-    }
-    bytes.len()
-}
-
-/// Block comments nest.
-fn comment(bytes: &[u8]) -> usize {
-    let (mut depth, mut at) = (1, 2);
-    while depth > 0 && at < bytes.len() {
-        match bytes[at..] {
-            [b'/', b'*', ..] => (depth, at) = (depth + 1, at + 2),
-            [b'*', b'/', ..] => (depth, at) = (depth - 1, at + 2),
-            _ => at += 1,
-        }
-    }
-    at
-}
-
-fn dollar_quoted(sql: &str) -> Option<usize> {
-    let name = sql[1..].bytes().position(|byte| !in_word(byte))?;
-    let tag = sql.get(..name + 2).filter(|tag| tag.ends_with('$'))?;
-    Some(sql[tag.len()..].find(tag).map_or(sql.len(), |at| at + 2 * tag.len()))
 }

@@ -14,8 +14,8 @@ use http::{HeaderMap, StatusCode};
 
 use shape::{Difference, Reference, Shape};
 
-use crate::load::{Answer, Reading};
-use crate::model::history::{Failure, Record, Recorder};
+use crate::load::{Answer, Miscoded, Reading};
+use crate::model::history::{Failure, MISCODED, Record, Recorder};
 use crate::model::lock;
 use crate::model::secrets;
 use crate::model::units::count;
@@ -43,6 +43,9 @@ struct State {
     unchecked: HashMap<Shape, (u16, u64)>,
     differences: BTreeMap<Difference, u64>,
     redirect: Option<String>,
+    /// How a warm answer was wrong in its encoding, and an encoding that we could not read.
+    miscoded_warm: Option<String>,
+    unknown_coding: Option<String>,
     read: u64,
 }
 
@@ -61,7 +64,9 @@ impl Answers {
 
     pub fn lacks_expected(&self, answer: &Answer) -> bool {
         let lacks = |text: &String| memchr::memmem::find(answer.body(), text.as_bytes()).is_none();
-        answer.status().is_success() && self.expected.as_ref().is_some_and(lacks)
+        answer.status().is_success()
+            && Miscoded::of(answer).is_none()
+            && self.expected.as_ref().is_some_and(lacks)
     }
 
     /// Takes an answer from the warm cache as an example of a right one, or says why it cannot be.
@@ -74,8 +79,10 @@ impl Answers {
         if self.lacks_expected(answer) {
             return Err("answered without the text of --expect: check its case and spacing".into());
         }
-        if status.is_success() {
-            self.state().learn(answer);
+        match wrong_coding(answer) {
+            _ if !status.is_success() => {}
+            Some(how) => self.state().miscoded_warm = Some(how),
+            None => self.state().learn(answer),
         }
         Ok(())
     }
@@ -102,15 +109,20 @@ impl Answers {
             }
             return failed(Failure::Status);
         }
-        let difference = match lacks_expected {
-            true => Some(Difference::Wrong("lacked the expected text".into())),
-            false if !status.is_success() => None,
-            false if state.reference.is_none() => {
+        if let Some(Miscoded::Unknown(name)) = Miscoded::of(answer).filter(|_| status.is_success()) {
+            state.unknown_coding.get_or_insert_with(|| name.clone());
+            return Reading::default();
+        }
+        let difference = match wrong_coding(answer) {
+            _ if !status.is_success() => None,
+            Some(how) => Some(Difference::Miscoded(how)),
+            None if lacks_expected => Some(Difference::Wrong("lacked the expected text".into())),
+            None if state.reference.is_none() => {
                 return Reading { shape: state.set_aside(answer), ..Reading::default() };
             }
-            false => state.difference(answer),
+            None => state.difference(answer),
         };
-        let is_wrong = matches!(difference, Some(Difference::Wrong(_)));
+        let is_wrong = matches!(difference, Some(Difference::Wrong(_) | Difference::Miscoded(_)));
         difference.into_iter().for_each(|difference| *state.differences.entry(difference).or_default() += 1);
         if is_wrong { failed(Failure::WrongAnswer) } else { Reading::default() }
     }
@@ -122,9 +134,9 @@ impl Answers {
     }
 
     /// Records what was wrong with the answers, and what was doubtful.
-    pub fn conclude(&self, recorder: &Recorder) {
+    pub fn conclude(&self, recorder: &Recorder, secrets: &secrets::Known) {
         let needed_warm_answers = self.needs_warm_answers();
-        let State { reference, unchecked, mut differences, redirect, .. } =
+        let State { reference, unchecked, mut differences, redirect, miscoded_warm, unknown_coding, .. } =
             std::mem::take(&mut *self.state());
         for (shape, (number, answers)) in &unchecked {
             let Some(difference) = reference.as_ref().and_then(|it| it.difference(shape)) else { continue };
@@ -138,19 +150,29 @@ impl Answers {
         if is_unchecked && self.expected.is_none() {
             recorder.doubt("the answers differed, and could not all be held against a warm one", remedy);
         }
+        if let Some(how) = miscoded_warm {
+            recorder.doubt(format!("warm answers {how}"), "cache a body together with its Content-Encoding");
+        }
+        if let Some(name) = unknown_coding {
+            let problem = format!("some answers could not be read, since their encoding is {name}");
+            recorder.doubt(problem, "name only gzip, deflate, br or zstd in Accept-Encoding");
+        }
         for (difference, answers) in differences {
             let answers = count(answers, "answer");
             match difference {
-                Difference::Wrong(how) => recorder.note(format!("Unlike the warm ones, {answers} {how}.")),
+                Difference::Wrong(how) => {
+                    recorder.note(format!("Unlike the warm ones, {answers} {}.", secrets.scrub(&how)))
+                }
+                Difference::Miscoded(how) => recorder.note(format!("{MISCODED} {answers}: they {how}.")),
                 Difference::Gross(_) if self.expected.is_some() => {}
                 Difference::Gross(how) => {
-                    recorder.doubt(format!("unlike the warm ones, {answers} {how}"), remedy)
+                    recorder.doubt(format!("unlike the warm ones, {answers} {}", secrets.scrub(&how)), remedy)
                 }
             }
         }
-        redirect
-            .into_iter()
-            .for_each(|said| recorder.note(format!("The service answered {said}, which is not followed.")));
+        if let Some(said) = redirect {
+            recorder.note(format!("The service answered {}, which is not followed.", secrets.scrub(&said)));
+        }
     }
 }
 
@@ -189,6 +211,19 @@ impl State {
         let (number, answers) = self.unchecked.entry(shape).or_insert((known as u16, 0));
         *answers += 1;
         Some(*number)
+    }
+}
+
+/// Why no client could read this answer, if so.
+fn wrong_coding(answer: &Answer) -> Option<String> {
+    match Miscoded::of(answer)? {
+        Miscoded::NotAsClaimed(name) => {
+            Some(format!("claimed the Content-Encoding {name}, and were not in it"))
+        }
+        Miscoded::Unlabelled(name) => {
+            Some(format!("were compressed with {name}, and had no Content-Encoding for that"))
+        }
+        Miscoded::Unknown(_) => None,
     }
 }
 

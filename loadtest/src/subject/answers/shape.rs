@@ -6,6 +6,7 @@ use http::header::CONTENT_TYPE;
 use serde_json::value::RawValue;
 
 use crate::load::Answer;
+use crate::model::secrets;
 
 const DEEPEST: usize = 5;
 const MOST_FIELDS: usize = 500;
@@ -24,6 +25,8 @@ pub struct Shape {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Difference {
     Wrong(String),
+    /// Wrong in its encoding, whatever the warm answers were like.
+    Miscoded(String),
     /// So unlike the warm answers that it may be wrong.
     Gross(String),
 }
@@ -117,7 +120,7 @@ impl Reference {
         Some(match lacking.next() {
             _ if shape.size == Some(0) && !self.sizes.contains(&0) => Difference::Wrong("were empty".into()),
             Some(path) if path.is_empty() => Difference::Wrong("held no JSON data".into()),
-            Some(path) => Difference::Wrong(format!("had null or nothing in `{path:.80}`")),
+            Some(path) => Difference::Wrong(format!("had null or nothing in `{:.80}`", secrets::name(path))),
             None if !self.statuses.contains(&shape.status) => {
                 Difference::Gross(format!("had the status {}", shape.status))
             }

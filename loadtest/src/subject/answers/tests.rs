@@ -15,7 +15,7 @@ fn judged(warm: &[&str], expected: Option<&str>, answer: &Answer) -> (bool, bool
     warm.iter().for_each(|body| answers.learn(&self::answer(body)).unwrap());
     let is_wrong = answers.check(answer).failure == Some(Failure::WrongAnswer);
     let recorder = Recorder::new(Clock::starting_at(SystemTime::now()));
-    answers.conclude(&recorder);
+    answers.conclude(&recorder, &Default::default());
     (is_wrong, recorder.take().iter().any(|record| matches!(record, Record::Doubt(_))))
 }
 

@@ -61,6 +61,10 @@ impl Addresses {
     }
 }
 
+pub fn is_given(name: &str) -> bool {
+    GIVEN.iter().any(|(given, _)| *given == name)
+}
+
 pub struct Environment(Vec<(String, String)>);
 
 impl Environment {

@@ -13,7 +13,8 @@ use nix::unistd::Pid;
 use rand::distr::{Alphanumeric, SampleString};
 
 use super::environment::Environment;
-use super::members::{self, Member};
+use crate::host::members::{self, MARK, Member};
+use crate::host::owner;
 use crate::model::lock;
 
 /// Leads the group, and kills it when its input closes, which our death does too.
@@ -41,10 +42,10 @@ impl Group {
             shell
         };
         let (mut reader, writer) = std::io::pipe()?;
-        let mark = format!("STAMPEDE_GROUP_{}", Alphanumeric.sample_string(&mut rand::rng(), 12));
+        let mark = format!("{MARK}{}", Alphanumeric.sample_string(&mut rand::rng(), 12));
         let mut user = shell(command);
         environment.apply(&mut user);
-        user.env(&mark, "1").stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        user.env(&mark, owner::this()).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
         // SAFETY: between fork and exec this makes one system call, and neither allocates nor locks.
         unsafe {
             user.pre_exec(|| {

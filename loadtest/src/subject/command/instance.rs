@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::net::TcpStream;
 
 use super::group::Group;
-use super::members;
+use crate::host::sockets;
 use crate::servers::relay::{Port, RedisRelay};
 
 pub const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -22,7 +23,7 @@ pub struct Instance {
     pub group: Group,
     pub port: u16,
     pub postgres: Port,
-    pub redis: RedisRelay,
+    pub redis: Arc<RedisRelay>,
 }
 
 impl Instance {
@@ -31,19 +32,15 @@ impl Instance {
         let (began, port) = (Instant::now(), self.port);
         let (mut elsewhere, mut since) = (BTreeSet::new(), began);
         loop {
-            // `localhost` means either.
-            for address in [SocketAddr::from((Ipv4Addr::LOCALHOST, port)), (Ipv6Addr::LOCALHOST, port).into()]
-            {
-                if TcpStream::connect(address).await.is_ok() {
-                    return Ok(address);
-                }
+            if let Some(address) = self.address().await {
+                return Ok(address);
             }
             self.check_alive("before it listened")?;
             let limit = timeout.unwrap_or(START_TIMEOUT);
             // Reading all processes and sockets takes CPU from a service that is starting, and most soon listen.
             if began.elapsed() > USUALLY_LISTENS_WITHIN.min(limit / 2) {
                 let members = self.group.members();
-                let ports = members::ports(&members);
+                let ports = sockets::of(&members).ports;
                 if ports != elsewhere || members.iter().any(|member| member.is_busy) {
                     (elsewhere, since) = (ports, Instant::now());
                 }
@@ -68,6 +65,18 @@ impl Instance {
             }
             tokio::time::sleep(POLL).await;
         }
+    }
+
+    /// Where it listens now. `localhost` means either of the two.
+    pub async fn address(&self) -> Option<SocketAddr> {
+        for address in
+            [SocketAddr::from((Ipv4Addr::LOCALHOST, self.port)), (Ipv6Addr::LOCALHOST, self.port).into()]
+        {
+            if TcpStream::connect(address).await.is_ok() {
+                return Some(address);
+            }
+        }
+        None
     }
 
     /// Many servers listen before their workers have loaded. This waits until its processes rest.

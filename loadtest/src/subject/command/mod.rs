@@ -1,11 +1,13 @@
 //! A service that we start from the user's own command, unchanged, behind relays to our servers.
 
+mod cookies;
 mod discovery;
 mod environment;
+mod foreign;
 mod group;
 mod instance;
+mod isolation;
 mod keys;
-mod members;
 mod plan;
 mod probe;
 pub mod request;
@@ -40,7 +42,6 @@ use crate::host::progress;
 use crate::load::Target;
 use crate::model::history::{Counting, FORMAT, Header, Recorder, Rules, micros, millis};
 use crate::model::scenario::Prime;
-use crate::model::sql_text;
 use crate::model::units::{count, duration};
 
 /// Enough at once to reach each of an instance's workers, and too few to be a herd.
@@ -67,7 +68,7 @@ pub struct Service<'a> {
 impl<'a> Service<'a> {
     pub async fn start(stage: &'a Stage<'a>, found: &'a Findings, trial: &'a Trial) -> Result<Self> {
         let deployment = stage.deploy(trial.scenario.instances).await?;
-        let site = Arc::new(Site::new(stage.plan, &deployment.addresses, &stage.sessions));
+        let site = Arc::new(stage.site(&deployment.addresses, &stage.sessions));
         found
             .warm_answers
             .iter()
@@ -134,7 +135,7 @@ impl Subject for Service<'_> {
             ("Herd", Some(herd)),
             ("Steady readers", (scenario.steady.rate > 0.0).then(|| format!("{}/s", scenario.steady.rate))),
             ("Instances", Some(scenario.instances.to_string())),
-            ("Cached statement", Some(sql_text::shown(&found.cached.shape))),
+            ("Cached statement", Some(stage.shown(&found.cached.shape))),
             ("Held for", trial.hold.map(|hold| duration(ms(hold)))),
             ("Client timeout", Some(duration(ms(scenario.client.timeout)))),
             ("Retries", (scenario.client.retries > 0).then(|| scenario.client.retries.to_string())),
@@ -149,6 +150,7 @@ impl Subject for Service<'_> {
             versions: stage.versions.clone(),
             instances: scenario.instances,
             query_ms: trial.hold.map(ms),
+            patience_ms: Some(ms(scenario.patience())),
             lease_ms: trial.lease.map(ms),
             rules: Rules {
                 counting: Counting::Relayed,
@@ -207,12 +209,13 @@ impl Subject for Service<'_> {
     }
 
     async fn inspect(&self, recorder: &Recorder) -> Result<()> {
+        self.stage.check_decoys()?;
         for (number, instance) in self.deployment.instances.iter().enumerate() {
             if let Some(status) = instance.group.exit().filter(|_| !self.site.fleet.0[number].is_out()) {
                 recorder.note(format!("Instance {number} exited by itself ({status})."));
             }
         }
-        self.site.answers.conclude(recorder);
+        self.site.answers.conclude(recorder, &self.stage.secrets.borrow());
         if self.trial.hold.is_some() {
             recorder.note(LIMITS);
         }
@@ -238,7 +241,7 @@ impl Stage<'_> {
     pub async fn try_write(&self) -> Result<(PlainWrite, Duration)> {
         // A new instance: discovery has deleted keys under the last, so it could refill for reasons of its own.
         let one = self.deploy(1).await?;
-        let mut site = Site::new(self.plan, &one.addresses, &self.sessions);
+        let mut site = self.site(&one.addresses, &self.sessions);
         if let Err(why) = site.read_one(0).await {
             return Err(self.blame(&one.instances[0], why).await);
         }

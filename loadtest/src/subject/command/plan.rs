@@ -24,6 +24,8 @@ pub struct AuditPlan {
     pub backend: Backend,
     /// The user has said that the cache is not in Redis.
     pub in_memory: bool,
+    /// The user has said that their commands use no servers but ours.
+    pub trusts_settings: bool,
 
     pub read: Request,
     /// Sent with every request.

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::discovery::{self, Choice, Lease, Samples};
+use super::isolation::SERVICE;
 use super::keys::Listing;
-use super::site::Site;
 use super::stage::{Deployment, ELSEWHERE, Stage};
 use super::tap::{Seen, Sent};
 use crate::load::Answer;
@@ -65,6 +65,7 @@ impl Sample {
 impl Stage<'_> {
     pub async fn discover(&mut self) -> Result<Findings> {
         let mut one = self.deploy(1).await?;
+        self.check_for_others(&one.instances[0], SERVICE).await?;
         self.sign_in(&one).await?;
         let first = self.sample(&one, 0, AFTERMATH).await?;
         self.check_servers(&one).await?;
@@ -179,7 +180,7 @@ impl Stage<'_> {
 
     async fn check_servers(&self, one: &Deployment) -> Result<()> {
         if self.tap.contact().connections > 0 {
-            return Ok(());
+            return self.check_for_others(&one.instances[0], SERVICE).await;
         }
         let why = format!(
             "the service answered without connecting to the audit's Postgres, so it talks to some other database, or to none. {ELSEWHERE}"
@@ -196,7 +197,7 @@ impl Stage<'_> {
     }
 
     async fn sample(&self, one: &Deployment, session: usize, aftermath: Duration) -> Result<Sample> {
-        let site = Site::new(self.plan, &one.addresses, &self.sessions[session..]);
+        let site = self.site(&one.addresses, &self.sessions[session..]);
         let (before, mut during) = (self.keyspace.list().await?, Listing::new());
         let (mut seen, began) = (self.tap.follow(), Instant::now());
         let watch = async {
@@ -239,7 +240,7 @@ impl Stage<'_> {
 
     fn why_not(&self, cold: &Sample, warm: &Samples, eligible: &dyn Fn(&Statement) -> bool) -> String {
         let cold = cold.executions();
-        let mut shapes: Vec<String> = cold.iter().map(|it| sql_text::shown(&it.statement.shape)).collect();
+        let mut shapes: Vec<String> = cold.iter().map(|it| self.shown(&it.statement.shape)).collect();
         shapes.dedup();
         let listed: String =
             shapes.iter().rev().take(LISTED).rev().map(|shape| format!("\n  {shape}")).collect();
@@ -263,7 +264,7 @@ impl Stage<'_> {
     }
 }
 
-const NO_REDIS: &str = "the service never touched the audit's Redis. Have it read REDIS_URL, or give it the \
+pub const NO_REDIS: &str = "the service never touched the audit's Redis. Have it read REDIS_URL, or give it the \
     address under its own names, as in --env 'CACHE_URL={redis_url}'. If it caches in its own memory, add \
     --cache memory.";
 

@@ -4,9 +4,10 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
-use url::{Position, Url, form_urlencoded};
+use url::{Position, Url};
 
 use super::template;
+use crate::load::content_type;
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -25,10 +26,7 @@ impl Request {
     pub fn parse(line: &str, value: &mut dyn FnMut(&str) -> Result<String, String>) -> Result<Self, String> {
         let line = line.trim();
         let (method, path) = line.split_once(' ').filter(|_| !line.starts_with('/')).unwrap_or(("GET", line));
-        let encoded = |name: &str| {
-            let encoded: String = form_urlencoded::byte_serialize(value(name)?.as_bytes()).collect();
-            Ok::<_, String>(encoded.replace('+', "%20"))
-        };
+        let encoded = |name: &str| value(name).map(|value| template::percent_encoded(&value));
         let path = template::fill(path.trim(), encoded)?;
         let url = Url::parse(&format!("http://instance{path}")).ok().filter(|_| path.starts_with('/'));
         let path = url.and_then(|url| url[Position::BeforePath..Position::AfterQuery].parse().ok());
@@ -42,11 +40,7 @@ impl Request {
 
     /// With the content type that the body seems to have. A header that the user gives wins over that.
     pub fn with_body(mut self, body: Bytes) -> Self {
-        if !body.is_empty() {
-            let is_json = serde_json::from_slice::<serde::de::IgnoredAny>(&body).is_ok();
-            let kind = if is_json { "application/json" } else { "application/x-www-form-urlencoded" };
-            self.headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
-        }
+        self.headers.extend(content_type(&body).map(|kind| (CONTENT_TYPE, kind)));
         Self { body, ..self }
     }
 }

@@ -3,15 +3,22 @@
 use std::collections::BTreeMap;
 
 use html5gum::{Token, Tokenizer};
-use http::header::{CONTENT_TYPE, COOKIE, SET_COOKIE};
+use http::header::{CONTENT_TYPE, COOKIE};
 use http::{HeaderMap, HeaderValue};
 use serde::Deserialize;
 use serde_json::Value;
 use url::form_urlencoded;
 
+use super::cookies::Cookies;
 use super::request::{self, Request};
 use super::template;
-use crate::model::secrets::is_secret_name;
+use crate::model::secrets::Known;
+
+/// Where well-known frameworks keep the id of a session.
+const SESSION_COOKIES: [&str; 6] =
+    ["sessionid", "session", "SESSION", "PHPSESSID", "JSESSIONID", "_session_id"];
+/// In place of a token or a session's id.
+const MADE_UP: &str = "00000000000000000000000000000000";
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -61,23 +68,25 @@ pub struct Session {
     /// What it sends with every request once signed in.
     pub headers: HeaderMap,
     number: u16,
-    cookies: BTreeMap<String, String>,
+    cookies: Cookies,
     kept: BTreeMap<String, String>,
+    /// Every value that it was given, even if another has replaced it.
+    pub secrets: Vec<String>,
 }
 
 impl SignIn {
-    /// Finds what can be found before anything is started, and returns the secrets that the steps take.
-    pub fn check(&self) -> Result<Vec<String>, String> {
+    /// Finds what can be found before anything is started, and notes the values that the steps send.
+    pub fn check(&self, secrets: &mut Known) -> Result<(), String> {
         if self.steps.is_empty() || !(1..=100).contains(&self.sessions) {
             return Err("sign_in needs 1 to 100 `sessions`, and at least one [[sign_in.step]]".into());
         }
-        let (mut kept, mut secrets) = (Vec::new(), Vec::new());
+        let mut kept = Vec::new();
         let mut value = |name: &str, kept: &[&String]| {
             if name.starts_with("cookie.") || kept.iter().any(|kept| *kept == name) {
                 return Ok("x".into());
             }
             let value = Session::default().value(name)?;
-            secrets.push(value.clone());
+            secrets.add(&value);
             Ok(value)
         };
         for (index, step) in self.steps.iter().enumerate() {
@@ -87,14 +96,38 @@ impl SignIn {
         }
         request::headers(&self.header, &mut |name| value(name, &kept))
             .map_err(|why| format!("sign_in: {why}"))?;
-        // A password belongs in the environment, but one that was written here is no less secret.
-        let fields = self.steps.iter().flat_map(|step| {
-            let form = step.form.iter().flatten().map(|(name, text)| (name, text.as_str()));
-            let json = step.json.iter().filter_map(Value::as_object).flatten();
-            form.chain(json.filter_map(|(name, value)| Some((name, value.as_str()?))))
-        });
-        secrets.extend(fields.filter(|(name, _)| is_secret_name(name)).map(|(_, text)| text.to_owned()));
-        Ok(secrets)
+        self.header.iter().for_each(|line| secrets.add_header(&template::own_text(line)));
+        for step in &self.steps {
+            let query = step.request.split_once('?').map_or("", |(_, query)| query);
+            secrets.add_query(&template::own_text(query));
+            step.header.iter().for_each(|line| secrets.add_header(&template::own_text(line)));
+            step.form.iter().flatten().for_each(|(_, text)| secrets.add(&template::own_text(text)));
+            // Within JSON, the line break between two pieces has to be escaped.
+            step.json
+                .iter()
+                .for_each(|json| secrets.add(&template::own_text(&json.to_string()).replace('\n', "\\n")));
+        }
+        Ok(())
+    }
+
+    /// Whether a step has a method that may change something.
+    pub fn writes(&self) -> bool {
+        let made_up = |step: &Step| step.build(&mut |_| Ok(MADE_UP.into()));
+        self.steps.iter().any(|step| !made_up(step).is_ok_and(|request| request.method.is_safe()))
+    }
+
+    /// The first step, if it only reads.
+    pub fn first_page(&self) -> Option<Request> {
+        Session::new(1).request(self.steps.first()?).ok().filter(|request| request.method.is_safe())
+    }
+
+    /// Someone with a session that does not exist. To refuse them, a service looks where it keeps its sessions.
+    pub fn stranger(&self) -> Session {
+        let mut value = |name: &str| template::from_environment(name).unwrap_or(Ok(MADE_UP.into()));
+        let mut headers = request::headers(&self.header, &mut value).unwrap_or_default();
+        let cookies = SESSION_COOKIES.map(|name| format!("{name}={MADE_UP}")).join("; ");
+        headers.extend(HeaderValue::try_from(cookies).map(|cookies| (COOKIE, cookies)));
+        Session { headers, ..Session::default() }
     }
 }
 
@@ -145,12 +178,7 @@ impl Session {
 
     pub fn value(&self, name: &str) -> Result<String, String> {
         if let Some(cookie) = name.strip_prefix("cookie.") {
-            let names = self.cookies.keys().cloned().collect::<Vec<_>>().join(", ");
-            return self
-                .cookies
-                .get(cookie)
-                .cloned()
-                .ok_or(format!("no cookie `{cookie}` was set, only [{names}]"));
+            return self.cookies.value(cookie);
         }
         let own =
             self.kept.get(name).cloned().or_else(|| (name == "session").then(|| self.number.to_string()));
@@ -161,48 +189,35 @@ impl Session {
 
     pub fn request(&self, step: &Step) -> Result<Request, String> {
         let mut request = step.build(&mut |name| self.value(name))?;
-        request.headers.extend(self.cookie_header()?);
+        let cookies = self.cookies.header(request.path.path())?;
+        request.headers.extend(cookies.map(|cookies| (COOKIE, cookies)));
         Ok(request)
     }
 
-    /// Takes the cookies and the kept values from the answer to a step.
+    pub fn take_cookies(&mut self, path: &str, headers: &HeaderMap) {
+        self.secrets.extend(self.cookies.take(path, headers));
+    }
+
+    /// Takes the kept values from the answer to a step.
     pub fn take(&mut self, step: &Step, status: u16, headers: &HeaderMap, body: &[u8]) -> Result<(), String> {
         if step.status.map_or(status >= 400, |wanted| status != wanted) {
             let wanted = step.status.map_or(String::new(), |wanted| format!(", not {wanted}"));
             return Err(format!("it was answered with status {status}{wanted}"));
         }
-        // Domain, Path and Secure are ignored: they describe the real site, and this one is on loopback.
-        for line in headers.get_all(SET_COOKIE).iter().filter_map(|line| line.to_str().ok()) {
-            let mut parts = line.split(';').map(str::trim);
-            let Some((name, value)) = parts.next().and_then(|pair| pair.split_once('=')) else { continue };
-            if value.is_empty() || parts.any(|part| part.eq_ignore_ascii_case("max-age=0")) {
-                self.cookies.remove(name);
-            } else {
-                self.cookies.insert(name.into(), value.into());
-            }
-        }
         for (name, source) in &step.keep {
-            self.kept.insert(name.clone(), source.find(headers, body)?);
+            let value = source.find(headers, body)?;
+            self.secrets.push(value.clone());
+            self.kept.insert(name.clone(), value);
         }
         Ok(())
     }
 
-    /// Settles the headers, after the last step.
-    pub fn finish(&mut self, sign_in: &SignIn) -> Result<(), String> {
+    /// Settles the headers for the audited `path`, after the last step.
+    pub fn finish(&mut self, sign_in: &SignIn, path: &str) -> Result<(), String> {
         let mut headers = request::headers(&sign_in.header, &mut |name| self.value(name))?;
-        headers.extend(self.cookie_header()?);
+        headers.extend(self.cookies.header(path)?.map(|cookies| (COOKIE, cookies)));
         self.headers = headers;
         Ok(())
-    }
-
-    pub fn secrets(&self) -> impl Iterator<Item = &String> {
-        self.cookies.values().chain(self.kept.values())
-    }
-
-    fn cookie_header(&self) -> Result<Option<(http::HeaderName, HeaderValue)>, String> {
-        let pairs: Vec<String> = self.cookies.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        let value = HeaderValue::try_from(pairs.join("; ")).map_err(|_| "a cookie cannot be sent back")?;
-        Ok((!pairs.is_empty()).then_some((COOKIE, value)))
     }
 }
 
@@ -240,6 +255,8 @@ fn field(body: &[u8], path: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use http::header::SET_COOKIE;
+
     use super::*;
 
     const STEPS: &str = r#"
@@ -265,10 +282,11 @@ mod tests {
     #[test]
     fn values_pass_from_one_answer_to_later_requests_and_stay_text() {
         let sign_in: SignIn = toml::from_str(STEPS).unwrap();
-        sign_in.check().unwrap();
+        sign_in.check(&mut Known::default()).unwrap();
         let ([first, second, third], mut session) = (sign_in.steps.first_chunk().unwrap(), Session::new(2));
         let page = br#"<!-- <input name=csrf value=old> --><INPUT value='a&amp;"b' name=csrf>"#;
-        session.take(first, 200, &cookies(&["a=1; Secure", "b=2"]), page).unwrap();
+        session.take_cookies("/login", &cookies(&["a=1; Secure", "b=2"]));
+        session.take(first, 200, &HeaderMap::new(), page).unwrap();
 
         let request = session.request(second).unwrap();
         assert_eq!(
@@ -276,9 +294,8 @@ mod tests {
             ("/login?t=a%26%22b", &b"csrf=a%26%22b&user=ann2"[..])
         );
         assert_eq!(request.headers[COOKIE], "a=1; b=2");
-        session
-            .take(second, 302, &cookies(&["b=x; Max-Age=0", "id=7"]), br#"{"data":[{"token":"t"}]}"#)
-            .unwrap();
+        session.take_cookies("/login", &cookies(&["b=x; Max-Age=0", "id=7"]));
+        session.take(second, 302, &HeaderMap::new(), br#"{"data":[{"token":"t"}]}"#).unwrap();
 
         let request = session.request(third).unwrap();
         assert_eq!(request.body, r#"{"proof":["a&\"b"],"remember":true}"#);
@@ -286,13 +303,18 @@ mod tests {
         let refused = session.take(third, 200, &HeaderMap::new(), b"");
         assert_eq!(refused.unwrap_err(), "it was answered with status 200, not 204");
 
-        session.finish(&sign_in).unwrap();
+        session.finish(&sign_in, "/").unwrap();
         assert_eq!([&session.headers[COOKIE], &session.headers["authorization"]], ["a=1; id=7", "Bearer t"]);
     }
 
     #[test]
     fn a_value_that_no_earlier_step_keeps_is_refused_beforehand() {
         let sign_in: SignIn = toml::from_str(&STEPS.replace("GET /login", "GET /login?t={token}")).unwrap();
-        assert!(sign_in.check().unwrap_err().starts_with("sign-in step 1: there is no {token}"));
+        assert!(
+            sign_in
+                .check(&mut Known::default())
+                .unwrap_err()
+                .starts_with("sign-in step 1: there is no {token}")
+        );
     }
 }

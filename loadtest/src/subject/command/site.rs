@@ -11,8 +11,9 @@ use super::AuditPlan;
 use super::plan::Write;
 use super::request::Request;
 use super::sign_in::{Session, SignIn};
-use crate::load::{Answer, Call, Endpoint, Fleet, HttpRequest, Reading, Target};
+use crate::load::{Answer, Broken, Call, Endpoint, Fleet, HttpRequest, Miscoded, Reading, Target};
 use crate::model::history::{Failure, Stream};
+use crate::model::secrets::Known;
 use crate::subject::answers::{Answers, described};
 
 /// For a request that is no part of any load.
@@ -28,6 +29,7 @@ pub struct Site {
     health: Option<Request>,
     write: Option<Write>,
     sessions: Vec<Session>,
+    secrets: Known,
     turn: AtomicUsize,
     pub answers: Answers,
     /// A write carries this plus its number in the history, which makes nine digits.
@@ -36,7 +38,7 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(plan: &AuditPlan, addresses: &[SocketAddr], sessions: &[Session]) -> Self {
+    pub fn new(plan: &AuditPlan, addresses: &[SocketAddr], sessions: &[Session], secrets: Known) -> Self {
         Self {
             fleet: fleet(addresses),
             addresses: addresses.into(),
@@ -45,6 +47,7 @@ impl Site {
             health: plan.health.clone().map(Request::get),
             write: plan.write.clone(),
             sessions: sessions.into(),
+            secrets,
             turn: AtomicUsize::new(0),
             answers: Answers::new(plan.expect.clone(), plan.ok_statuses.clone()),
             base: rand::random_range(100_000_000..900_000_000),
@@ -88,8 +91,10 @@ impl Site {
         let exchange = async {
             let mut connection = self.fleet.0[instance].connect().await.map_err(|error| error.to_string())?;
             let answer = connection.exchange(self.build(instance, request, session)).await;
-            answer
-                .map_err(|broken| format!("{broken}, as when it has crashed or speaks only HTTPS or HTTP/2"))
+            answer.map_err(|broken| match broken {
+                Broken::Malformed(_) | Broken::UnknownCoding(_) => broken.to_string(),
+                _ => format!("{broken}, as when it has crashed or speaks only HTTPS or HTTP/2"),
+            })
         };
         let answer = tokio::time::timeout(patience, exchange).await;
         answer.unwrap_or_else(|_| Err(format!("no answer came within {patience:?}")))
@@ -100,7 +105,7 @@ impl Site {
         let answer = self.ask(instance, &self.read, self.sessions.first(), PATIENCE).await;
         let answer = answer.map_err(|why| format!("--path failed before any load: {why}"))?;
         if !self.answers.allows(answer.status()) {
-            return Err(format!("--path {}", refusal(&answer)));
+            return Err(format!("--path {}", refusal(&answer, &self.secrets)));
         }
         if self.answers.lacks_expected(&answer) {
             return Err("--path answered without the text of --expect: check its case and spacing".into());
@@ -112,12 +117,14 @@ impl Site {
     pub async fn sign_in(&self, sign_in: &SignIn, session: &mut Session) -> Result<(), String> {
         for (step, place) in sign_in.steps.iter().zip(1..) {
             let taken = async {
-                let answer = self.ask(0, &session.request(step)?, None, PATIENCE).await?;
+                let request = session.request(step)?;
+                let answer = self.ask(0, &request, None, PATIENCE).await?;
+                session.take_cookies(request.path.path(), answer.headers());
                 session.take(step, answer.status().as_u16(), answer.headers(), answer.body())
             };
             taken.await.map_err(|why| format!("sign-in step {place} failed: {why}"))?;
         }
-        session.finish(sign_in).map_err(|why| format!("sign_in: {why}"))
+        session.finish(sign_in, self.read.path.path()).map_err(|why| format!("sign_in: {why}"))
     }
 
     /// Writes outside the load, and returns the version.
@@ -125,7 +132,11 @@ impl Site {
         let version = self.last_written.load(Ordering::SeqCst) + 1;
         let answer = self.ask(instance, &self.write_request(version)?, self.sessions.first(), PATIENCE).await;
         let answer = answer.map_err(|why| format!("--write failed: {why}"))?;
-        if is_acknowledged(&answer) { Ok(version) } else { Err(format!("--write {}", refusal(&answer))) }
+        if is_acknowledged(&answer) {
+            Ok(version)
+        } else {
+            Err(format!("--write {}", refusal(&answer, &self.secrets)))
+        }
     }
 
     fn write_request(&self, version: i64) -> Result<Request, String> {
@@ -152,7 +163,7 @@ fn is_acknowledged(answer: &Answer) -> bool {
     answer.status().is_success() || matches!(answer.status().as_u16(), 302 | 303)
 }
 
-fn refusal(answer: &Answer) -> String {
+fn refusal(answer: &Answer, secrets: &Known) -> String {
     let remedy = match answer.status().as_u16() {
         300..=399 => {
             ". If that is a sign-in page, add or check the sign-in in the settings file. If not, give that path."
@@ -160,7 +171,7 @@ fn refusal(answer: &Answer) -> String {
         401 | 403 => ". Add or check the sign-in in the settings file, or --header.",
         _ => " before any load.",
     };
-    format!("answered {}{remedy}", described(answer.status(), answer.headers()))
+    format!("answered {}{remedy}", secrets.scrub(&described(answer.status(), answer.headers())))
 }
 
 impl Target for Site {
@@ -188,7 +199,8 @@ impl Target for Site {
             Stream::Write => failed((!is_acknowledged(answer)).then_some(Failure::Status)),
             Stream::Bystander => failed((!answer.status().is_success()).then_some(Failure::Status)),
             Stream::Herd | Stream::Steady => Reading {
-                version: self.write.as_ref().map(|_| self.version_in(answer.body())),
+                version: (self.write.is_some() && Miscoded::of(answer).is_none())
+                    .then(|| self.version_in(answer.body())),
                 ..self.answers.check(answer)
             },
         }

@@ -1,8 +1,8 @@
 //! What lasts for a whole audit: our servers, set up by the user's schema and command, and the sign-ins.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 use futures_util::future::try_join_all;
@@ -15,8 +15,10 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::AuditPlan;
 use super::environment::{Addresses, Environment};
+use super::foreign::Foreign;
 use super::group::Group;
 use super::instance::{Instance, START_TIMEOUT};
+use super::isolation::SETUP;
 use super::keys::{Keyspace, Saved};
 use super::request::Request;
 use super::sign_in::Session;
@@ -25,7 +27,8 @@ use super::tap::Tap;
 use crate::host::{interrupt, progress};
 use crate::load::users;
 use crate::model::error::bad_input;
-use crate::model::secrets;
+use crate::model::{secrets, sql_text};
+use crate::servers::leftovers::{self, MARK, MARK_LENGTH};
 use crate::servers::relay::{PostgresRelay, RedisRelay};
 use crate::servers::{Launcher, Servers, free_port};
 use crate::subject::sql;
@@ -53,7 +56,12 @@ pub struct Stage<'a> {
     pub secrets: RefCell<secrets::Known>,
     pub versions: Vec<(String, String)>,
     pub relay: Arc<PostgresRelay>,
+    /// The user has vouched that their commands use no servers but ours.
+    pub(super) is_trusted: Cell<bool>,
+    pub(super) foreign: Foreign,
+    /// It begins with the mark of the containers that the user's commands start.
     password: String,
+    began: SystemTime,
     pub servers: Servers,
 }
 
@@ -65,8 +73,9 @@ pub struct Deployment {
 
 impl<'a> Stage<'a> {
     pub async fn start(plan: &'a AuditPlan) -> Result<Self> {
-        let password = Alphanumeric.sample_string(&mut rand::rng(), 24);
+        let password = Alphanumeric.sample_string(&mut rand::rng(), MARK_LENGTH + 24);
         let launcher = Launcher::new(plan.backend, password.clone()).await?;
+        std::fs::write(launcher.folder.path().join(MARK), &password[..MARK_LENGTH])?;
         progress::step(format_args!("starting Postgres and Redis ({})", launcher.backend_name()));
         let (postgres, _) = launcher.postgres(&POSTGRES.map(String::from)).await?;
         let redis = launcher.redis().await?;
@@ -84,11 +93,34 @@ impl<'a> Stage<'a> {
             kept: Saved::new(),
             secrets: secrets.into(),
             versions: servers.versions().await?,
+            is_trusted: plan.trusts_settings.into(),
+            foreign: Foreign::find().await?,
             password,
+            began: SystemTime::now(),
             servers,
         };
-        interrupt::unless(stage.set_up()).await?;
+        if let Err(error) = interrupt::unless(stage.set_up()).await {
+            stage.remove_containers().await;
+            return Err(error);
+        }
         Ok(stage)
+    }
+
+    /// Those that the user's commands started. Killing `docker run` does not end them.
+    pub async fn remove_containers(&self) {
+        // An engine in a virtual machine has a clock of its own.
+        let since = self.began - Duration::from_secs(3600);
+        let since = since.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs().cast_signed();
+        leftovers::remove_marked_containers(&self.password[..MARK_LENGTH], since).await;
+    }
+
+    pub(super) fn site(&self, addresses: &[std::net::SocketAddr], sessions: &[Session]) -> Site {
+        Site::new(self.plan, addresses, sessions, self.secrets.borrow().clone())
+    }
+
+    /// What may be shown of one of the service's statements.
+    pub fn shown(&self, shape: &str) -> String {
+        sql_text::shown(&self.secrets.borrow().scrub(shape))
     }
 
     async fn set_up(&mut self) -> Result<()> {
@@ -96,14 +128,17 @@ impl<'a> Stage<'a> {
         if let Some(schema) = &self.plan.schema {
             sql::load_dump(schema, &options).await?;
         }
+        self.show_isolation().await?;
         if let Some(command) = &self.plan.setup {
             progress::step("running --setup, with your own environment and settings");
-            let setup = self.spawn(command, 0)?;
+            let setup = self.spawn_with(command, 0, self.foreign.redirected())?;
             let status = loop {
                 match setup.group.exit() {
                     Some(status) => break status,
                     None => tokio::time::sleep(Duration::from_millis(20)).await,
                 }
+                // It may have settings of its own. This is too late for its first statements, but not for the rest.
+                self.check_for_others(&setup, SETUP).await?;
             };
             if !status.success() {
                 return Err(self.blame(&setup, format!("--setup failed ({status})")).await);
@@ -124,19 +159,30 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
-    fn spawn(&self, command: &str, instance: u16) -> Result<Instance> {
+    pub(super) fn spawn(&self, command: &str, instance: u16) -> Result<Instance> {
+        self.spawn_with(
+            command,
+            instance,
+            if self.is_trusted.get() { Vec::new() } else { self.foreign.decoys() },
+        )
+    }
+
+    fn spawn_with(&self, command: &str, instance: u16, mut env: Vec<String>) -> Result<Instance> {
+        env.extend_from_slice(&self.plan.env);
         let postgres = self.relay.open(free_port()?, instance).context("cannot open a relay port")?;
         let redis =
             RedisRelay::open(free_port()?, self.servers.redis[0].port).context("cannot open a relay port")?;
         let (port, password) = (free_port()?, self.password.clone());
         let addresses =
             Addresses { instance, port, pg_port: postgres.number, redis_port: redis.port.number, password };
-        let environment = Environment::new(&addresses, &self.plan.env).map_err(bad_input)?;
-        Ok(Instance { group: Group::spawn(command, &environment)?, port, postgres, redis })
+        let environment = Environment::new(&addresses, &env).map_err(bad_input)?;
+        Ok(Instance { group: Group::spawn(command, &environment)?, port, postgres, redis: redis.into() })
     }
 
     /// Starts fresh instances on a Redis that holds only what is kept. No earlier instance may be left.
     pub async fn deploy(&self, count: u16) -> Result<Deployment> {
+        self.check_decoys()?;
+        self.remove_containers().await;
         self.tap.set_hold(None);
         self.relay.set_down(false);
         self.keyspace.reset_to(&self.kept).await?;
@@ -150,11 +196,11 @@ impl<'a> Stage<'a> {
         Ok(Deployment { instances, addresses })
     }
 
-    async fn ready(&self, instance: &Instance) -> Result<std::net::SocketAddr, String> {
+    pub(super) async fn ready(&self, instance: &Instance) -> Result<std::net::SocketAddr, String> {
         let (began, limit) = (Instant::now(), self.plan.start_timeout.unwrap_or(START_TIMEOUT));
         let address = instance.listening(self.plan.start_timeout).await?;
         if let Some(health) = &self.plan.health {
-            let site = Site::new(self.plan, &[address], &[Session::default()]);
+            let site = self.site(&[address], &[Session::default()]);
             loop {
                 let left = limit.saturating_sub(began.elapsed()).max(Duration::from_secs(1));
                 let why = match site.ask(0, &Request::get(health.clone()), None, left).await {
@@ -184,9 +230,13 @@ impl<'a> Stage<'a> {
         if contact.wanted_tls && contact.connections == 0 {
             said += "\nIt asks Postgres for TLS, which the relay cannot read: set sslmode to `prefer` or `disable` for the audit.";
         } else if let Some(refusal) = contact.refusal {
+            let refusal = self.secrets.borrow().scrub(&refusal);
             said += &format!(
                 "\nPostgres refused it: {refusal}. Have it take the user, password and database from DATABASE_URL or PG*, or use --env."
             );
+        }
+        if let Some(used) = self.decoy_used().filter(|used| !said.contains(used)) {
+            said += &format!("\nIt {used}");
         }
         if instance.redis.was_asked_for_tls() {
             said += "\nIt asks Redis for TLS, which the audit's Redis does not have: use REDIS_URL as it is given.";
@@ -195,14 +245,15 @@ impl<'a> Stage<'a> {
             output if output.is_empty() => said += "\nIt printed nothing.",
             output => {
                 said += "\nThe end of its output:";
-                for line in self.secrets.borrow().scrub(&output).lines() {
-                    // Its escapes must not steer the terminal.
-                    said += "\n  | ";
-                    said.extend(line.chars().filter(|c| !c.is_control() || *c == '\t').take(300));
+                let secrets = self.secrets.borrow();
+                for line in secrets.scrub(&output).lines() {
+                    // A colour may have stood within a secret.
+                    let line = secrets.scrub(&strip_ansi_escapes::strip_str(line.replace('\t', "    ")));
+                    said += &format!("\n  | {line:.300}");
                 }
             }
         }
-        bad_input(self.secrets.borrow().scrub(&said))
+        bad_input(said)
     }
 
     /// Has a goose user sign in for each session, and notes what that leaves in Redis.
@@ -213,7 +264,7 @@ impl<'a> Stage<'a> {
             crate::model::units::count(sign_in.sessions.into(), "time")
         ));
         let before = self.keyspace.list().await?;
-        let site = Site::new(self.plan, &deployment.addresses, &self.sessions);
+        let site = self.site(&deployment.addresses, &self.sessions);
         let shared = Arc::new((site, sign_in.clone(), Semaphore::new(SIGNING_IN_AT_ONCE)));
         let (sender, mut receiver) = mpsc::unbounded_channel();
         let visit = move |user: usize| {
@@ -228,7 +279,7 @@ impl<'a> Stage<'a> {
         let all = stream::poll_fn(|context| receiver.poll_recv(context)).take(sign_in.sessions.into());
         let mut all: Vec<_> = users::launch(sign_in.sessions.into(), visit, all.collect()).await?;
         all.sort_by_key(|(user, ..)| *user);
-        for secret in all.iter().flat_map(|(_, session, _)| session.secrets()) {
+        for secret in all.iter().flat_map(|(_, session, _)| &session.secrets) {
             self.secrets.borrow_mut().add(secret);
         }
         if let Some(why) = all.iter().find_map(|(.., signed)| signed.as_ref().err()) {

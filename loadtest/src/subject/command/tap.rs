@@ -38,6 +38,8 @@ pub enum Seen {
 #[derive(Clone, Default)]
 pub struct Contact {
     pub connections: u64,
+    /// It has sent more than a check that Postgres is there.
+    pub has_worked: bool,
     pub wanted_tls: bool,
     pub refusal: Option<String>,
 }
@@ -53,6 +55,8 @@ struct State {
     follower: Option<mpsc::UnboundedSender<Seen>>,
     contact: Contact,
     fills: u64,
+    /// How many each instance has sent.
+    statements: BTreeMap<u16, u64>,
 }
 
 impl Tap {
@@ -79,6 +83,10 @@ impl Tap {
     /// How many executions of the cached statement have ended.
     pub fn fills(&self) -> u64 {
         self.state().fills
+    }
+
+    pub fn statements_of(&self, instance: u16) -> u64 {
+        self.state().statements.get(&instance).copied().unwrap_or(0)
     }
 
     pub fn contact(&self) -> Contact {
@@ -124,6 +132,8 @@ impl Listener for Tap {
             Event::Refused { message, .. } => state.contact.refusal = Some(message),
             Event::Sent { id, execution } => {
                 let is_cached = state.is_cached(&execution);
+                *state.statements.entry(instance).or_default() += 1;
+                state.contact.has_worked |= !execution.statement.shape.eq_ignore_ascii_case("select ?");
                 state.running.insert(id, Sent { id, instance, at: now, execution, is_cached, held: None });
             }
             Event::Held { id } => {

@@ -24,6 +24,17 @@ pub fn fill<E>(text: &str, mut value: impl FnMut(&str) -> Result<String, E>) -> 
     Ok(filled + rest)
 }
 
+/// What the user wrote between the placeholders, a piece on each line.
+pub fn own_text(text: &str) -> String {
+    let Ok(pieces) = fill(text, |_| Ok::<_, std::convert::Infallible>("\n".into()));
+    pieces
+}
+
+/// A value as it is written within a URL.
+pub fn percent_encoded(value: &str) -> String {
+    url::form_urlencoded::byte_serialize(value.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
 /// The value of `{env.NAME}`, or `None` for any other placeholder.
 pub fn from_environment(name: &str) -> Option<Result<String, String>> {
     let variable = name.strip_prefix("env.")?;

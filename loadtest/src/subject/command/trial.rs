@@ -19,7 +19,7 @@ const FEWEST_USERS: u32 = 36;
 const LOWEST_RATE: f64 = 15.0;
 /// The longest lease that the longest hold or freeze clearly outlasts.
 const LONGEST_LEASE: Duration = Duration::from_secs(7);
-/// No hold or freeze is made longer, to outlast a lease or the users' patience.
+/// No hold or freeze is made longer, and no outage unless the users' patience is.
 const LONGEST: Duration = Duration::from_secs(8);
 /// The SLO and one query, by default. An `[audit]` table's times are written for it.
 const USUAL_PATIENCE: Duration = Duration::from_millis(3200);
@@ -27,6 +27,8 @@ const USUAL_PATIENCE: Duration = Duration::from_millis(3200);
 const BUNCHING: Duration = Duration::from_millis(30);
 /// An outage begins this long before the herd.
 const AHEAD: Duration = Duration::from_millis(100);
+/// It goes on for this long after the herd's first user has run out of patience.
+const OUTLASTS_BY: Duration = Duration::from_millis(700);
 /// Steady readers come for this many query times before an expiry, to give an early refresh its chance.
 const LEAD_IN: u32 = 5;
 /// An entry that lives for fewer query times would be refreshed early again and again, and gets no lead-in.
@@ -136,19 +138,36 @@ impl Trial {
         if audit.outlasts_lease == Some(Outlasts::Query) {
             self.hold = outlasting.max(self.hold);
         }
+        if let Some(freeze) = outlasting.filter(|_| audit.outlasts_lease == Some(Outlasts::Freeze)) {
+            self.thaw_slack = LONGEST.saturating_sub(freeze).min(4 * query);
+        }
         let scenario = &mut self.scenario;
-        let has_outage = audit.faults.iter().any(|fault| is_outage(fault.kind));
+        // A client that retries gives up at the SLO. The others wait long enough to show how slow it was.
+        let timeout = if scenario.client.retries > 0 { slo } else { (slo * 5 / 2).max(slo + 2 * query) };
+        scenario.client.timeout =
+            plan.timeout.unwrap_or(timeout) + outlasting.unwrap_or_default() + self.thaw_slack;
+        scenario.client.retries = scenario.client.retries.min(2);
+        let millis = |time: Duration| time.as_millis() as u64;
+        let limits = [scenario.judge.origin_budget, millis(slo), millis(slo + query), millis(plan.stale_ok)];
+        scenario.judge.survive = audit.terms(limits);
+        scenario.judge.slo = Some(slo + outlasting.unwrap_or_default());
+        // Or a service that only waits for its server to return would survive.
+        let shortest_outage = AHEAD + scenario.patience() + OUTLASTS_BY;
+
+        let has_outage = audit.faults.iter().any(|fault| fault.kind.is_outage());
         let expires = scenario.prime == Prime::Expiring;
         let has_lead_in = expires && !has_outage && plan.fresh_for >= Some(SHORT_LIFE * query);
         let trigger = if has_lead_in { LEAD_IN * query } else { 3 * AHEAD };
         let scale = (slo + query).div_duration_f64(USUAL_PATIENCE);
+        let scaled = |lasts: Duration| lasts.mul_f64(scale).clamp(1000 * MS, LONGEST);
         let planned = audit.faults.iter().zip(0..).map(|(fault, place)| PlannedFault {
             kind: fault.kind,
             // Timers that are due at the same instant fire in any order.
-            at: if is_outage(fault.kind) { trigger - AHEAD } else { trigger + 5 * MS * place },
+            at: if fault.kind.is_outage() { trigger - AHEAD } else { trigger + 5 * MS * place },
             lasts: match fault.kind {
                 FaultKind::FreezeHolder if audit.outlasts_lease == Some(Outlasts::Freeze) => outlasting,
-                _ => fault.lasts.map(|lasts| lasts.mul_f64(scale).clamp(1000 * MS, LONGEST)),
+                kind if kind.is_outage() => fault.lasts.map(|lasts| scaled(lasts).max(shortest_outage)),
+                _ => fault.lasts.map(scaled),
             },
         });
         (scenario.trigger_at, scenario.faults) = (trigger, planned.collect());
@@ -182,22 +201,10 @@ impl Trial {
         scenario.duration = (trigger + query).max(from + stay.min(1000 * MS));
         scenario.recovery_wait = stay + SLACK;
 
-        if let Some(freeze) = outlasting.filter(|_| audit.outlasts_lease == Some(Outlasts::Freeze)) {
-            self.thaw_slack = LONGEST.saturating_sub(freeze).min(4 * query);
-        }
         if !has_outage && scenario.herd.users > 1 {
             self.bunching = (query / 20).min(BUNCHING);
         }
-        // A client that retries gives up at the SLO. The others wait long enough to show how slow it was.
-        let patience = if scenario.client.retries > 0 { slo } else { (slo * 5 / 2).max(slo + 2 * query) };
-        scenario.client.timeout =
-            plan.timeout.unwrap_or(patience) + outlasting.unwrap_or_default() + self.thaw_slack;
-        scenario.client.retries = scenario.client.retries.min(2);
-        let millis = |time: Duration| time.as_millis() as u64;
-        let limits = [scenario.judge.origin_budget, millis(slo), millis(slo + query), millis(plan.stale_ok)];
-        scenario.judge.survive = audit.terms(limits);
         scenario.judge.premise = audit.premise.clone().unwrap_or(scenario.judge.premise.clone());
-        scenario.judge.slo = Some(slo + outlasting.unwrap_or_default());
         Ok(())
     }
 
@@ -222,13 +229,16 @@ impl Trial {
         }
     }
 
-    /// A scenario that makes a miss must show one, even if its file does not say so.
+    /// A scenario that makes a miss must show one, and an outage must be long enough, even if its file does not say so.
     fn imply_premise(&mut self) {
         let Scenario { prime, faults, herd, judge, .. } = &mut self.scenario;
         let makes_a_miss =
             *prime != Prime::Warm || faults.iter().any(|fault| fault.kind == FaultKind::InvalidateAll);
         if judge.premise.is_empty() && makes_a_miss {
             judge.premise.push(if herd.users > 1 { Event::Crowd } else { Event::Miss }.name().into());
+        }
+        if faults.iter().any(|fault| fault.kind.is_outage()) {
+            judge.premise.push(Event::OutageOutlastsPatience.name().into());
         }
     }
 
@@ -277,10 +287,6 @@ impl Trial {
 fn instances(file: &Scenario, plan: &AuditPlan) -> u16 {
     let own = Some(file.instances).filter(|own| file.audit.is_none() && *own > 1);
     plan.instances.or(own).unwrap_or(INSTANCES)
-}
-
-fn is_outage(kind: FaultKind) -> bool {
-    matches!(kind, FaultKind::KillRedis | FaultKind::FreezeRedis | FaultKind::StopPostgres)
 }
 
 fn applies(

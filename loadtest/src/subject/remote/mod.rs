@@ -60,7 +60,7 @@ impl Subject for Remote<'_> {
             let (problem, remedy) = reach::ONLY_HTTP2;
             recorder.record(Record::Doubt(Doubt::of_generator(format!("the service {problem}"), remedy)));
         }
-        answers.conclude(recorder);
+        answers.conclude(recorder, &self.plan.secrets);
         if self.plan.leads() && self.plan.database_url.is_none() && matches!(self.plan.count, Count::Nowhere)
         {
             recorder.note("For a verdict, add --database-url and --match, or --origin-metric.");

@@ -89,6 +89,11 @@ impl AttackPlan {
         passing_count(self.origin_budget, &self.require)
     }
 
+    /// A variable's value may be anywhere in a URL.
+    pub fn shown(&self, url: &Url) -> String {
+        self.secrets.scrub(&secrets::url(url))
+    }
+
     /// The flags as a scenario. Its load has a fixed length, and never waits for a recovery.
     pub fn scenario(&self) -> Scenario {
         let has_streams = self.rate.is_some() || self.bystander_url.is_some();
@@ -142,7 +147,7 @@ impl AttackPlan {
     /// Shards must agree on every setting that they have in common.
     fn settings(&self) -> Vec<(String, String)> {
         let time = |duration| humantime::format_duration(duration).to_string();
-        let urls: Vec<String> = self.urls.iter().map(secrets::url).collect();
+        let urls: Vec<String> = self.urls.iter().map(|url| self.shown(url)).collect();
         let miss = self.miss.as_ref().map(|miss| match miss {
             Eviction::Expire { keys, .. } => format!("delete {}", keys.join(", ")),
             Eviction::Trigger(_) => "a command".into(),
@@ -151,13 +156,13 @@ impl AttackPlan {
             Count::Nowhere => None,
             Count::Matching(text) => Some(format!("statements with `{text}`")),
             Count::Metrics(counters) => {
-                let each = counters.iter().map(|(url, name)| format!("{name} at {}", secrets::url(url)));
+                let each = counters.iter().map(|(url, name)| format!("{name} at {}", self.shown(url)));
                 Some(each.collect::<Vec<_>>().join(" + "))
             }
         };
         let of_all = [
             ("target", Some(format!("{} {}", self.method, urls.join(", ")))),
-            ("bystander", Some(self.bystander_url.as_ref().map_or("none".into(), secrets::url))),
+            ("bystander", Some(self.bystander_url.as_ref().map_or("none".into(), |url| self.shown(url)))),
             ("users", Some(count(self.users.into(), ""))),
             ("window", Some(time(self.window))),
             ("rate", Some(format!("{} a second", self.rate.unwrap_or(0.0)))),

@@ -11,7 +11,7 @@ use url::{Position, Url};
 
 use super::AttackPlan;
 use super::reach::{self, Trust};
-use crate::load::{Answer, Broken, Call, Connection, Fleet, HttpRequest, Reading, Target};
+use crate::load::{Answer, Broken, Call, Connection, Fleet, HttpRequest, Reading, Target, content_type};
 use crate::model::error::bad_input;
 use crate::model::history::{Failure, Micros, Stream, micros, millis};
 use crate::model::secrets;
@@ -97,7 +97,8 @@ impl Site {
     /// Whether the first instance fails a request because it takes nothing but HTTP/2.
     pub async fn speaks_only_http2(&self) -> bool {
         let asked = tokio::time::timeout(reach::CONNECT_TIMEOUT, self.exchange(0));
-        reach::answers_http2(&self.instances.0[0]).await && asked.await.is_ok_and(|asked| asked.is_err())
+        reach::answers_http2(&self.instances.0[0]).await
+            && asked.await.is_ok_and(|asked| is_no_answer(&asked))
     }
 
     async fn exchange(&self, instance: usize) -> Result<Answer> {
@@ -109,9 +110,7 @@ impl Site {
         let (url, asked) = (&self.shown[instance], Instant::now());
         let answer = tokio::time::timeout(self.timeout, self.exchange(instance)).await;
         let answer = answer.unwrap_or_else(|_| Err(anyhow!("no answer within --timeout")));
-        if answer.as_ref().is_err_and(|error| error.is::<Broken>())
-            && reach::answers_http2(&self.instances.0[instance]).await
-        {
+        if is_no_answer(&answer) && reach::answers_http2(&self.instances.0[instance]).await {
             bail!("{url} {}: {}", reach::ONLY_HTTP2.0, reach::ONLY_HTTP2.1);
         }
         let answer = answer.with_context(|| format!("cannot warm {url}"))?;
@@ -169,6 +168,11 @@ impl Target for Site {
     }
 }
 
+fn is_no_answer(asked: &Result<Answer>) -> bool {
+    let broken = asked.as_ref().err().and_then(|error| error.downcast_ref::<Broken>());
+    broken.is_some_and(|broken| !matches!(broken, Broken::UnknownCoding(_)))
+}
+
 /// The user's headers, and those that they left out.
 fn headers(plan: &AttackPlan, url: &Url, trust: &Trust) -> Result<HeaderMap> {
     let mut headers = plan.headers.clone();
@@ -176,6 +180,9 @@ fn headers(plan: &AttackPlan, url: &Url, trust: &Trust) -> Result<HeaderMap> {
     headers
         .entry(USER_AGENT)
         .or_insert(HeaderValue::from_static(concat!("stampede/", env!("CARGO_PKG_VERSION"))));
+    if let Some(kind) = content_type(&plan.body) {
+        headers.entry(CONTENT_TYPE).or_insert(kind);
+    }
     if !url.username().is_empty() || url.password().is_some() {
         // reqwest turns a login in the URL into this header.
         let with_login = trust.client(url)?.get(url.clone()).build().map_err(reqwest::Error::without_url)?;

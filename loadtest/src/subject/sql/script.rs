@@ -1,5 +1,6 @@
 //! A file of SQL, cut into statements where psql would cut it.
 
+use std::borrow::Cow;
 use std::fs;
 use std::path::Path;
 
@@ -8,6 +9,8 @@ use sqlx::postgres::{PgDatabaseError, PgErrorPosition};
 
 use super::encoding::decode;
 use crate::model::error::bad_input;
+use crate::model::secrets::{HIDDEN, Known};
+use crate::model::sql_lexer::{self, Backslash, Kind, is_of_a_word};
 
 /// Enough to tell what kind of statement it is.
 const WORDS_KEPT: usize = 8;
@@ -60,10 +63,10 @@ impl Script {
 
     /// A mistake at the start of a statement.
     pub fn mistake(&self, statement: &Statement, why: &str) -> anyhow::Error {
-        self.mistake_at(statement.offset, why)
+        self.mistake_at(statement, 0, why)
     }
 
-    /// Postgres's own words, with the line that it points to.
+    /// Postgres's own words, with the line that it points to. A dump's values may be secret, so they are hidden.
     pub fn refusal(&self, statement: &Statement, error: sqlx::Error) -> anyhow::Error {
         let refused = error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>());
         let Some(refused) = refused else { return error.into() };
@@ -76,16 +79,34 @@ impl Script {
         let placeholder = (refused.code() == SYNTAX_ERROR && statement.has_placeholder())
             .then_some("If that is a placeholder, write $1, $2, … and give each value with --param");
         let words = [Some(refused.message()), refused.r#where(), refused.hint(), placeholder];
-        self.mistake_at(
-            statement.offset + within,
-            &words.into_iter().flatten().collect::<Vec<_>>().join(". "),
-        )
+        let said = words.into_iter().flatten().collect::<Vec<_>>().join(". ");
+
+        let row = statement.rows.and(refused.r#where()).and_then(|place| place.split_once(": \""));
+        let strings =
+            sql_lexer::tokens(statement.text, Backslash::Plain).filter(|it| it.kind == Kind::String);
+        let values = strings.map(|string| string.text.trim_matches('\'').replace("''", "'"));
+        let mut quoted = Known::default();
+        for value in values.chain(row.map(|(_, row)| row.trim_end_matches('"').to_owned())) {
+            if said.contains(&value) {
+                quoted.add(&value);
+            }
+        }
+        self.mistake_at(statement, within, &quoted.scrub(&said))
     }
 
-    fn mistake_at(&self, offset: usize, why: &str) -> anyhow::Error {
-        let number = self.text[..offset].matches('\n').count();
-        let line = self.text.lines().nth(number).unwrap_or_default().replace(char::is_control, " ");
-        bad_input(format!("{}, line {}: {why}\n  {:.200}", self.name, number + 1, line.trim()))
+    fn mistake_at(&self, statement: &Statement, within: usize, why: &str) -> anyhow::Error {
+        let lines = |text: &str| text.matches('\n').count();
+        let tokens = sql_lexer::tokens(statement.text, Backslash::Plain).map(|token| match token.kind {
+            Kind::String => Cow::from(format!("'{HIDDEN}'{}", "\n".repeat(lines(token.text)))),
+            _ => token.text.into(),
+        });
+        let end =
+            if self.text[statement.offset + statement.text.len()..].starts_with(';') { ";" } else { "" };
+        let shown = tokens.collect::<String>() + end;
+        let line = shown.lines().nth(lines(&statement.text[..within])).unwrap_or_default();
+        let line = line.replace(char::is_control, " ");
+        let number = lines(&self.text[..statement.offset + within]) + 1;
+        bad_input(format!("{}, line {number}: {why}\n  {:.200}", self.name, line.trim()))
     }
 }
 
@@ -119,7 +140,7 @@ impl<'a> Cursor<'a> {
                 depth = depth.saturating_sub(1);
             }
             takes_rows |= opening.starts_with("COPY ") && follows("FROM") && is("STDIN");
-            if words < WORDS_KEPT && token.chars().all(is_of_a_word) {
+            if words < WORDS_KEPT && token.bytes().all(is_of_a_word) {
                 (opening, words) = (opening + &token.to_ascii_uppercase() + " ", words + 1);
             }
             (previous, end) = (token, self.at);
@@ -130,37 +151,14 @@ impl<'a> Cursor<'a> {
         Some(Statement { offset, text: &self.text[offset..end], opening, rows })
     }
 
-    /// The next word, quoted text or sign, after any spaces and comments. What is left open runs to the end.
+    /// The next word, quoted text or sign. A comment that never closes is left for Postgres to refuse.
     fn token(&mut self) -> Option<&'a str> {
         loop {
-            self.at = self.text.len() - self.rest().trim_start().len();
-            let (start, rest) = (self.at, self.rest());
-            let first = rest.chars().next()?;
-            self.at += first.len_utf8();
-            match first {
-                '-' if rest.starts_with("--") => {
-                    self.pass("\n");
-                    continue;
-                }
-                '/' if rest.starts_with("/*") && self.pass_comment() => continue,
-                '\'' => self.pass("'"),
-                '"' => self.pass("\""),
-                'e' | 'E' if self.rest().starts_with('\'') => self.pass_escaped_string(),
-                '$' => {
-                    let tag = self.rest().find(|c| c == '$' || !is_of_a_word(c)).unwrap_or(0);
-                    if self.rest()[tag..].starts_with('$')
-                        && !self.rest().starts_with(|c: char| c.is_ascii_digit())
-                    {
-                        self.at += tag + 1;
-                        self.pass(&rest[..tag + 2]);
-                    }
-                }
-                _ if is_of_a_word(first) => {
-                    self.at = start + rest.find(|c| !is_of_a_word(c)).unwrap_or(rest.len());
-                }
-                _ => {}
+            let token = sql_lexer::first(self.rest(), Backslash::Plain)?;
+            self.at += token.text.len();
+            if !matches!(token.kind, Kind::Space | Kind::Comment) {
+                return Some(token.text);
             }
-            return Some(&self.text[start..self.at]);
         }
     }
 
@@ -172,32 +170,6 @@ impl<'a> Cursor<'a> {
         self.at = self.rest().find(closing).map_or(self.text.len(), |found| self.at + found + closing.len());
     }
 
-    /// Comments nest. One that never closes is left for Postgres to refuse.
-    fn pass_comment(&mut self) -> bool {
-        let mut depth = 1;
-        self.at += 1;
-        while depth > 0 && self.at < self.text.len() {
-            match self.text.as_bytes()[self.at..] {
-                [b'/', b'*', ..] => (depth, self.at) = (depth + 1, self.at + 2),
-                [b'*', b'/', ..] => (depth, self.at) = (depth - 1, self.at + 2),
-                _ => self.at += 1,
-            }
-        }
-        depth == 0
-    }
-
-    fn pass_escaped_string(&mut self) {
-        self.at += 1;
-        loop {
-            match self.text.as_bytes()[self.at..] {
-                [] => return,
-                [b'\\', _, ..] | [b'\'', b'\'', ..] => self.at += 2,
-                [b'\'', ..] => return self.at += 1,
-                _ => self.at += 1,
-            }
-        }
-    }
-
     fn rows(&mut self) -> &'a str {
         self.pass("\n");
         let rest = self.rest();
@@ -207,10 +179,6 @@ impl<'a> Cursor<'a> {
         self.pass("\n");
         &rest[..length]
     }
-}
-
-fn is_of_a_word(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_' || c == '$' || !c.is_ascii()
 }
 
 #[cfg(test)]

@@ -113,3 +113,23 @@ fn with_no_view_of_the_origin_only_latency_and_errors_can_pass() {
     attack(&format!("{flags} --require 'origin.queries<=1'")).exits(1);
     attack(&format!("{flags} --require 'herd.failed==0'")).exits(0);
 }
+
+#[test]
+fn a_requirement_on_latency_does_not_excuse_duplicated_queries() {
+    let backend = Backend::with_statistics();
+    let shops = [Shop::start(&backend, QUICK_UNPROTECTED)];
+    let flags = format!("{} --stall orders --require 'herd.p99_ms<60000'", backend.flags(&shops));
+    attack(&flags).is("duplicated").says("origin.queries<=1");
+    attack(&format!("{flags} --require 'origin.queries<=100'")).exits(0);
+}
+
+#[test]
+fn a_listed_statement_shows_no_literal() {
+    let backend = Backend::plain();
+    let sql = r#"SELECT /* the shop's */ pg_sleep(0.05) AS "a--b", 's3cret' -- or 's3cret-too'"#;
+    let _other = backend.other_client(sql);
+    let web = serve(axum::Router::new().fallback(async || ()));
+    let ended = attack(&format!("{} --database-url {}", web.url, backend.postgres.url));
+    super::results::assert_no_secret(&ended, 5);
+    ended.says(r#"SELECT pg_sleep(?) AS "a--b", ?"#);
+}

@@ -114,3 +114,53 @@ fn a_page_has_a_header_of_its_own_and_a_limit() {
     assert!(!ended.file("run/history.jsonl").contains("s3cret"));
     with("endless", "").exits(3).says("over 32 MB");
 }
+
+/// Workers behind one port, each with a lock and counters of its own. The first answers every scrape, and counts it.
+fn workers(count: u64, page: fn(u64, u64) -> String) -> Web {
+    let turn = Arc::new(AtomicU64::new(0));
+    let filled = Arc::new(tokio::sync::OnceCell::new());
+    let first_saw = Arc::new(AtomicU64::new(0));
+    let metrics = {
+        let filled = filled.clone();
+        let first_saw = first_saw.clone();
+        async move || page(filled.initialized().into(), first_saw.fetch_add(1, SeqCst))
+    };
+    let top = async move || {
+        first_saw.fetch_add(turn.fetch_add(1, SeqCst).is_multiple_of(count).into(), SeqCst);
+        filled.get_or_init(|| tokio::time::sleep(Duration::from_millis(800))).await;
+    };
+    serve(Router::new().route("/metrics", get(metrics)).fallback(top))
+}
+
+fn attack_counting(web: &Web, more: &str) -> super::Ended {
+    attack(&format!("{0} --origin-metric {0}/metrics queries_total {more}", web.url))
+}
+
+#[test]
+fn a_counter_passes_a_service_only_if_its_page_saw_the_whole_herd() {
+    let with_requests = |queries, requests| {
+        let bytes = requests * 512;
+        format!(
+            "queries_total {queries}\nhttp_requests_total {requests}\nhttp_response_bytes_total {bytes}\n"
+        )
+    };
+    attack_counting(&workers(1, with_requests), "").is("protected");
+    // So few users that the scrapes alone outnumber them.
+    attack_counting(&workers(4, with_requests), "--users 24 --window 50ms --settle 2s")
+        .is("inconclusive")
+        .says("counted 6 requests where 24 were sent");
+    let bare = |queries, _| format!("queries_total {queries}\nprocess_start_time_seconds 1\n");
+    attack_counting(&workers(4, bare), "").is("inconclusive").says("no counter of requests");
+}
+
+#[test]
+fn a_gauge_is_not_taken_for_the_counter_of_a_like_name() {
+    let as_in_go = |queries, requests| {
+        let falling = 1_000_000 - requests;
+        format!(
+            "# TYPE alloc_bytes gauge\nalloc_bytes {falling}\n# TYPE alloc_bytes_total counter\nalloc_bytes_total 7\n\
+             queries_total {queries}\nhttp_requests_total {requests}\n"
+        )
+    };
+    attack_counting(&workers(1, as_in_go), "").is("protected");
+}

@@ -3,6 +3,7 @@
 mod answers;
 mod bounds;
 mod counting;
+pub mod encodings;
 mod metrics;
 mod misses;
 mod refusals;

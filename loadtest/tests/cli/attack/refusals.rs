@@ -54,6 +54,8 @@ fn a_mistake_is_refused_with_its_remedy() {
         ("--header nonsense", "Accept: text/html"),
         ("--method 'G T'", "GET or POST"),
         ("--expire top", "--redis-url"),
+        ("--expire top --redis-url redis://:a@localhost/b@127.0.0.1", "percent-encoded"),
+        ("--database-url 'postgres://app:a@localhost#b@127.0.0.1/shop'", "percent-encoded"),
         ("--match orders", "--database-url"),
         ("--trigger ' '", "no miss"),
         ("--ca-cert stdout", "PEM"),

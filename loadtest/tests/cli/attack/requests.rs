@@ -88,3 +88,30 @@ fn broken_answers_and_timeouts_are_failures_of_their_own_kinds() {
     let hung = serve(Router::new().fallback(std::future::pending::<()>));
     assert_eq!(attack(&format!("{} --timeout 300ms", hung.url)).number("herd.failures.timeout"), 100);
 }
+
+#[test]
+fn a_body_gets_a_content_type_unless_the_user_gives_one() {
+    let web = serve(
+        Router::new().fallback(async |headers: HeaderMap| format!("{:?}", headers.get("content-type"))),
+    );
+    for (flags, kind) in [
+        (r#"--body '{"a":1}'"#, "application/json"),
+        ("--body a=1", "application/x-www-form-urlencoded"),
+        ("--body '{}' --header 'Content-Type: text/plain'", "text/plain"),
+        ("--method POST", "None"),
+    ] {
+        assert_eq!(
+            attack(&format!("{} --users 1 {flags} --expect {kind}", web.url)).number("herd.ok"),
+            1,
+            "{flags}"
+        );
+    }
+}
+
+#[test]
+fn a_folded_header_is_read_and_a_broken_one_is_named() {
+    let folded = one_at_a_time("HTTP/1.1 200 OK\r\nLink: a,\r\n b\r\nConnection: close\r\n\r\ntop");
+    assert_eq!(attack(&format!("{folded} --trigger true")).number("herd.ok"), 100);
+    let broken = one_at_a_time("HTTP/1.1 200 OK\r\nno colon\r\n\r\ntop");
+    attack(&format!("{broken} --trigger true")).exits(3).says("a header is not written as `Name: value`");
+}

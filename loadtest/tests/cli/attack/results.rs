@@ -4,8 +4,13 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use axum::http::{HeaderMap, Uri};
+use axum::response::Redirect;
+use axum::routing::post;
+
 use super::shop::*;
 use super::{Ended, attack, stampede};
+use crate::program::spawn_with;
 use crate::servers::PASSWORD;
 
 const EXPORTS: &str = "--junit junit.xml --markdown summary.md";
@@ -52,7 +57,7 @@ fn a_report_that_cannot_be_written_whole_leaves_the_old_one() {
 }
 
 #[track_caller]
-fn assert_no_secret(ended: &Ended, at_least_files: usize) {
+pub fn assert_no_secret(ended: &Ended, at_least_files: usize) {
     fn files(folder: &Path) -> Vec<(String, String)> {
         let each = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
         each.flat_map(|path| match path.is_dir() {
@@ -102,4 +107,49 @@ fn secrets_appear_in_no_output() {
     }
     let job = stampede(&format!("attack {request} {expire} {metric} --kubernetes 2 --allow-remote"));
     assert_no_secret(&job.exits(0).says("secretKeyRef").says("kubectl create secret"), 2);
+}
+
+/// With `TOKEN` and `SERVICE` in its environment.
+fn attack_with_variables(service: &str, flags: &str) -> Ended {
+    let variables = [("TOKEN", "s3cret/ &token"), ("SERVICE", service)];
+    spawn_with(&format!("attack {flags} --users 3"), |command| _ = command.envs(variables)).end()
+}
+
+#[test]
+fn a_variable_reaches_the_service_and_no_output() {
+    let echo = async |uri: Uri, headers: HeaderMap| format!("{uri} {:?}", headers.get("x-key"));
+    let web = serve(axum::Router::new().fallback(echo));
+    let request = "{env.SERVICE}/a/{env.TOKEN}?q={own} --header 'X-Key: {env.TOKEN}'";
+    let run = |flags: &str| attack_with_variables(&web.url, flags);
+
+    let metric = "--origin-metric {env.SERVICE}/{env.TOKEN} queries_total --settle 100ms";
+    assert_no_secret(&run(&format!("{request} {metric} --out run {EXPORTS}")).says("no such series"), 7);
+    let sent = r#"'/a/s3cret%2F%20%26token?q={own} Some("s3cret/ &token")'"#;
+    assert_eq!(run(&format!("{request} --json --expect {sent}")).number("herd.ok"), 3);
+    let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now());
+    assert_no_secret(&run(&format!("{request} --shard 0/1 --start-at {now} --out -")), 2);
+
+    let job =
+        run(&format!("{request} --bystander-url {{env.SERVICE}} --kubernetes 2 --allow-remote")).exits(0);
+    assert_no_secret(&job, 2);
+    job.says("name: \"SERVICE\"").says("--from-literal=env.SERVICE=***");
+    run("{env.SERVICE}/{env.ABSENT}").exits(2).says("set ABSENT in the environment");
+}
+
+#[test]
+fn what_a_trigger_or_a_service_repeats_is_hidden_for_where_it_came_from() {
+    let to_body = async |body: String| Redirect::to(&format!("/{}", body.replace('=', "/")));
+    let web = serve(axum::Router::new().route("/away", post(to_body)).fallback(async || ()));
+    for (flags, said) in [
+        ("/away --body password=s3cret-body", "a redirect to /password/***"),
+        (" --trigger 'echo is $TOKEN; exit 1'", "is ***"),
+        (" --trigger 'KEY=s3cret-own; echo is $KEY; exit 1'", "is ***"),
+        (" --header 'Cookie: a=1; id=s3cret-id' --trigger 'echo is s3cret-id; exit 1'", "is ***"),
+        (
+            " --redis-url redis+sentinel://u:1/s3cret@host/main --expire a --kubernetes 2 --allow-remote",
+            "***@host",
+        ),
+    ] {
+        assert_no_secret(&attack_with_variables("", &format!("{}{flags}", web.url)).says(said), 2);
+    }
 }

@@ -295,8 +295,8 @@ impl State {
     fn metrics(&self) -> String {
         let (count, seconds) = *self.queries.lock().unwrap();
         format!(
-            "queries_total{{query=\"top\"}} {count}\nqueries_total{{query=\"other\"}} {}\n\
-             query_seconds_count {count}\nquery_seconds_sum {seconds}\n",
+            "queries_total{{query=\"top\"}} {count}\nqueries_total{{query=\"other\"}} {0}\n\
+             query_seconds_count {count}\nquery_seconds_sum {seconds}\nhttp_requests_total {0}\n",
             self.requests.load(SeqCst)
         )
     }

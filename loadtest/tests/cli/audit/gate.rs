@@ -7,14 +7,14 @@ use super::{SCHEMA, assert_results, audit, check_counts, shop};
 use crate::program::{Ended, stampede};
 
 /// Everything that an audit wrote, but for what the service wrote itself.
-fn all_output(folder: &Path) -> String {
+pub fn all_output(folder: &Path) -> String {
     let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     entries
         .map(|path| if path.is_dir() { all_output(&path) } else { fs::read_to_string(path).unwrap() })
         .collect()
 }
 
-fn with_settings(text: &str, flags: &str) -> Ended {
+pub fn with_settings(text: &str, flags: &str) -> Ended {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("stampede.toml");
     // As Notepad saves it.
@@ -24,7 +24,7 @@ fn with_settings(text: &str, flags: &str) -> Ended {
     ended
 }
 
-fn members(shop: &str, password: &str) -> String {
+pub fn members(shop: &str, password: &str) -> String {
     format!(
         r#"format = 1
 start = '''API_TOKEN=of-the-command {}'''

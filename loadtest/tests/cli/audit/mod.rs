@@ -1,8 +1,14 @@
 //! `stampede audit`, against a service that keeps its own count of its queries.
 
+mod effects;
+mod encodings;
 mod gate;
+mod isolation;
+#[cfg(target_os = "linux")]
+mod leftovers;
 mod refusals;
 mod scenarios;
+mod secrets;
 mod shop;
 
 use std::fs;

@@ -41,7 +41,9 @@ fn a_command_that_does_not_serve_is_told_why_with_its_own_last_words() {
     let ended = ended.says("it exited before it listened (exit status: 7)").says("| 100");
     ended.says("no postgresql://***@127.0.0.1").says("or *** with");
     refused("echo napping; sleep 600", "--start-timeout 1s").says("did not listen on PORT").says("| napping");
-    refused("true", "--setup 'echo no such table; false'").says("--setup failed").says("| no such table");
+    refused("true", "--setup 'echo no such table; false' --trust-settings")
+        .says("--setup failed")
+        .says("| no such table");
     if cfg!(target_os = "linux") {
         let port = free_port();
         let ended = refused(&format!("PORT={port} {}", shop::command("mutex")), "--start-timeout 3s");
@@ -57,13 +59,14 @@ fn a_service_on_other_servers_gets_no_load_and_no_write() {
     postgres.execute(&fs::read_to_string(super::SCHEMA).unwrap());
     let start = shop::command("mutex");
     let ended = refused(&start, &format!("{WRITE} --env 'DATABASE_URL={}'", postgres.url));
-    assert_eq!(ended.says("talks to some other database").file("loads").lines().count(), 1);
+    let loads = fs::read_to_string(ended.says("talks to some other database").path("loads"));
+    assert!(loads.unwrap_or_default().lines().count() <= 1);
     assert_eq!(postgres.number("select price::int8 from products where id = 1"), 100);
 
     refused(&start, "--setup 'echo migrated'").says("--setup never connected").says("| migrated");
     refused(&start, &format!("--env 'REDIS_URL={}'", redis.url)).says("never touched the audit's Redis");
     redis.ask::<()>(&["FLUSHALL"]);
-    refused(&start, &format!("--env 'REDIS_URL={}' --cache memory", redis.url))
+    refused(&start, &format!("--env 'REDIS_URL={}' --cache memory --trust-settings", redis.url))
         .says("the audit cannot empty");
     refused(&shop::command("singleflight memory"), "").says("--cache memory");
 }
@@ -86,7 +89,7 @@ fn a_timeout_that_a_hold_would_escape_proves_nothing() {
 }
 
 /// The state of a process that has not ended, as `ps` gives it.
-fn state(id: &str) -> Option<char> {
+pub fn state(id: &str) -> Option<char> {
     let said = std::process::Command::new("ps").args(["-o", "stat=", "-p", id]).output().unwrap().stdout;
     String::from_utf8_lossy(&said).trim().chars().next().filter(|state| *state != 'Z')
 }

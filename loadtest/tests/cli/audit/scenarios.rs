@@ -30,7 +30,7 @@ fn a_cache_that_serves_stale_and_falls_back_to_memory_survives_expiry_and_outage
         &ended,
         &[
             ("expiry", "survived", "1 query ran"),
-            ("redis-restart", "survived", "Redis was away for 3.0 s"),
+            ("redis-restart", "survived", "Redis was away for 4.0 s"),
             ("redis-hang", "survived", "Redis hung for 5.0 s"),
             ("origin-down", "survived", "Postgres was away for 4.0 s, and 1 query ran"),
         ],

@@ -4,7 +4,12 @@
 //! for each session), `slow=MS` (for every request, one at a time), `forgets` (a write leaves the cache alone),
 //! `null` (a reader that would wait gets `null`), `memory` (no Redis), `early` (refreshes ahead),
 //! `job=1` (also loads on a timer), `nested` (a second cache, without a lock, around the first), `slow-write=MS`.
-//! It appends the time of each load to `loads`.
+//! `gzip` compresses its answers, and `gzip=1` does not say so.
+//! `waits` (for Redis, without a timeout), `careless` (with its keys and SQL), `xsrf` (signs in as Laravel does),
+//! `lazy` (connects on demand), `checks-users` (in Postgres), `needs-tables` and `makes-table` (as it starts), and
+//! `migrate` (makes the tables, empties Redis and exits). With `PRIMARY_URL` set, it writes to that database,
+//! and with `brief-writes` it does not connect until then.
+//! It appends the time of each load to `loads`, and makes the file `logins` at a sign-in.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -14,7 +19,7 @@ use std::time::{Duration, SystemTime};
 use axum::extract::{Query, State};
 use axum::http::header::{AUTHORIZATION, COOKIE, SET_COOKIE};
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::IntoResponse;
+use axum::response::{AppendHeaders, IntoResponse};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use redis::AsyncCommands;
@@ -29,6 +34,7 @@ struct Shop {
     options: HashMap<String, u64>,
     cache: Cache<Vec<(String, i32, i64)>>,
     pool: PgPool,
+    primary: PgPool,
     turn: tokio::sync::Mutex<()>,
 }
 
@@ -55,23 +61,59 @@ async fn serve() {
     let cache = if options.contains_key("memory") {
         Cache::builder()
     } else {
-        Cache::builder().redis_url(variable("REDIS_URL"))
+        Cache::builder().prefix("shop").redis_url(variable("REDIS_URL"))
     };
     let pool = PgPoolOptions::new().max_connections(5).acquire_timeout(Duration::from_secs(1));
     let cache = cache.strategy(strategy).build().await.unwrap();
     // No panic: the audit repeats a service's last words, and the tests look for panics in what it prints.
-    let pool = pool.connect(&variable("DATABASE_URL")).await.unwrap_or_else(|error| {
+    let pool = connect(pool, &options).await.unwrap_or_else(|error| {
         eprintln!("{error}");
         std::process::exit(1)
     });
-    let shop = Shop { cache, pool, options, turn: tokio::sync::Mutex::default() };
+    if options.contains_key("migrate") {
+        let _: () = sessions().await.unwrap().flushall().await.unwrap();
+        return;
+    }
+    let primary = match std::env::var("PRIMARY_URL") {
+        Ok(url) if options.contains_key("brief-writes") => {
+            PgPoolOptions::new().acquire_timeout(Duration::from_secs(1)).connect_lazy(&url).unwrap()
+        }
+        Ok(url) => PgPool::connect(&url).await.unwrap(),
+        Err(_) => pool.clone(),
+    };
+    let shop = Shop { cache, pool, primary, options, turn: tokio::sync::Mutex::default() };
     if shop.options.get("job") == Some(&1) {
         tokio::spawn(job(shop.pool.clone()));
     }
-    let routes =
-        Router::new().route("/top", get(top)).route("/price", post(price)).route("/login", post(login));
+    let routes = Router::new()
+        .route("/top", get(top))
+        .route("/price", post(price))
+        .route("/login", post(login))
+        .route("/form", get(form));
     let listener = stampede_service::listen(format!("127.0.0.1:{}", variable("PORT")).parse().unwrap());
-    axum::serve(listener.unwrap(), routes.with_state(Arc::new(shop))).await.unwrap();
+    let gzip = shop.options.get("gzip").copied();
+    let routes = super::encodings::compressing(routes.with_state(Arc::new(shop)), gzip);
+    axum::serve(listener.unwrap(), routes).await.unwrap();
+}
+
+async fn connect(pool: PgPoolOptions, options: &HashMap<String, u64>) -> sqlx::Result<PgPool> {
+    if options.contains_key("lazy") {
+        return pool.connect_lazy(&variable("DATABASE_URL"));
+    }
+    let pool = pool.connect(&variable("DATABASE_URL")).await?;
+    if options.contains_key("migrate") {
+        tokio::time::sleep(Duration::from_millis(options.get("slow").copied().unwrap_or(0))).await;
+    }
+    let work = [
+        ("needs-tables", "SELECT FROM products"),
+        ("makes-table", "CREATE TABLE IF NOT EXISTS migrated ()"),
+        ("migrate", "CREATE TABLE migrated ()"),
+        ("migrate", include_str!("../../../../examples/schema.sql")),
+    ];
+    for (_, sql) in work.into_iter().filter(|(option, _)| options.contains_key(*option)) {
+        sqlx::raw_sql(sql).execute(&pool).await?;
+    }
+    Ok(pool)
 }
 
 fn variable(name: &str) -> String {
@@ -98,6 +140,12 @@ async fn top(State(shop): State<Arc<Shop>>, headers: HeaderMap) -> Result<Json<V
         let _turn = shop.turn.lock().await;
         tokio::time::sleep(Duration::from_millis(*slow)).await;
     }
+    if shop.options.contains_key("waits") {
+        let _: bool = sessions().await?.exists("top").await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+    }
+    if shop.options.contains_key("careless") {
+        return careless(&shop).await;
+    }
     let key = if shop.options.contains_key("own-entry") { format!("top:{session}") } else { "top".into() };
     let is_outer_miss =
         shop.options.contains_key("nested") && !sessions().await?.exists("outer").await.unwrap_or(true);
@@ -114,6 +162,17 @@ async fn top(State(shop): State<Arc<Shop>>, headers: HeaderMap) -> Result<Json<V
     Ok(Json(json!({ "top": (!is_null).then_some(&*served.value) })))
 }
 
+async fn careless(shop: &Shop) -> Result<Json<Value>, StatusCode> {
+    let key = format!("cart:zqann@example.com:550e8400-e29b-41d4-a716-446655440000:{}", variable("TENANT"));
+    let mut redis = sessions().await?;
+    if !redis.exists(&key).await.unwrap_or(true) {
+        let sql = "SELECT count(*) AS \"\u{1b}[J zqtenant\" FROM products";
+        sqlx::query(sql).execute(&shop.pool).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+        let _: () = redis.set(&key, 1).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+    }
+    Ok(Json(json!({ "top": 1 })))
+}
+
 async fn price(
     State(shop): State<Arc<Shop>>,
     Query(query): Query<HashMap<String, i32>>,
@@ -122,15 +181,28 @@ async fn price(
     shop.session(&headers).await?;
     tokio::time::sleep(Duration::from_millis(shop.options.get("slow-write").copied().unwrap_or(0))).await;
     let update = sqlx::query(include_str!("../../../../examples/price.sql")).bind(query["to"]);
-    update.execute(&shop.pool).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+    update.execute(&shop.primary).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
     if shop.options.contains_key("forgets") {
         return Ok(());
     }
     shop.cache.invalidate("top").await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)
 }
 
+async fn form() -> impl IntoResponse {
+    AppendHeaders([(SET_COOKIE, "XSRF-TOKEN=proof%3D%3D; path=/")])
+}
+
 /// Gives a cookie and a token, which are kept in Redis. It prints both, as a careless service would.
-async fn login(Json(given): Json<Value>) -> Result<impl IntoResponse, StatusCode> {
+async fn login(
+    State(shop): State<Arc<Shop>>,
+    headers: HeaderMap,
+    Json(given): Json<Value>,
+) -> Result<impl IntoResponse, StatusCode> {
+    std::fs::write("logins", "").unwrap();
+    let has_xsrf = shop.options.contains_key("xsrf");
+    if has_xsrf && headers["x-xsrf-token"] != "proof==" {
+        return Err(StatusCode::FORBIDDEN);
+    }
     let (cookie, token) =
         (format!("id=cookie-{}", rand::random::<u64>()), format!("token-{}", rand::random::<u64>()));
     println!("{given} gets {cookie} and {token}");
@@ -138,12 +210,20 @@ async fn login(Json(given): Json<Value>) -> Result<impl IntoResponse, StatusCode
         return Err(StatusCode::FORBIDDEN);
     }
     let _: () = sessions().await?.set(&cookie, format!("Bearer {token}")).await.unwrap();
-    Ok(([(SET_COOKIE, format!("{cookie}; HttpOnly"))], Json(json!({ "token": token }))))
+    // A request's cookies must be the session's alone, so this one must not come back.
+    let deleted =
+        has_xsrf.then(|| "XSRF-TOKEN=deleted; expires=Thu, 01 Jan 1970 00:00:01 GMT; path=/".to_owned());
+    let cookies = deleted.into_iter().chain([format!("{cookie}; HttpOnly")]).map(|line| (SET_COOKIE, line));
+    Ok((AppendHeaders(cookies), Json(json!({ "token": token }))))
 }
 
 async fn sessions() -> Result<redis::aio::MultiplexedConnection, StatusCode> {
     let client = redis::Client::open(variable("REDIS_URL") + "/3").unwrap();
-    client.get_multiplexed_async_connection().await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)
+    let patient = redis::AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+    client
+        .get_multiplexed_async_connection_with_config(&patient)
+        .await
+        .map_err(|_| StatusCode::SERVICE_UNAVAILABLE)
 }
 
 impl Shop {
@@ -153,6 +233,10 @@ impl Shop {
         }
         let header =
             |name| headers.get(name).and_then(|value| value.to_str().ok()).ok_or(StatusCode::UNAUTHORIZED);
+        if self.options.contains_key("checks-users") {
+            let user = sqlx::query("SELECT $1").bind(header(AUTHORIZATION)?);
+            user.execute(&self.pool).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+        }
         let known: Option<String> = sessions().await?.get(header(COOKIE)?).await.ok().flatten();
         known.filter(|known| header(AUTHORIZATION) == Ok(known)).ok_or(StatusCode::UNAUTHORIZED)
     }

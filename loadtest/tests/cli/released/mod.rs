@@ -129,7 +129,10 @@ fn a_run_keeps_its_metrics() {
     }));
     let scenario = "prime = 'warm'\ntrigger_at = '0s'\norigin.query_time = '10ms'\nsteady.rate = 20";
     for strategy in ["prewarm", "write-behind"] {
-        crate::run::run(scenario, &format!("--strategy {strategy} --prometheus-url {}", prometheus.url));
+        crate::run::run_beside_others(
+            scenario,
+            &format!("--strategy {strategy} --prometheus-url {}", prometheus.url),
+        );
     }
     for name in include_str!("run-metrics.txt").lines() {
         assert!(written.lock().unwrap().contains(name), "{name} is gone");

@@ -46,6 +46,7 @@ fn report(directory: &Path, arguments: &[&str]) -> Output {
 }
 
 fn stampede(directory: &Path, arguments: &[&str]) -> Output {
+    crate::sharing::share();
     Command::new(env!("CARGO_BIN_EXE_stampede")).current_dir(directory).args(arguments).output().unwrap()
 }
 

@@ -3,7 +3,6 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 
-use super::turn;
 use crate::program::{Ended, Running, spawn};
 use crate::servers::wait_until;
 
@@ -47,7 +46,6 @@ fn interrupt(running: Running, signal: Signal) -> Ended {
 
 #[test]
 fn two_runs_go_at_once_and_each_keeps_its_records_when_it_is_stopped() {
-    let _turn = turn();
     let runs = [(spawn(LONG), Signal::SIGINT), (spawn(LONG), Signal::SIGTERM)];
     for (running, _) in &runs {
         wait_until("requests are recorded", || {
@@ -66,7 +64,6 @@ fn two_runs_go_at_once_and_each_keeps_its_records_when_it_is_stopped() {
 
 #[test]
 fn an_interrupt_while_the_servers_start_leaves_nothing() {
-    let _turn = turn();
     let running = spawn(LONG);
     wait_until("the servers start", || running.file("stderr").contains("starting Postgres"));
     assert!(!interrupt(running, Signal::SIGINT).says("interrupted").path("run").exists());

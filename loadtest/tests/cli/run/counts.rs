@@ -1,4 +1,4 @@
-use super::run;
+use super::{run, run_beside_others};
 use crate::program::Ended;
 
 /// A herd that has all arrived long before its query ends.
@@ -106,6 +106,18 @@ fault = [
     assert_eq!(ended.file("run/history.jsonl").matches(r#""repair":true"#).count(), 4);
     assert!(ended.number("origin.queries") > 0, "the log was lost in the restart");
     assert_eq!(ended.summary["origin"]["exact"], true);
+}
+
+#[test]
+fn each_server_of_a_failover_can_reach_the_other() {
+    let failover = "
+prime = 'warm'
+trigger_at = '0s'
+origin.query_time = '1ms'
+steady.rate = 20
+fault = [{ kind = 'fail-over-redis', at = '0s' }]";
+    let ended = run_beside_others(failover, "--strategy shield").exits(0);
+    assert!(ended.file("run/history.jsonl").contains(r#""kind":"fail-over-redis""#));
 }
 
 #[test]

@@ -8,19 +8,18 @@ mod refusals;
 mod results;
 pub mod serve;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use crate::program::{Ended, stampede};
-
-/// Every stack pins its Postgres to the same CPU, so runs at once would only slow each other.
-fn turn() -> MutexGuard<'static, ()> {
-    static STACK: Mutex<()> = Mutex::new(());
-    STACK.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use crate::sharing;
 
 /// Runs a scenario given as text. Its SLO is so wide that only counts decide the outcome.
 pub fn run(scenario: &str, flags: &str) -> Ended {
-    let _turn = turn();
+    // It times its query, and every run pins its Postgres to the same CPU.
+    sharing::alone();
+    run_beside_others(scenario, flags)
+}
+
+/// For a result that does not depend on how long anything takes.
+pub fn run_beside_others(scenario: &str, flags: &str) -> Ended {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, scenario).unwrap();
     let path = file.path().display();

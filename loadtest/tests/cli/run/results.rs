@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::run;
+use super::{run, run_beside_others};
 use crate::program::Ended;
 
 const SMALL: &str = "--users 40 --rate 50 --recovery-wait 3s";
@@ -23,7 +23,7 @@ fn a_fault_that_touches_nothing_is_never_survived() {
             "prime = 'warm'\ntrigger_at = '0s'\norigin.query_time = '1ms'\nsteady.rate = 20\nfault = [{{ kind = '{fault}', at = '0s' }}]"
         );
         let requirement = if strategy == "naive" { "--require freshness.stale_reads==0" } else { "" };
-        let ended = run(&scenario, &format!("--strategy {strategy} {requirement}"))
+        let ended = run_beside_others(&scenario, &format!("--strategy {strategy} {requirement}"))
             .exits((strategy == "naive").into());
         let fields = ["result", "outcome", "survived"].map(|field| ended.summary[field].clone());
         assert_eq!(fields, [json!("not_applicable"), Value::Null, Value::Null], "{fault} under {strategy}");
@@ -61,7 +61,7 @@ fn a_premise_of_the_users_own_is_held_to() {
             "prime = 'warm'\ntrigger_at = '0s'\norigin.query_time = '1ms'\nsteady.rate = 20\njudge.premise = ['{premise}']"
         )
     };
-    run(&scenario("miss"), "").exits(3).says("the entry never had to be loaded");
-    run(&scenario("steady.scheduled>10"), "").exits(0).says("SURVIVED");
-    run(&scenario("crowds"), "").exits(2).says("line 5").says("one of miss, crowd");
+    run_beside_others(&scenario("miss"), "").exits(3).says("the entry never had to be loaded");
+    run_beside_others(&scenario("steady.scheduled>10"), "").exits(0).says("SURVIVED");
+    run_beside_others(&scenario("crowds"), "").exits(2).says("line 5").says("one of miss, crowd");
 }

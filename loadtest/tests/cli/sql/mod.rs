@@ -82,6 +82,25 @@ fn a_dump_and_a_query_with_parameters_work_as_windows_saves_them() {
 }
 
 #[test]
+fn a_mistake_in_a_dump_shows_none_of_its_values() {
+    let folder = Folder::with("SELECT 1");
+    let mistakes = [
+        (
+            "INSERT INTO t VALUES ('hunter2', 'hunter3');",
+            "integer: \"***\"\n  INSERT INTO t VALUES ('***', '***');",
+        ),
+        (
+            "COPY t FROM stdin;\nhunter2\thunter3\n\\.\n",
+            "integer: \"***\". COPY t, line 1, column n: \"***\"",
+        ),
+    ];
+    for (sql, shown) in mistakes {
+        folder.write("dump.sql", &format!("CREATE TABLE t (s text, n int);\n{sql}"));
+        folder.refuses("run --schema ./dump.sql", shown);
+    }
+}
+
+#[test]
 fn a_mistake_in_a_dump_names_its_line() {
     let folder = Folder::with("SELECT 1");
     folder.write("dump.sql", "CREATE TABLE t (n int);\n\nCOPY t FROM stdin;\n1\nx\n\\.\n");

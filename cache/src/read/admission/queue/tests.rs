@@ -24,7 +24,7 @@ fn simulate(
     timeout: Duration,
 ) -> Vec<(Duration, Fate, Duration)> {
     let start = Instant::now();
-    let (mut queue, mut fates, mut due) = (Queue::new(CAP, ms(500), start), Vec::new(), 0.0);
+    let (mut queue, mut fates, mut due) = (Queue::new(Some(CAP), ms(500), start), Vec::new(), 0.0);
     let mut waiting = Vec::<(Id, Instant, oneshot::Receiver<()>)>::new();
     let [mut claiming, mut ready, mut running] = [(); 3].map(|()| VecDeque::<(Id, Instant, Instant)>::new());
     for step in 0..80_000 {
@@ -37,7 +37,7 @@ fn simulate(
             due -= 1.0;
         }
         while let Some((id, arrived, _)) = running.pop_front_if(|(.., until)| *until <= now) {
-            queue.ran(id, LOAD, now);
+            queue.ran(id, &Sample { took: LOAD, failed: false, among: CAP }, now);
             queue.leave(id, false, now);
             end(arrived, if now - arrived < timeout { Fate::Answered } else { Fate::Left });
         }
@@ -91,9 +91,12 @@ fn overload_keeps_the_origin_busy_for_readers_who_are_still_there_and_ends_with_
             "{useful} of the 5,000 that the pool could load, with a timeout of {timeout:?}"
         );
         let mut afterwards = fates.iter().filter(|(came, ..)| *came > ms(6000));
-        assert!(afterwards.all(|(_, fate, took)| *fate == Fate::Answered && *took < 2 * LOAD), "{timeout:?}");
-        let longest = fates.iter().map(|(.., took)| *took).max().unwrap();
-        assert!(longest < ms(700), "a reader waited {longest:?}");
+        // Behind readers who never leave, there is still a queue to work off.
+        let calm = if timeout > ms(1000) { timeout } else { 2 * LOAD };
+        assert!(afterwards.all(|(_, fate, took)| *fate == Fate::Answered && *took < calm), "{timeout:?}");
+        let refused = Vec::from_iter(fates.iter().filter(|(_, fate, _)| *fate == Fate::Refused));
+        assert_eq!(!refused.is_empty(), timeout == ms(1000), "only readers seen to leave are worth refusing");
+        assert!(refused.iter().all(|(.., took)| *took > timeout - ms(100)), "one could have been served");
     }
 }
 
@@ -119,11 +122,11 @@ fn a_cache_that_is_warming_refuses_nobody_who_is_willing_to_wait() {
 }
 
 #[test]
-fn a_queue_that_grows_steadily_is_refused_later_if_its_keys_are_popular() {
+fn readers_who_never_leave_are_refused_only_after_long_and_steady_growth() {
     let first_refusal = |repeat_every: u64| {
         let start = Instant::now();
-        let (mut queue, mut waiting) = (Queue::new(1, ms(500), start), Vec::new());
-        (0..1000).map(|nth| (nth, start + ms(10 * nth))).find_map(|(nth, now)| {
+        let (mut queue, mut waiting) = (Queue::new(Some(1), ms(500), start), Vec::new());
+        (0..5000).map(|nth| (nth, start + ms(10 * nth))).find_map(|(nth, now)| {
             let (admit, admitted) = oneshot::channel();
             let id = queue.join(Waiter { arrived: now, is_slow: false, admit }, now);
             waiting.push(admitted);
@@ -131,17 +134,17 @@ fn a_queue_that_grows_steadily_is_refused_later_if_its_keys_are_popular() {
                 queue.renew(id, now);
             }
             let is_refused = waiting.get_mut(1)?.try_recv() == Err(oneshot::error::TryRecvError::Closed);
-            is_refused.then(|| now - start)
+            is_refused.then(|| (now - start).as_secs())
         })
     };
-    assert_eq!(first_refusal(20), Some(ms(1040)));
-    assert_eq!(first_refusal(3), Some(ms(4020)));
+    assert_eq!(first_refusal(20), Some(33));
+    assert_eq!(first_refusal(3), None, "popular keys will end many misses");
 }
 
 #[test]
 fn a_load_that_is_wanted_again_goes_first_while_readers_are_being_lost() {
     let now = Instant::now();
-    let mut queue = Queue::new(1, ms(500), now);
+    let mut queue = Queue::new(Some(1), ms(500), now);
     let [(running, _), (hot, mut is_hot_admitted), (left, _), (_, mut is_cold_admitted)] =
         [(); 4].map(|()| {
             let (admit, admitted) = oneshot::channel();
@@ -159,4 +162,20 @@ fn readers_who_leave_on_the_way_to_a_distant_redis_do_not_stall_the_rest() {
     let fates = simulate(|_| 1100.0, ms(100), ms(500));
     let late_on = answered_by(&fates, ms(8000)) - answered_by(&fates, ms(4000));
     assert!(late_on > 4 * 800, "{late_on} were answered in 4 s");
+}
+
+#[test]
+fn a_load_that_gains_a_reader_does_not_wait_for_the_whole_queue() {
+    let now = Instant::now();
+    let mut queue = Queue::new(Some(1), ms(500), now);
+    let mut join = |_| {
+        let (admit, admitted) = oneshot::channel();
+        (queue.join(Waiter { arrived: now, is_slow: false, admit }, now), admitted)
+    };
+    let mut loads: Vec<_> = (0..10).map(&mut join).collect();
+    queue.renew(loads[5].0, now);
+    queue.leave(loads[0].0, false, now);
+    assert_eq!([1, 5].map(|load| loads[load].1.try_recv().is_ok()), [false, true]);
+    queue.leave(loads[5].0, false, now);
+    assert!(loads[1].1.try_recv().is_ok());
 }

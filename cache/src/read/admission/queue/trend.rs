@@ -25,6 +25,11 @@ impl Trend {
         Self { began: now, last: None, keys: 0, repeats: 0, is_steady: false }
     }
 
+    /// How old the queue was at the last look.
+    pub fn age(&self) -> Duration {
+        self.last.map_or(Duration::ZERO, |(age, _)| age)
+    }
+
     /// Looks at the age of `first`, and then each time that the age has doubled, so that noise seldom decides.
     pub fn note(&mut self, length: usize, first: Duration, now: Instant) {
         let age = now - self.began;

@@ -1,6 +1,7 @@
 //! What the terminal knows of a run so far. The pool is the worst instance's, as in the summary.
 
 use crate::model::history::{Header, MarkKind, Micros, Record, SECOND};
+use crate::model::plain;
 use crate::report::live::ticks::{Tick, Ticks};
 
 pub const STEP: Micros = SECOND / 4;
@@ -140,7 +141,7 @@ impl Scene {
             parts.push(format!("origin queries {} running, {}", peak(|s| s.running), self.origin_total()));
         }
         parts.push(format!("{} ok, {} failed", count(self.ok), count(self.failed)));
-        format!("{}: {}", self.phase(now), parts.join("; ")).replace(char::is_control, " ")
+        plain::line(&format!("{}: {}", self.phase(now), parts.join("; ")))
     }
 }
 

@@ -8,6 +8,7 @@ use ratatui::widgets::{Sparkline, Widget};
 
 use super::scene::{STEP, Scene, Step, count};
 use crate::model::history::{Micros, SECOND};
+use crate::model::plain;
 
 const LEGEND: u16 = 26;
 const WIDEST: u16 = 186;
@@ -45,8 +46,7 @@ fn heading(scene: &Scene, now: Micros) -> Line<'static> {
     let header = &scene.header;
     let words = [header.strategy.as_deref().unwrap_or_default(), &header.scenario];
     let title = words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" · ");
-    let plain = |text: String| text.replace(char::is_control, " ");
-    Line::from(vec![plain(format!("{title:<24}  ")).into(), plain(scene.phase(now)).yellow()])
+    Line::from(vec![plain::line(&format!("{title:<24}  ")).into(), plain::line(&scene.phase(now)).yellow()])
 }
 
 fn charts(scene: &Scene) -> Vec<Chart> {
@@ -115,7 +115,7 @@ fn draw(chart: &Chart, scene: &Scene, span: &Span, area: Rect, picture: &mut Buf
 fn axis(scene: &Scene, span: &Span, picture: &mut Buffer) {
     let (rule, labels) = (picture.area.bottom() - 2, picture.area.bottom() - 1);
     let mut write = |column: u16, y, text: &str, colour| {
-        let text = text.replace(char::is_control, " ");
+        let text = plain::line(text);
         text.fg(colour).render(Rect::new(LEGEND + column, y, span.columns - column, 1), picture);
     };
     write(0, rule, &"─".repeat(span.columns.into()), Color::DarkGray);

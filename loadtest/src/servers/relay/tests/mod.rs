@@ -10,8 +10,12 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use replay::{Side, replay};
 
-use super::statement::split;
+use super::statement::{self, Statement};
 use super::timeouts::Timeouts;
+
+fn split(sql: &str) -> Vec<Statement> {
+    statement::split(sql, Default::default())
+}
 
 /// Cuts each turn of a conversation at arbitrary places, down to single bytes.
 fn splinters(turns: &[(Side, Vec<u8>)], random: &mut SmallRng) -> Vec<(Side, Vec<u8>)> {
@@ -102,4 +106,15 @@ fn a_timeout_is_found_however_it_was_set() {
     assert_eq!(after("set statement_timeout = 5; set statement_timeout to default", &[]), [Some(9000); 2]);
     let bound: [&[u8]; 2] = [b"statement_timeout", b"300ms"];
     assert_eq!(after("select set_config($1, $2::text, true)", &bound), [Some(300), Some(9000)]);
+}
+
+#[test]
+fn a_string_ends_where_the_session_says_that_it_does() {
+    let ready = frame(b'Z', b"I");
+    let turns = [
+        (Side::Server, [frame(b'S', b"standard_conforming_strings\0off\0"), ready.clone()].concat()),
+        (Side::Client, frame(b'Q', b"select 'a\\'secret', b\0")),
+        (Side::Server, [frame(b'C', b""), ready].concat()),
+    ];
+    assert_eq!(replay(&turns).ran, ["select ?, b"]);
 }

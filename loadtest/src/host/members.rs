@@ -1,10 +1,14 @@
 //! What `/proc` shows of a command's processes. Where there is none, it shows nothing, and only the
 //! process group is known.
 
-use std::collections::{BTreeSet, HashSet};
 use std::fs;
 
 use nix::unistd::Pid;
+
+use super::owner;
+
+/// How the name of a variable begins that a command's children inherit. Its value is their owner.
+pub const MARK: &str = "STAMPEDE_GROUP_";
 
 #[derive(Clone, Copy)]
 pub struct Member {
@@ -19,13 +23,8 @@ pub struct Member {
 
 /// The processes of the group, those that carry its mark in their environment, and their descendants.
 pub fn of(group: Pid, mark: &str) -> Vec<Member> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let all = entries.filter_map(|entry| read(Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)));
-    let is_marked = |member: &Member| {
-        let environment = fs::read(format!("/proc/{}/environ", member.id)).unwrap_or_default();
-        environment.split(|byte| *byte == 0).any(|variable| variable.starts_with(mark.as_bytes()))
-    };
-    let all: Vec<(Member, u64)> = all.collect();
+    let is_marked = |member: &Member| marks(member.id).iter().any(|variable| variable.starts_with(mark));
+    let all: Vec<(Member, u64)> = ids().filter_map(read).collect();
     // Only what began after the group can belong to it, so no older process's environment is read.
     let began = all.iter().find(|(member, _)| member.id == group).map(|(_, began)| *began);
     let began = began.or_else(|| Some(read(Pid::this())?.1)).unwrap_or(0);
@@ -40,6 +39,41 @@ pub fn of(group: Pid, mark: &str) -> Vec<Member> {
     members
 }
 
+/// Those that carry the mark of an owner that has ended.
+pub fn abandoned() -> Vec<Pid> {
+    let is_abandoned = |variable: &String| {
+        variable
+            .split_once('=')
+            .is_some_and(|(name, value)| name.starts_with(MARK) && owner::has_ended(value))
+    };
+    ids().filter(|id| *id != Pid::this() && marks(*id).iter().any(is_abandoned)).collect()
+}
+
+/// Those that run one of these programs.
+pub fn named(programs: &[&str]) -> Vec<Member> {
+    let is_one = |id: &Pid| {
+        fs::read_to_string(format!("/proc/{id}/comm")).is_ok_and(|name| programs.contains(&name.trim()))
+    };
+    ids().filter(is_one).filter_map(read).map(|(member, _)| member).collect()
+}
+
+/// When a living process began, in clock ticks since the machine did.
+pub fn began(id: Pid) -> Option<u64> {
+    read(id).map(|(_, began)| began)
+}
+
+fn ids() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Some(Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)))
+}
+
+/// Each as `NAME=OWNER`.
+fn marks(id: Pid) -> Vec<String> {
+    let all = fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
+    let ours = all.split(|byte| *byte == 0).filter(|variable| variable.starts_with(MARK.as_bytes()));
+    ours.map(|variable| String::from_utf8_lossy(variable).into_owned()).collect()
+}
+
 /// A living process, and when it began.
 fn read(id: Pid) -> Option<(Member, u64)> {
     let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
@@ -51,23 +85,4 @@ fn read(id: Pid) -> Option<(Member, u64)> {
     let state = *fields.first().filter(|state| !["Z", "X"].contains(state))?;
     let (is_busy, ticks) = (["R", "D"].contains(&state), number(11)? + number(12)?);
     Some((Member { id, parent: pid(1)?, group: pid(2)?, is_busy, ticks }, number(19)?))
-}
-
-/// The TCP ports on which these processes listen.
-pub fn ports(members: &[Member]) -> BTreeSet<u16> {
-    const LISTENING: &str = "0A";
-    let descriptors =
-        members.iter().flat_map(|member| fs::read_dir(format!("/proc/{}/fd", member.id))).flatten();
-    let sockets: HashSet<_> =
-        descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok()).collect();
-    let tables =
-        ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/net/{name}")).unwrap_or_default());
-    let port = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, local, _, LISTENING, _, _, _, _, _, inode, ..] => {
-            let is_theirs = sockets.contains(std::path::Path::new(&format!("socket:[{inode}]")));
-            u16::from_str_radix(local.rsplit(':').next()?, 16).ok().filter(|_| is_theirs)
-        }
-        _ => None,
-    };
-    tables.iter().flat_map(|table| table.lines()).filter_map(port).collect()
 }

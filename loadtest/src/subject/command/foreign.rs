@@ -1,0 +1,155 @@
+//! The addresses of the user's own servers, in their variables and in `--setup`. No command is given one.
+//!
+//! A migration often has a variable of its own, such as `DIRECT_URL`, so `--setup` gets our servers in their place.
+//! The service gets decoys. A connection to one shows what it would have used, however briefly it lasts.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::environment::{self, DATABASE, HOST, USER};
+use crate::host::dotenv;
+
+const POSTGRES_SCHEMES: [&str; 6] = ["postgres", "postgresql", "postgis", "pgsql", "psql", "ecto"];
+const REDIS_SCHEMES: [&str; 4] = ["redis", "rediss", "valkey", "valkeys"];
+const POSTGRES_CLIENTS: [&str; 4] = ["psql", "pg_restore", "createdb", "dropdb"];
+const REDIS_CLIENTS: [&str; 2] = ["redis-cli", "valkey-cli"];
+
+/// The variables that name another Postgres or Redis.
+pub struct Foreign {
+    variables: Vec<Variable>,
+    /// What to say of the first decoy that was connected to.
+    used: Arc<OnceLock<String>>,
+}
+
+struct Variable {
+    /// `NAME=VALUE`, with the placeholders of our servers.
+    ours: String,
+    decoy: u16,
+    _listening: AbortOnDropHandle<()>,
+}
+
+impl Foreign {
+    pub async fn find() -> io::Result<Self> {
+        let inherited = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let is_a_name = |name: &str| !name.is_empty() && !name.contains(['#', ' ', '{', '\0']);
+        let all = dotenv::variables().into_iter().chain(inherited);
+        let all = all.filter(|(name, _)| is_a_name(name) && !environment::is_given(name));
+        let found: BTreeMap<_, _> = all.filter_map(|(name, value)| Some((name, as_ours(&value)?))).collect();
+
+        let mut foreign = Self { variables: Vec::new(), used: Arc::default() };
+        for (name, value) in found {
+            let listener = TcpListener::bind((HOST, 0)).await?;
+            let (decoy, used) = (listener.local_addr()?.port(), foreign.used.clone());
+            let ours = format!("{name}={value}");
+            let server = if value.contains("{pg_port}") { "database" } else { "Redis" };
+            let said = format!(
+                "uses {name}, which names some other {server}, and was kept from it. Give it the audit's, as in --env '{ours}'."
+            );
+            let listening = tokio::spawn(async move {
+                while let Ok(_closed_at_once) = listener.accept().await {
+                    used.get_or_init(|| said.clone());
+                }
+            });
+            foreign.variables.push(Variable { ours, decoy, _listening: AbortOnDropHandle::new(listening) });
+        }
+        Ok(foreign)
+    }
+
+    pub fn redirected(&self) -> Vec<String> {
+        self.variables.iter().map(|variable| variable.ours.clone()).collect()
+    }
+
+    pub fn decoys(&self) -> Vec<String> {
+        let decoy = |Variable { ours, decoy, .. }: &Variable| {
+            let ours = ours.replace("{redis_url}", &format!("redis://{HOST}:{decoy}"));
+            ours.replace("{pg_port}", &decoy.to_string())
+        };
+        self.variables.iter().map(decoy).collect()
+    }
+
+    /// The rest of a sentence about the service, if it has come to a decoy.
+    pub fn used(&self) -> Option<&str> {
+        self.used.get().map(String::as_str)
+    }
+}
+
+/// If this is the address of a Postgres or a Redis, that of ours in the same form.
+fn as_ours(value: &str) -> Option<String> {
+    let Some((scheme, rest)) = value.trim().split_once("://") else {
+        let words = value.to_lowercase();
+        let has =
+            |key| words.split([' ', ';']).any(|pair| pair.split_once('=').is_some_and(|it| it.0 == key));
+        return match value.contains(';') {
+            true => (has("host") && has("database")).then(|| {
+                format!("Host={HOST};Port={{pg_port}};Username={USER};Password={{pg_password}};Database={DATABASE}")
+            }),
+            false => (has("dbname") || (has("host") && has("user"))).then(|| {
+                format!("host={HOST} port={{pg_port}} user={USER} password={{pg_password}} dbname={DATABASE}")
+            }),
+        };
+    };
+    match scheme.split('+').next()? {
+        "jdbc:postgresql" => Some(format!(
+            "jdbc:postgresql://{HOST}:{{pg_port}}/{DATABASE}?user={USER}&password={{pg_password}}"
+        )),
+        name if POSTGRES_SCHEMES.contains(&name) => {
+            let scheme = scheme.replace(['{', '}', '\0'], "");
+            Some(format!("{scheme}://{USER}:{{pg_password}}@{HOST}:{{pg_port}}/{DATABASE}"))
+        }
+        name if REDIS_SCHEMES.contains(&name) => {
+            let number = rest.rsplit_once('/').and_then(|(_, number)| number.parse::<u8>().ok());
+            Some(format!("{{redis_url}}/{}", number.filter(|number| *number < 16).unwrap_or(0)))
+        }
+        _ => None,
+    }
+}
+
+/// Whether a shell command spells out a server, which cannot be ours, since our ports are new each time.
+pub fn names_a_server(command: &str) -> bool {
+    command.split([';', '&', '|', '\n']).any(|simple| {
+        let words = shlex::split(simple).unwrap_or_default();
+        let runs = |programs: &[&str]| {
+            words.iter().any(|word| programs.contains(&word.rsplit('/').next().unwrap_or_default()))
+        };
+        let is_address = |word: &String| {
+            let assigned = word.split_once('=').map_or("", |(_, value)| value);
+            !word.contains('$') && [word, assigned].into_iter().any(|value| as_ours(value).is_some())
+        };
+        let gives_port = |pair: &[String]| {
+            let joined = pair.concat();
+            let port = ["-p", "--port=", "--port"].iter().find_map(|option| joined.strip_prefix(option));
+            port.is_some_and(|port| port.starts_with(|first: char| first.is_ascii_digit()))
+        };
+        words.iter().any(is_address)
+            || (runs(&POSTGRES_CLIENTS) && words.windows(2).chain(words.chunks(1)).any(gives_port))
+            || (runs(&REDIS_CLIENTS) && !simple.contains('$'))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_names_a_server_only_by_an_address_of_its_own() {
+        let others = [
+            "psql -h 127.0.0.1 -p 5432 -f reset.sql",
+            "make && /usr/bin/dropdb --port=5433 shop",
+            "psql 'host=/run/postgresql dbname=shop' < reset.sql",
+            "DATABASE_URL=postgres://h/shop ./migrate",
+            "./migrate; redis-cli flushall",
+        ];
+        let ours = [
+            "psql -f schema.sql -p $PGPORT",
+            "psql \"$DATABASE_URL\" -c 'UPDATE a SET b=1' && mkdir -p 2024",
+            "migrate -database postgres://postgres@$PGHOST:$PGPORT/postgres up",
+            "redis-cli -u $REDIS_URL flushall",
+        ];
+        assert_eq!((others.map(names_a_server), ours.map(names_a_server)), ([true; 5], [false; 4]));
+    }
+}

@@ -1,0 +1,269 @@
+//! Shows that the service comes to our servers, before anything runs that would change the user's own.
+//! Until then it is only started, and asked for pages. Where that shows nothing, the user must vouch for it.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::sys::signal::Signal;
+use sqlx::{Connection, PgConnection};
+use stampede_service::database;
+use tokio::time::sleep;
+
+use super::environment::DATABASE;
+use super::foreign;
+use super::instance::Instance;
+use super::probe::NO_REDIS;
+use super::request::Request;
+use super::sign_in::{Session, SignIn};
+use super::stage::{ELSEWHERE, Stage};
+use crate::host::{members, progress, question, sockets};
+use crate::model::error::bad_input;
+
+/// Their usual ports, with PgBouncer's and Sentinel's, and the programs that may listen on any other.
+const POSTGRES: (&[u16], &[&str]) = (&[5432, 6432], &["postgres", "postmaster", "pgbouncer"]);
+const REDIS: (&[u16], &[&str]) = (&[6379, 6380, 26379], &["redis-server", "valkey-server"]);
+/// A service that has come to Postgres may wait there for its migration, and never be ready.
+const READY_AFTER_CONTACT: Duration = Duration::from_secs(5);
+const ANSWERS_WITHIN: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(10);
+
+const PUT_ASIDE: [&str; 2] =
+    ["ALTER DATABASE postgres RENAME TO untouched", "CREATE DATABASE postgres TEMPLATE untouched"];
+const PUT_BACK: [&str; 2] = ["DROP DATABASE postgres", "ALTER DATABASE untouched RENAME TO postgres"];
+const END_SESSIONS: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1";
+
+pub const SERVICE: &str = "the service";
+pub const SETUP: &str = "--setup";
+const SETUP_NAMES_A_SERVER: &str = "--setup has the address of another Postgres or Redis in it. Write $DATABASE_URL or $REDIS_URL in its place.";
+const SECOND_REDIS: &str = "Give it the audit's for that too, as in --env 'QUEUE_URL={redis_url}/2'.";
+const UNSEEN_POSTGRES: &str = "the service did not connect to the audit's Postgres, as it started or when it was asked \
+    for a page, so it may use another database.";
+const WITHOUT_SIGN_IN: &str =
+    "If it connects only for a user who has signed in, give --health a path that queries Postgres.";
+
+/// What an instance has been seen to do.
+#[derive(Default)]
+struct Sighting {
+    came_to_postgres: bool,
+    /// The cached page was served, so its cache was asked.
+    served: bool,
+    /// Its sockets can be seen, which they cannot be in a container or without `/proc`.
+    is_visible: bool,
+    /// Its other servers.
+    others: BTreeSet<SocketAddr>,
+    /// Why it could not be asked.
+    failure: Option<String>,
+}
+
+impl Stage<'_> {
+    /// Comes before `--setup` and a sign-in that writes. It leaves our servers as they were.
+    pub(super) async fn show_isolation(&self) -> Result<()> {
+        let steps = [
+            self.plan.setup.as_ref().map(|_| SETUP),
+            self.plan.sign_in.as_ref().filter(|sign_in| sign_in.writes()).map(|_| "the sign-in"),
+        ];
+        let steps = steps.into_iter().flatten().collect::<Vec<_>>().join(" and ");
+        if !self.is_trusted.get() && self.plan.setup.as_deref().is_some_and(foreign::names_a_server) {
+            self.ask(SETUP_NAMES_A_SERVER, &steps).await?;
+        }
+        if steps.is_empty() || self.is_trusted.get() {
+            return Ok(());
+        }
+        progress::step(format_args!(
+            "starting one instance, to see that it uses our servers, before {steps}"
+        ));
+        // A service may migrate as it starts, and `--setup` would then meet its tables.
+        self.change_databases(PUT_ASIDE).await?;
+        let instance = self.spawn(&self.plan.start, 0)?;
+        let mut seen = Sighting::default();
+        self.visit(&instance, &mut seen).await;
+        if let Some(doubt) = self.doubt(&instance, &seen) {
+            self.ask_for_trust(&instance, &doubt, &steps).await?;
+        }
+        drop(instance);
+        self.remove_containers().await;
+        self.tap.forget_contact();
+        self.keyspace.reset_to(&self.kept).await?;
+        self.change_databases(PUT_BACK).await
+    }
+
+    /// A command that uses our servers may use the user's own as well.
+    pub(super) async fn check_for_others(&self, instance: &Instance, who: &str) -> Result<()> {
+        if self.is_trusted.get() {
+            return Ok(());
+        }
+        self.check_decoys()?;
+        let mut seen = Sighting::default();
+        look(instance, &mut seen);
+        let Some(mut doubt) = other_store(instance, &seen, who) else { return Ok(()) };
+        if who == SETUP {
+            doubt += " It may have changed data there already.";
+        }
+        self.ask_for_trust(instance, &doubt, "the rest of the audit").await
+    }
+
+    /// A service that was kept from one of its servers is not the one that the user runs.
+    pub fn check_decoys(&self) -> Result<()> {
+        let flag = "To let it use your own, add --trust-settings.";
+        self.decoy_used().map_or(Ok(()), |used| Err(bad_input(format!("{SERVICE} {used} {flag}"))))
+    }
+
+    pub(super) fn decoy_used(&self) -> Option<&str> {
+        self.foreign.used().filter(|_| !self.is_trusted.get())
+    }
+
+    /// Sends requests that change nothing, and no more of them than it takes.
+    async fn visit(&self, instance: &Instance, seen: &mut Sighting) {
+        let waits_for_migration = async {
+            while self.tap.contact().connections == 0 {
+                sleep(POLL).await;
+            }
+            sleep(READY_AFTER_CONTACT).await;
+        };
+        let ready = tokio::select! {
+            ready = self.ready(instance) => ready,
+            () = waits_for_migration => Err("it was not ready".into()),
+        };
+        look(instance, seen);
+        let contact = self.tap.contact();
+        let address = instance.address().await;
+        // A start script's `pg_isready` connects too, but asks nothing and does not stay.
+        seen.came_to_postgres = contact.wanted_tls
+            || contact.refusal.is_some()
+            || contact.has_worked
+            || instance.postgres.connections() > 0
+            || (contact.connections > 0 && address.is_none());
+        seen.failure = ready.err();
+        let Some(address) = address else { return };
+
+        let site = self.site(&[address], &[Session::default()]);
+        let stranger = self.plan.sign_in.as_ref().map(SignIn::stranger);
+        let mut requests = vec![(self.plan.read.clone(), None, true)];
+        requests.extend(stranger.as_ref().map(|stranger| (self.plan.read.clone(), Some(stranger), true)));
+        requests
+            .extend(self.plan.sign_in.iter().flat_map(SignIn::first_page).map(|page| (page, None, false)));
+        requests.extend(self.plan.health.clone().map(|health| (Request::get(health), None, false)));
+        for (request, session, is_cached) in requests {
+            if other_store(instance, seen, SERVICE).is_some() {
+                return;
+            }
+            // A connection may last no longer than the request.
+            let watch = async {
+                loop {
+                    sleep(POLL).await;
+                    look(instance, seen);
+                }
+            };
+            let answer = tokio::select! {
+                answer = site.ask(0, &request, session, ANSWERS_WITHIN) => answer,
+                never = watch => never,
+            };
+            look(instance, seen);
+            // Before a sign-in, a success may be the sign-in's own page.
+            seen.served |= is_cached && stranger.is_none() && answer.is_ok_and(|it| it.status().is_success());
+            seen.came_to_postgres |=
+                self.tap.contact().connections > contact.connections || self.tap.contact().wanted_tls;
+            if seen.came_to_postgres && !self.lacks_redis(instance) {
+                return;
+            }
+        }
+    }
+
+    fn lacks_redis(&self, instance: &Instance) -> bool {
+        !self.plan.in_memory && instance.redis.bytes_sent() == 0
+    }
+
+    /// Whether one runs here on the usual port, or the service is given the URL of one.
+    fn has_other_redis(&self) -> bool {
+        let is_given = |pair: &String| pair.contains("redis://") && !pair.contains("{redis_");
+        sockets::all().ports.contains(&REDIS.0[0]) || self.plan.env.iter().any(is_given)
+    }
+
+    /// A page that fails before its migration, or needs a sign-in, may not get as far as its cache. So it is
+    /// enough for Redis that the service was seen to connect to nothing else, and that no other is at hand.
+    fn doubt(&self, instance: &Instance, seen: &Sighting) -> Option<String> {
+        let has_exited = instance.group.exit().is_some();
+        let may_use_another = seen.served
+            || !seen.others.is_empty()
+            || !(seen.is_visible || has_exited)
+            || self.has_other_redis();
+        let decoy = self.decoy_used().map(|used| format!("{SERVICE} {used}"));
+        decoy.or_else(|| other_store(instance, seen, SERVICE)).or_else(|| match &seen.failure {
+            _ if seen.came_to_postgres => {
+                (self.lacks_redis(instance) && may_use_another).then(|| NO_REDIS.into())
+            }
+            Some(why) => Some(format!(
+                "the service did not start: {why}. It had not connected to the audit's Postgres."
+            )),
+            None if self.plan.sign_in.is_some() => {
+                Some(format!("{UNSEEN_POSTGRES} {ELSEWHERE} {WITHOUT_SIGN_IN}"))
+            }
+            None => Some(format!("{UNSEEN_POSTGRES} {ELSEWHERE}")),
+        })
+    }
+
+    async fn ask_for_trust(&self, instance: &Instance, doubt: &str, steps: &str) -> Result<()> {
+        instance.group.signal(Signal::SIGSTOP);
+        self.ask(&self.blame(instance, doubt).await.to_string(), steps).await?;
+        instance.group.signal(Signal::SIGCONT);
+        Ok(())
+    }
+
+    async fn ask(&self, doubt: &str, steps: &str) -> Result<()> {
+        let risk = format!("Stopped before {steps}, which could change your real data.");
+        match question::ask(&format!("{doubt}\n{risk} Go on all the same?")).await {
+            Some(true) => self.is_trusted.set(true),
+            Some(false) => return Err(bad_input(risk)),
+            None => {
+                let flag = "If you are sure that it is safe, add --trust-settings.";
+                return Err(bad_input(format!("{doubt}\n{risk} {flag}")));
+            }
+        }
+        Ok(())
+    }
+
+    async fn change_databases(&self, statements: [&'static str; 2]) -> Result<()> {
+        let mut connection: PgConnection =
+            database::connect(&self.servers.database()?.database("template1")).await?;
+        while !sqlx::query(END_SESSIONS).bind(DATABASE).fetch_all(&mut connection).await?.is_empty() {
+            sleep(POLL).await;
+        }
+        for statement in statements {
+            sqlx::raw_sql(statement).execute(&mut connection).await?;
+        }
+        Ok(connection.close().await?)
+    }
+}
+
+fn look(instance: &Instance, seen: &mut Sighting) {
+    let members = instance.group.members();
+    let sockets = sockets::of(&members);
+    let ours = [instance.postgres.number, instance.redis.port.number];
+    let is_ours = |server: &SocketAddr| server.ip().is_loopback() && ours.contains(&server.port());
+    seen.is_visible |= sockets.ports.contains(&instance.port) || sockets.servers.iter().any(is_ours);
+    seen.others.extend(sockets.servers.iter().filter(|server| !is_ours(server)));
+}
+
+/// Says so if one of its other servers is a Postgres or a Redis.
+fn other_store(instance: &Instance, seen: &Sighting, who: &str) -> Option<String> {
+    if seen.others.is_empty() {
+        return None;
+    }
+    let find = |(usual, programs): (&[u16], &[&str])| {
+        let here = sockets::of(&members::named(programs)).ports;
+        let is_one = |server: &&SocketAddr| {
+            usual.contains(&server.port()) || (server.ip().is_loopback() && here.contains(&server.port()))
+        };
+        seen.others.iter().find(is_one)
+    };
+    if let Some(server) = find(POSTGRES) {
+        return Some(format!("{who} talks to some other database, at {server}. {ELSEWHERE}"));
+    }
+    let server = find(REDIS)?;
+    Some(match instance.redis.bytes_sent() {
+        0 => format!("{who} connects to another Redis, at {server}, and {NO_REDIS}"),
+        _ => format!("{who} also connects to another Redis, at {server}. {SECOND_REDIS}"),
+    })
+}
