@@ -39,6 +39,13 @@ lab: build ## Compare the read and write patterns on 1,000 products
 test: build ## Run the unit tests, and the integration tests on real servers
 	@$(SERVERS) scripts/test.sh $(ARGS)
 
+check-all: build ## Repeat the integration tests on containers, and the cache's on Valkey (it needs Docker and valkey-server)
+	@STAMPEDE_BACKEND=docker $(SERVERS) scripts/test.sh --test cli --test cache
+	@STAMPEDE_BACKEND=local REDIS_SERVER=valkey-server $(SERVERS) scripts/test.sh --test cache
+
+cure: ## Test the Python cure, alone and in Flask and Django
+	@examples/cure/test.sh $(ARGS)
+
 scenarios: build ## Check that each scenario breaks one strategy and spares another
 	@$(SERVERS) scripts/check-scenarios.sh $(STAMPEDE) $(ARGS)
 

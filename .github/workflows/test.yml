@@ -29,6 +29,7 @@ jobs:
       - run: git ls-files -z '*.sh' | xargs -0 shellcheck -x
       - run: make test
       - run: make examples
+      - run: make cure
       - run: python3 -m unittest discover bench
       - run: python3 scripts/dashboards/check.py
       - run: scripts/check-install.sh archive

@@ -1,0 +1,108 @@
+# shellcheck shell=bash
+# The parts of .ci/run.
+
+tools=/tmp/stampede-ci-tools
+# Last, because valkey-server installs a redis-server too, which must not stand in for Debian's.
+export PATH=$PATH:$tools/bin
+export STAMPEDE_BACKEND=local
+# A copy, so that these parts neither wait for cargo's lock nor lose their binary to another build.
+binary=$PWD/.tools/ci/stampede
+
+make_without_building() { make --assume-old=build STAMPEDE="$binary" "$@"; }
+
+# Where there is no image registry, this builds images from Debian's servers.
+find_images() {
+  local images
+  [ -x ../shared/bin/stand-in-images ] || return 0
+  images=$(../shared/bin/stand-in-images)
+  eval "$images"
+}
+
+part_tools() {
+  export DEBIAN_FRONTEND=noninteractive
+  apt-get update -qq
+  apt-get install -y -qq --no-install-recommends postgresql redis-server prometheus chromium nginx-light \
+    curl jq openssl shellcheck python3-venv python3-jsonschema g++ >/dev/null
+  micromamba create --yes --quiet --prefix "$tools" --override-channels --channel conda-forge \
+    valkey-server actionlint kubernetes-server kubernetes-client etcd ruff mypy
+  find_images
+  python3 scripts/field_guide --install django lru-cache cure nginx
+}
+
+part_build() {
+  make build
+  install -D "${CARGO_TARGET_DIR:-target}/release/stampede" "$binary"
+}
+
+part_style() {
+  cargo fmt --check
+  git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck -x
+  scripts/check-workflows.sh
+  git ls-files -z '*.py' | xargs -0 ruff check
+  python3 -m unittest discover bench
+}
+
+part_test_build() {
+  cargo test --locked --release --workspace --tests --no-run
+  cargo build --locked --release --workspace --example service
+}
+
+part_lints() {
+  # With --release, they share the tests' build of the macros and the C libraries.
+  cargo clippy --locked --release --workspace --all-targets -- -D warnings
+  RUSTDOCFLAGS='-D warnings' cargo doc --locked --release --no-deps
+}
+
+part_types() {
+  local source
+  for source in bench scripts/dashboards scripts/field_guide; do mypy --strict --ignore-missing-imports "$source"; done
+  # One at a time, because each service is a module named `app`.
+  for source in examples/*/app.py examples/nginx examples/django; do
+    MYPYPATH=examples mypy --strict --no-namespace-packages --ignore-missing-imports "$source"
+  done
+}
+
+part_package() { scripts/check-cache.sh package git; }
+
+part_fuzz() { fuzz/run.sh 15; }
+
+part_herds() { make_without_building scenarios ARGS=herds; }
+
+part_traffic() { make_without_building scenarios ARGS=traffic; }
+
+part_audits() { make_without_building audits ARGS='--jobs 5'; }
+
+part_examples() { make_without_building examples; }
+
+part_cure() { make cure; }
+
+part_shards() {
+  find_images
+  make_without_building shards
+}
+
+part_dashboards() {
+  local schemas=../shared/grafana-schema
+  [ -d "$schemas" ] || schemas=
+  find_images
+  # Debian's Python, which has jsonschema.
+  /usr/bin/python3 scripts/dashboards/check.py --binary "$binary" ${schemas:+--schemas "$schemas"}
+}
+
+part_tests() { make test; }
+
+part_containers() {
+  find_images
+  # Every strategy has kept the contract on a local Redis, and a container is slow to start.
+  STAMPEDE_BACKEND=docker make test ARGS='--test cache -- --skip contract::'
+  STAMPEDE_BACKEND=docker make test ARGS='--test cache -- contract::naive:: contract::shield::'
+  # Those that start, count at, break and stop containers.
+  STAMPEDE_BACKEND=docker make test ARGS='--test cli -- run::cleanup run::serve audit::gate audit::leftovers naive_fills each_server'
+}
+
+part_library() { scripts/check-cache.sh example rolling; }
+
+part_installing() {
+  scripts/check-install.sh archive
+  scripts/check-install.sh git
+}
