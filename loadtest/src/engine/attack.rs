@@ -49,7 +49,9 @@ async fn conduct(plan: &AttackPlan, output: &Output<'_>) -> Result<History> {
             doubt_late_shard(recorder, generator.shard);
             Ok(())
         };
-        return output.record(plan.header(), start, decline).await;
+        // A watcher would go through every moment since the start, which may be years ago.
+        let unwatched = Output { watchers: &|_, _| Ok(Vec::new()), ..*output };
+        return unwatched.record(plan.header(), start, decline).await;
     }
     let (remote, origin, miss) = interrupt::unless(warm(plan, &mut generator)).await?;
     let workload = Workload { shard: plan.shard, miss, ..Workload::new(plan.scenario(), plan.seed) };

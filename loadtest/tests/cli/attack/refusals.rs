@@ -74,6 +74,15 @@ fn a_mistake_is_refused_with_its_remedy() {
 }
 
 #[test]
+fn a_shard_whose_start_passed_years_ago_ends_and_sends_nothing() {
+    let (listener, port) = tripwire();
+    attack_plainly(&format!("http://127.0.0.1:{port} --shard 0/2 --start-at 1990-01-01T00:00:00Z"))
+        .exits(3)
+        .says("choose a later --start-at");
+    assert!(listener.accept().is_err());
+}
+
+#[test]
 fn a_service_that_is_down_is_named() {
     // Bound but not listening, so the port stays ours.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
