@@ -97,6 +97,7 @@ async fn run(command: &str) -> Result<()> {
     let mut given = Known::default();
     given.add_environment();
     given.add_command(command);
+    given.add_arguments(command);
     let said = given.scrub(&last_lines(&mut output, 5).join("\n  "));
     bail!("--trigger failed ({status}), so there was no miss to test\n  {said}")
 }

@@ -61,10 +61,8 @@ impl Known {
 
     /// The values in a shell command: those of its variables and options, and its URLs.
     pub fn add_command(&mut self, command: &str) {
-        let words = shlex::split(command);
-        let words = words.unwrap_or_else(|| command.split_whitespace().map(Into::into).collect());
         let mut follows_option = false;
-        for word in &words {
+        for word in &words(command) {
             let is_option = word.starts_with('-');
             if word.contains("://") || (follows_option && !is_option) {
                 self.add_setting(word);
@@ -72,6 +70,16 @@ impl Known {
             self.add_setting(word.split_once('=').map_or("", |(_, value)| value));
             follows_option = is_option && !word.contains('=');
         }
+    }
+
+    /// Every word after the program, since a script may take a token by its position.
+    /// What `echo` is given is meant to be read, unless it may go to another program.
+    pub fn add_arguments(&mut self, command: &str) {
+        let words = words(command);
+        let may_be_passed_on = command.replace("||", "").contains(['|', '\n']);
+        let simple_commands = words.split_inclusive(|word| word.contains([';', '&', '|']));
+        let given = simple_commands.filter(|simple| may_be_passed_on || simple[0] != "echo").flatten();
+        given.filter(|word| Some(*word) != words.first()).for_each(|word| self.add_setting(word));
     }
 
     /// The name of a file that exists is no secret, and an error that names it should be readable.
@@ -113,6 +121,10 @@ impl Known {
         }
         scrubbed.split_inclusive(ends_a_url).map(without_login).collect()
     }
+}
+
+fn words(command: &str) -> Vec<String> {
+    shlex::split(command).unwrap_or_else(|| command.split_whitespace().map(Into::into).collect())
 }
 
 fn parts(value: &str) -> Vec<String> {

@@ -144,6 +144,9 @@ fn what_a_trigger_or_a_service_repeats_is_hidden_for_where_it_came_from() {
         ("/away --body password=s3cret-body", "a redirect to /password/***"),
         (" --trigger 'echo is $TOKEN; exit 1'", "is ***"),
         (" --trigger 'KEY=s3cret-own; echo is $KEY; exit 1'", "is ***"),
+        (" --trigger 'cat s3cret-word; exit 1'", "cat: ***"),
+        (" --trigger 'echo s3cret-piped | cat; exit 1'", "***"),
+        (" --trigger 'absent-program s3cret-word'", "absent-program: "),
         (" --header 'Cookie: a=1; id=s3cret-id' --trigger 'echo is s3cret-id; exit 1'", "is ***"),
         (
             " --redis-url redis+sentinel://u:1/s3cret@host/main --expire a --kubernetes 2 --allow-remote",
