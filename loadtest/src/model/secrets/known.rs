@@ -133,7 +133,7 @@ fn parts(value: &str) -> Vec<String> {
     }
     let decoded = [value, &value.replace('+', " ")]
         .map(|text| percent_decode_str(text).decode_utf8_lossy().into_owned());
-    let lines = value.lines();
+    let lines = value.lines().chain(value.split("\\n"));
     let items = value.split([',', ';']).filter(|item| !item.trim().contains(' '));
     let pairs = value.split(['&', ';', '?', '\n']).chain(value.split_whitespace());
     let assigned = pairs.filter_map(|pair| Some(pair.split_once('=')?.1));

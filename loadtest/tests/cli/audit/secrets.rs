@@ -17,6 +17,7 @@ fn a_failing_services_output_loses_every_value_that_it_was_given() {
         "body zq-body, write zq-write, query zq-query",
         "plain zq-plain, inherited zq-inherited, placeholder zq-placeholder",
         "command zq-command, option zq-option, file zq-dotenv",
+        "lines zq-second zq-last zq-escaped",
         r"escaped zq-%C3%A4+b%2Fc zq-\u00e4 b\/c",
         "coloured zq-\u{1b}[31mplain\u{1b}[0m \u{1b}]0;title\u{7} \u{9b}2J the end",
     ];
@@ -32,7 +33,8 @@ fn a_failing_services_output_loses_every_value_that_it_was_given() {
         said.display()
     );
     let running = spawn_with(&line, |command| {
-        fs::write(command.get_current_dir().unwrap().join(".env"), "H=\"zq-dotenv\" # a note\n").unwrap();
+        let file = "H=\"zq-dotenv\" # a note\nJ='BEGIN\r\nzq-second\r\nzq-last'\nK=\"BEGIN\\nzq-escaped\"\n";
+        fs::write(command.get_current_dir().unwrap().join(".env"), file).unwrap();
         command.env("F", "zq-placeholder").env("I", "zq-inherited");
     });
     let ended = running.end().exits(2).says("| cookie ***, bearer ***").says("the end").says("| ***\n");
