@@ -1,5 +1,6 @@
 //! This machine and this process.
 
+pub mod connections;
 pub mod cpus;
 pub mod dotenv;
 pub mod folder;

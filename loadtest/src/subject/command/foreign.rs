@@ -2,27 +2,36 @@
 //!
 //! A migration often has a variable of its own, such as `DIRECT_URL`, so `--setup` gets our servers in their place.
 //! The service gets decoys. A connection to one shows what it would have used, however briefly it lasts.
+//! A command that finds an address for itself is refused the connection.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::sync::{Arc, OnceLock};
 
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
+use url::Url;
 
 use super::environment::{self, DATABASE, HOST, USER};
+use super::probe::NO_REDIS;
+use super::stage::ELSEWHERE;
+use super::stores::{Store, Stores};
+use crate::host::connections::Gate;
 use crate::host::dotenv;
+use crate::servers::relay::RedisRelay;
 
 const POSTGRES_SCHEMES: [&str; 6] = ["postgres", "postgresql", "postgis", "pgsql", "psql", "ecto"];
 const REDIS_SCHEMES: [&str; 4] = ["redis", "rediss", "valkey", "valkeys"];
 const POSTGRES_CLIENTS: [&str; 4] = ["psql", "pg_restore", "createdb", "dropdb"];
 const REDIS_CLIENTS: [&str; 2] = ["redis-cli", "valkey-cli"];
+const SECOND_REDIS: &str = "Give it the audit's for that too, as in --env 'QUEUE_URL={redis_url}/2'.";
 
 /// The variables that name another Postgres or Redis.
 pub struct Foreign {
     variables: Vec<Variable>,
-    /// What to say of the first decoy that was connected to.
-    used: Arc<OnceLock<String>>,
+    pub stores: Arc<Stores>,
+    /// What to say of the first connection that was refused, or went to a decoy.
+    attempt: Arc<OnceLock<String>>,
 }
 
 struct Variable {
@@ -33,18 +42,22 @@ struct Variable {
 }
 
 impl Foreign {
-    pub async fn find() -> io::Result<Self> {
+    /// `given` holds the pairs of `--env`.
+    pub async fn find(given: &[String]) -> io::Result<Self> {
         let inherited = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let is_a_name = |name: &str| !name.is_empty() && !name.contains(['#', ' ', '{', '\0']);
-        let all = dotenv::variables().into_iter().chain(inherited);
-        let all = all.filter(|(name, _)| is_a_name(name) && !environment::is_given(name));
+        let all: Vec<_> = dotenv::variables().into_iter().chain(inherited).collect();
+        let given = given.iter().filter_map(|pair| pair.split_once('='));
+        let pairs = all.iter().map(|(name, value)| (&**name, &**value)).chain(given);
+        let stores = Stores::new(pairs.filter_map(named_port).collect()).into();
+        let all = all.into_iter().filter(|(name, _)| is_a_name(name) && !environment::is_given(name));
         let found: BTreeMap<_, _> = all.filter_map(|(name, value)| Some((name, as_ours(&value)?))).collect();
 
-        let mut foreign = Self { variables: Vec::new(), used: Arc::default() };
+        let mut foreign = Self { variables: Vec::new(), stores, attempt: Arc::default() };
         for (name, value) in found {
             let listener = TcpListener::bind((HOST, 0)).await?;
-            let (decoy, used) = (listener.local_addr()?.port(), foreign.used.clone());
+            let (decoy, attempt) = (listener.local_addr()?.port(), foreign.attempt.clone());
             let ours = format!("{name}={value}");
             let server = if value.contains("{pg_port}") { "database" } else { "Redis" };
             let said = format!(
@@ -52,7 +65,7 @@ impl Foreign {
             );
             let listening = tokio::spawn(async move {
                 while let Ok(_closed_at_once) = listener.accept().await {
-                    used.get_or_init(|| said.clone());
+                    attempt.get_or_init(|| said.clone());
                 }
             });
             foreign.variables.push(Variable { ours, decoy, _listening: AbortOnDropHandle::new(listening) });
@@ -72,10 +85,49 @@ impl Foreign {
         self.variables.iter().map(decoy).collect()
     }
 
-    /// The rest of a sentence about the service, if it has come to a decoy.
-    pub fn used(&self) -> Option<&str> {
-        self.used.get().map(String::as_str)
+    /// Keeps a command from the user's own servers. `redis` is its way to ours.
+    pub fn gate(&self, redis: &Arc<RedisRelay>) -> Gate {
+        let (stores, attempt, redis) = (self.stores.clone(), self.attempt.clone(), Arc::downgrade(redis));
+        // Finding who listens on a port is too slow to repeat under load.
+        let mut allowed = HashSet::new();
+        Box::new(move |address| {
+            let store = if allowed.contains(address) { None } else { stores.at(address) };
+            let Some(store) = store else {
+                allowed.insert(address.clone());
+                return true;
+            };
+            if let Some(redis) = redis.upgrade() {
+                let (does, remedy) = describe(store, &redis);
+                attempt.get_or_init(|| format!("{does}, at {address}, and was kept from it. {remedy}"));
+            }
+            false
+        })
     }
+
+    /// The rest of a sentence about a command, if one has been kept from a server.
+    pub fn attempt(&self) -> Option<&str> {
+        self.attempt.get().map(String::as_str)
+    }
+}
+
+/// What a command does that connects to such a server, and the remedy.
+pub fn describe(store: Store, ours: &RedisRelay) -> (&'static str, String) {
+    match store {
+        Store::Postgres => ("talks to some other database", ELSEWHERE.into()),
+        Store::Redis if ours.bytes_sent() == 0 => {
+            ("connects to another Redis", format!("So far, {NO_REDIS}"))
+        }
+        Store::Redis => ("also connects to another Redis", SECOND_REDIS.into()),
+    }
+}
+
+/// The port of a Postgres or a Redis, if the variable gives one.
+fn named_port((name, value): (&str, &str)) -> Option<(u16, Store)> {
+    if name == "PGPORT" {
+        return Some((value.parse().ok()?, Store::Postgres));
+    }
+    let store = if as_ours(value)?.contains("{pg_port}") { Store::Postgres } else { Store::Redis };
+    Some((Url::parse(value.trim_start_matches("jdbc:")).ok()?.port()?, store))
 }
 
 /// If this is the address of a Postgres or a Redis, that of ours in the same form.
@@ -122,7 +174,8 @@ pub fn names_a_server(command: &str) -> bool {
         };
         let gives_port = |pair: &[String]| {
             let joined = pair.concat();
-            let port = ["-p", "--port=", "--port"].iter().find_map(|option| joined.strip_prefix(option));
+            let port =
+                ["-p", "--port=", "--port", "PGPORT="].iter().find_map(|option| joined.strip_prefix(option));
             port.is_some_and(|port| port.starts_with(|first: char| first.is_ascii_digit()))
         };
         words.iter().any(is_address)
@@ -143,6 +196,7 @@ mod tests {
             "psql 'host=/run/postgresql dbname=shop' < reset.sql",
             "DATABASE_URL=postgres://h/shop ./migrate",
             "./migrate; redis-cli flushall",
+            "PGPORT=5433 psql -f reset.sql",
         ];
         let ours = [
             "psql -f schema.sql -p $PGPORT",
@@ -150,6 +204,6 @@ mod tests {
             "migrate -database postgres://postgres@$PGHOST:$PGPORT/postgres up",
             "redis-cli -u $REDIS_URL flushall",
         ];
-        assert_eq!((others.map(names_a_server), ours.map(names_a_server)), ([true; 5], [false; 4]));
+        assert_eq!((others.map(names_a_server), ours.map(names_a_server)), ([true; 6], [false; 4]));
     }
 }

@@ -13,6 +13,7 @@ use nix::unistd::Pid;
 use rand::distr::{Alphanumeric, SampleString};
 
 use super::environment::Environment;
+use crate::host::connections::{self, Gate};
 use crate::host::members::{self, MARK, Member};
 use crate::host::owner;
 use crate::model::lock;
@@ -35,7 +36,7 @@ pub struct Group {
 }
 
 impl Group {
-    pub fn spawn(command: &str, environment: &Environment) -> Result<Self> {
+    pub fn spawn(command: &str, environment: &Environment, gate: Option<Gate>) -> Result<Self> {
         let shell = |script: &str| {
             let mut shell = Command::new("/bin/sh");
             shell.args(["-c", script]);
@@ -56,8 +57,8 @@ impl Group {
         let mut watchdog = shell(WATCHDOG);
         watchdog.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         let watchdog = watchdog.spawn().context("cannot run /bin/sh")?;
-        let shell =
-            user.process_group(watchdog.id().try_into()?).spawn().context("cannot run the command")?;
+        user.process_group(watchdog.id().try_into()?);
+        let shell = connections::spawn(&mut user, gate).context("cannot run the command")?;
 
         let output = Arc::new(Mutex::new(VecDeque::new()));
         let kept = output.clone();

@@ -18,12 +18,11 @@ use super::probe::NO_REDIS;
 use super::request::Request;
 use super::sign_in::{Session, SignIn};
 use super::stage::{ELSEWHERE, Stage};
-use crate::host::{members, progress, question, sockets};
+use super::stores::Store;
+use crate::host::connections::Address;
+use crate::host::{progress, question, sockets};
 use crate::model::error::bad_input;
 
-/// Their usual ports, with PgBouncer's and Sentinel's, and the programs that may listen on any other.
-const POSTGRES: (&[u16], &[&str]) = (&[5432, 6432], &["postgres", "postmaster", "pgbouncer"]);
-const REDIS: (&[u16], &[&str]) = (&[6379, 6380, 26379], &["redis-server", "valkey-server"]);
 /// A service that has come to Postgres may wait there for its migration, and never be ready.
 const READY_AFTER_CONTACT: Duration = Duration::from_secs(5);
 const ANSWERS_WITHIN: Duration = Duration::from_secs(30);
@@ -37,7 +36,6 @@ const END_SESSIONS: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activi
 pub const SERVICE: &str = "the service";
 pub const SETUP: &str = "--setup";
 const SETUP_NAMES_A_SERVER: &str = "--setup has the address of another Postgres or Redis in it. Write $DATABASE_URL or $REDIS_URL in its place.";
-const SECOND_REDIS: &str = "Give it the audit's for that too, as in --env 'QUEUE_URL={redis_url}/2'.";
 const UNSEEN_POSTGRES: &str = "the service did not connect to the audit's Postgres, as it started or when it was asked \
     for a page, so it may use another database.";
 const WITHOUT_SIGN_IN: &str =
@@ -94,10 +92,10 @@ impl Stage<'_> {
         if self.is_trusted.get() {
             return Ok(());
         }
-        self.check_decoys()?;
+        self.check_attempts_of(who)?;
         let mut seen = Sighting::default();
         look(instance, &mut seen);
-        let Some(mut doubt) = other_store(instance, &seen, who) else { return Ok(()) };
+        let Some(mut doubt) = self.other_store(instance, &seen, who) else { return Ok(()) };
         if who == SETUP {
             doubt += " It may have changed data there already.";
         }
@@ -105,13 +103,25 @@ impl Stage<'_> {
     }
 
     /// A service that was kept from one of its servers is not the one that the user runs.
-    pub fn check_decoys(&self) -> Result<()> {
-        let flag = "To let it use your own, add --trust-settings.";
-        self.decoy_used().map_or(Ok(()), |used| Err(bad_input(format!("{SERVICE} {used} {flag}"))))
+    pub fn check_attempts(&self) -> Result<()> {
+        self.check_attempts_of(SERVICE)
     }
 
-    pub(super) fn decoy_used(&self) -> Option<&str> {
-        self.foreign.used().filter(|_| !self.is_trusted.get())
+    fn check_attempts_of(&self, who: &str) -> Result<()> {
+        let flag = "To let it use your own, add --trust-settings.";
+        self.attempt().map_or(Ok(()), |attempt| Err(bad_input(format!("{who} {attempt} {flag}"))))
+    }
+
+    pub(super) fn attempt(&self) -> Option<&str> {
+        self.foreign.attempt().filter(|_| !self.is_trusted.get())
+    }
+
+    /// Says so if it is connected to a Postgres or a Redis, which it can be where the system has no gate.
+    fn other_store(&self, instance: &Instance, seen: &Sighting, who: &str) -> Option<String> {
+        seen.others.iter().map(|server| Address::Internet(*server)).find_map(|server| {
+            let (does, remedy) = foreign::describe(self.foreign.stores.at(&server)?, &instance.redis);
+            Some(format!("{who} {does}, at {server}. {remedy}"))
+        })
     }
 
     /// Sends requests that change nothing, and no more of them than it takes.
@@ -146,7 +156,7 @@ impl Stage<'_> {
             .extend(self.plan.sign_in.iter().flat_map(SignIn::first_page).map(|page| (page, None, false)));
         requests.extend(self.plan.health.clone().map(|health| (Request::get(health), None, false)));
         for (request, session, is_cached) in requests {
-            if other_store(instance, seen, SERVICE).is_some() {
+            if self.attempt().is_some() || self.other_store(instance, seen, SERVICE).is_some() {
                 return;
             }
             // A connection may last no longer than the request.
@@ -178,7 +188,7 @@ impl Stage<'_> {
     /// Whether one runs here on the usual port, or the service is given the URL of one.
     fn has_other_redis(&self) -> bool {
         let is_given = |pair: &String| pair.contains("redis://") && !pair.contains("{redis_");
-        sockets::all().ports.contains(&REDIS.0[0]) || self.plan.env.iter().any(is_given)
+        sockets::all().ports.contains(&Store::Redis.usual_ports()[0]) || self.plan.env.iter().any(is_given)
     }
 
     /// A page that fails before its migration, or needs a sign-in, may not get as far as its cache. So it is
@@ -189,8 +199,8 @@ impl Stage<'_> {
             || !seen.others.is_empty()
             || !(seen.is_visible || has_exited)
             || self.has_other_redis();
-        let decoy = self.decoy_used().map(|used| format!("{SERVICE} {used}"));
-        decoy.or_else(|| other_store(instance, seen, SERVICE)).or_else(|| match &seen.failure {
+        let attempt = self.attempt().map(|attempt| format!("{SERVICE} {attempt}"));
+        attempt.or_else(|| self.other_store(instance, seen, SERVICE)).or_else(|| match &seen.failure {
             _ if seen.came_to_postgres => {
                 (self.lacks_redis(instance) && may_use_another).then(|| NO_REDIS.into())
             }
@@ -244,26 +254,4 @@ fn look(instance: &Instance, seen: &mut Sighting) {
     let is_ours = |server: &SocketAddr| server.ip().is_loopback() && ours.contains(&server.port());
     seen.is_visible |= sockets.ports.contains(&instance.port) || sockets.servers.iter().any(is_ours);
     seen.others.extend(sockets.servers.iter().filter(|server| !is_ours(server)));
-}
-
-/// Says so if one of its other servers is a Postgres or a Redis.
-fn other_store(instance: &Instance, seen: &Sighting, who: &str) -> Option<String> {
-    if seen.others.is_empty() {
-        return None;
-    }
-    let find = |(usual, programs): (&[u16], &[&str])| {
-        let here = sockets::of(&members::named(programs)).ports;
-        let is_one = |server: &&SocketAddr| {
-            usual.contains(&server.port()) || (server.ip().is_loopback() && here.contains(&server.port()))
-        };
-        seen.others.iter().find(is_one)
-    };
-    if let Some(server) = find(POSTGRES) {
-        return Some(format!("{who} talks to some other database, at {server}. {ELSEWHERE}"));
-    }
-    let server = find(REDIS)?;
-    Some(match instance.redis.bytes_sent() {
-        0 => format!("{who} connects to another Redis, at {server}, and {NO_REDIS}"),
-        _ => format!("{who} also connects to another Redis, at {server}. {SECOND_REDIS}"),
-    })
 }

@@ -14,6 +14,7 @@ pub mod request;
 mod sign_in;
 mod site;
 mod stage;
+mod stores;
 mod tap;
 pub mod template;
 mod trial;
@@ -209,7 +210,7 @@ impl Subject for Service<'_> {
     }
 
     async fn inspect(&self, recorder: &Recorder) -> Result<()> {
-        self.stage.check_decoys()?;
+        self.stage.check_attempts()?;
         for (number, instance) in self.deployment.instances.iter().enumerate() {
             if let Some(status) = instance.group.exit().filter(|_| !self.site.fleet.0[number].is_out()) {
                 recorder.note(format!("Instance {number} exited by itself ({status})."));

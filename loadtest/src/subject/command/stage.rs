@@ -94,7 +94,7 @@ impl<'a> Stage<'a> {
             secrets: secrets.into(),
             versions: servers.versions().await?,
             is_trusted: plan.trusts_settings.into(),
-            foreign: Foreign::find().await?,
+            foreign: Foreign::find(&plan.env).await?,
             password,
             began: SystemTime::now(),
             servers,
@@ -137,9 +137,10 @@ impl<'a> Stage<'a> {
                     Some(status) => break status,
                     None => tokio::time::sleep(Duration::from_millis(20)).await,
                 }
-                // It may have settings of its own. This is too late for its first statements, but not for the rest.
+                // It may have settings of its own.
                 self.check_for_others(&setup, SETUP).await?;
             };
+            self.check_for_others(&setup, SETUP).await?;
             if !status.success() {
                 return Err(self.blame(&setup, format!("--setup failed ({status})")).await);
             }
@@ -176,12 +177,14 @@ impl<'a> Stage<'a> {
         let addresses =
             Addresses { instance, port, pg_port: postgres.number, redis_port: redis.port.number, password };
         let environment = Environment::new(&addresses, &env).map_err(bad_input)?;
-        Ok(Instance { group: Group::spawn(command, &environment)?, port, postgres, redis: redis.into() })
+        let redis = Arc::new(redis);
+        let gate = (!self.is_trusted.get()).then(|| self.foreign.gate(&redis));
+        Ok(Instance { group: Group::spawn(command, &environment, gate)?, port, postgres, redis })
     }
 
     /// Starts fresh instances on a Redis that holds only what is kept. No earlier instance may be left.
     pub async fn deploy(&self, count: u16) -> Result<Deployment> {
-        self.check_decoys()?;
+        self.check_attempts()?;
         self.remove_containers().await;
         self.tap.set_hold(None);
         self.relay.set_down(false);
@@ -235,8 +238,8 @@ impl<'a> Stage<'a> {
                 "\nPostgres refused it: {refusal}. Have it take the user, password and database from DATABASE_URL or PG*, or use --env."
             );
         }
-        if let Some(used) = self.decoy_used().filter(|used| !said.contains(used)) {
-            said += &format!("\nIt {used}");
+        if let Some(attempt) = self.attempt().filter(|attempt| !said.contains(attempt)) {
+            said += &format!("\nIt {attempt}");
         }
         if instance.redis.was_asked_for_tls() {
             said += "\nIt asks Redis for TLS, which the audit's Redis does not have: use REDIS_URL as it is given.";

@@ -125,15 +125,49 @@ fn a_service_that_uses_the_users_database_beside_ours_gets_no_write() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_setup_that_has_settings_of_its_own_is_stopped_when_it_connects() {
+fn a_setup_that_finds_an_address_for_itself_is_kept_from_it() {
+    let (real, redis) = (Postgres::local(), Redis::start());
+    redis.ask::<()>(&["SET", "precious", "1"]);
+    let said = "--setup talks to some other database";
+    for (file, variable, said) in [
+        ("address", format!("DATABASE_URL={}", real.url), said),
+        (".env", format!("DATABASE_URL={}", real.url), said),
+        (".env", format!("REDIS_URL={}", redis.url), "--setup connects to another Redis"),
+    ] {
+        // The script ends well, whatever became of its first migration.
+        let migrate = shop::command("mutex migrate");
+        let first = shlex::try_quote(&format!("(set -a; . ./{file}; {migrate}); ")).unwrap().into_owned();
+        let line = line("mutex", "").replace("--setup ", &format!("--setup {first}"));
+        let settings = |command: &mut Command| {
+            fs::write(command.get_current_dir().unwrap().join(file), &variable).unwrap();
+        };
+        let ended = spawn_with(&line, settings).end();
+        assert_eq!((real.number(MIGRATED), redis.ask::<u8>(&["EXISTS", "precious"])), (0, 1), "{variable}");
+        ended.exits(2).says(said).says("was kept from it");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_write_does_not_reach_an_address_that_the_service_finds_for_itself() {
     let real = Postgres::local();
-    let line = line("mutex", "").replace("--setup ", "--setup 'DATABASE_URL=$(cat address) '");
-    let settings = |command: &mut Command| {
-        fs::write(command.get_current_dir().unwrap().join("address"), &real.url).unwrap();
-    };
-    let ended = spawn_with(&line.replace("migrate", "migrate slow=5000"), settings).end();
-    assert_eq!(real.number(MIGRATED), 0);
-    ended.exits(2).says("--setup talks to some other database").says("may have changed data");
+    real.execute(&fs::read_to_string(SCHEMA).unwrap());
+    let start = format!("export PRIMARY_URL={}; {}", real.url, shop::command("mutex brief-writes"));
+    let ended = begin(&start, &format!("write-race {WRITE}")).end();
+    assert_eq!(real.number("SELECT price::int8 FROM products WHERE id = 1"), 100);
+    ended.exits(2).says(&format!("some other database, at 127.0.0.1:{}, and was kept from it", real.port()));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_socket_file_of_the_users_postgres_gets_no_connection() {
+    let folder = tempfile::tempdir().unwrap();
+    let real = std::os::unix::net::UnixListener::bind(folder.path().join(".s.PGSQL.5432")).unwrap();
+    real.set_nonblocking(true).unwrap();
+    let start = format!("psql 'host={} port=5432 connect_timeout=2'", folder.path().display());
+    let ended = begin(&start, "cold-start").end();
+    assert!(real.accept().is_err());
+    ended.exits(2).says(".s.PGSQL.5432\", and was kept from it");
 }
 
 #[test]

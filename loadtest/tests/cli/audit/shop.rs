@@ -101,9 +101,6 @@ async fn connect(pool: PgPoolOptions, options: &HashMap<String, u64>) -> sqlx::R
         return pool.connect_lazy(&variable("DATABASE_URL"));
     }
     let pool = pool.connect(&variable("DATABASE_URL")).await?;
-    if options.contains_key("migrate") {
-        tokio::time::sleep(Duration::from_millis(options.get("slow").copied().unwrap_or(0))).await;
-    }
     let work = [
         ("needs-tables", "SELECT FROM products"),
         ("makes-table", "CREATE TABLE IF NOT EXISTS migrated ()"),
