@@ -1,5 +1,5 @@
 //! Decides each connection of a command before it is made, by a seccomp filter that its children inherit.
-//! This guards against mistaken settings, and is no sandbox. Linux has it from 5.5 on.
+//! This guards against mistaken settings, and is no sandbox. Linux has it from 5.7 on.
 
 use std::fmt;
 use std::io;
@@ -76,6 +76,8 @@ mod linux {
         let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
         // Without the second, older kernels slow a filtered process down.
         let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+        // This one does nothing here. Kernels that can ask but cannot then go on do not know it, and refuse the filter.
+        let flags = flags | libc::SECCOMP_FILTER_FLAG_TSYNC_ESRCH;
         let set = || {
             // SAFETY: the program outlives the call, which copies it.
             Errno::result(unsafe {
@@ -116,11 +118,7 @@ mod linux {
             };
             let mut reply = libc::seccomp_notif_resp { id: question.id, val: 0, error, flags };
             // SAFETY: it gets the structure that it is defined for.
-            let sent = unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut reply) };
-            // Linux 5.0 to 5.4 ask, but cannot go on. The process then gets an error, and does not hang.
-            if Errno::result(sent) == Err(Errno::EINVAL) {
-                return;
-            }
+            unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut reply) };
         }
     }
 
