@@ -14,6 +14,17 @@ enum Way {
     FromATask,
 }
 
+/// The prices have lost Redis, and serve the price from memory. The pages still have it.
+async fn pages_and_unverified_prices(redis: &Server, proxy: &Proxy, origin: &Origin) -> (Instance, Instance) {
+    let prices = Instance::new(&preset("shield"), proxy.url(), origin).await;
+    let builder = Cache::builder().strategy(preset("shield")).redis_url(redis.url()).prefix("pages");
+    let pages = Instance::built(builder, origin).await;
+    prices.get("price").await;
+    proxy.refuse();
+    prices.comes_to_serve("price", (1, Source::Unverified)).await;
+    (pages, prices)
+}
+
 /// A page of this depth is made of the one below it, and the lowest of the price.
 fn page(pages: &Instance, prices: &Instance, depth: u32, way: Way) -> BoxFuture<'static, (u64, Source)> {
     let (pages, prices) = (pages.clone(), prices.clone());
@@ -69,12 +80,7 @@ async fn a_page_that_is_made_of_an_unverified_price_is_marked_and_not_shared() {
     for way in [Way::Directly, Way::FromATask] {
         let (redis, origin) = (Server::start().await, Origin::default());
         let proxy = Proxy::before(&redis).await;
-        let prices = Instance::new(&preset("shield"), proxy.url(), &origin).await;
-        let builder = Cache::builder().strategy(preset("shield")).redis_url(redis.url()).prefix("pages");
-        let pages = Instance::built(builder, &origin).await;
-        prices.get("price").await;
-        proxy.refuse();
-        prices.comes_to_serve("price", (1, Source::Unverified)).await;
+        let (pages, prices) = pages_and_unverified_prices(&redis, &proxy, &origin).await;
         assert_eq!(page(&pages, &prices, 1, way).await, (1, Source::Unverified));
 
         Instance::new(&preset("shield"), redis.url(), &origin).await.put("price", 2).await.unwrap();
@@ -271,12 +277,7 @@ async fn a_loader_that_blocks_on_a_spawned_read_gives_it_the_only_turn_at_the_de
 async fn a_page_is_marked_if_its_spawned_read_was_unverified_and_ended_while_it_blocked() {
     let (redis, origin) = (Server::start().await, Origin::default());
     let proxy = Proxy::before(&redis).await;
-    let prices = Instance::new(&preset("shield"), proxy.url(), &origin).await;
-    let builder = Cache::builder().strategy(preset("shield")).redis_url(redis.url()).prefix("pages");
-    let pages = Instance::built(builder, &origin).await;
-    prices.get("price").await;
-    proxy.refuse();
-    prices.comes_to_serve("price", (1, Source::Unverified)).await;
+    let (pages, prices) = pages_and_unverified_prices(&redis, &proxy, &origin).await;
     let price = prices.read_here("price");
     let page = pages.get_with("page", move || blocking_on_a_task(price)).await.unwrap();
     assert_eq!((*page.value, page.source), (1, Source::Unverified));
@@ -286,12 +287,7 @@ async fn a_page_is_marked_if_its_spawned_read_was_unverified_and_ended_while_it_
 async fn a_page_is_not_marked_by_a_strangers_read_on_another_runtime() {
     let (redis, origin) = (Server::start().await, Origin::default());
     let proxy = Proxy::before(&redis).await;
-    let prices = Instance::new(&preset("shield"), proxy.url(), &origin).await;
-    let builder = Cache::builder().strategy(preset("shield")).redis_url(redis.url()).prefix("pages");
-    let pages = Instance::built(builder, &origin).await;
-    prices.get("price").await;
-    proxy.refuse();
-    prices.comes_to_serve("price", (1, Source::Unverified)).await;
+    let (pages, prices) = pages_and_unverified_prices(&redis, &proxy, &origin).await;
     let stranger = move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(prices.served("price"))

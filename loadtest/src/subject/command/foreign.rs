@@ -59,7 +59,7 @@ impl Foreign {
             let listener = TcpListener::bind((HOST, 0)).await?;
             let (decoy, attempt) = (listener.local_addr()?.port(), foreign.attempt.clone());
             let ours = format!("{name}={value}");
-            let server = if value.contains("{pg_port}") { "database" } else { "Redis" };
+            let server = if store_of(&value) == Store::Postgres { "database" } else { "Redis" };
             let said = format!(
                 "uses {name}, which names some other {server}, and was kept from it. Give it the audit's, as in --env '{ours}'."
             );
@@ -126,8 +126,13 @@ fn named_port((name, value): (&str, &str)) -> Option<(u16, Store)> {
     if name == "PGPORT" {
         return Some((value.parse().ok()?, Store::Postgres));
     }
-    let store = if as_ours(value)?.contains("{pg_port}") { Store::Postgres } else { Store::Redis };
+    let store = store_of(&as_ours(value)?);
     Some((Url::parse(value.trim_start_matches("jdbc:")).ok()?.port()?, store))
+}
+
+/// Which server an address from [`as_ours`] names.
+fn store_of(ours: &str) -> Store {
+    if ours.contains("{pg_port}") { Store::Postgres } else { Store::Redis }
 }
 
 /// If this is the address of a Postgres or a Redis, that of ours in the same form.

@@ -133,14 +133,14 @@ impl<'a> Stage<'a> {
             progress::step("running --setup, with your own environment and settings");
             let setup = self.spawn_with(command, 0, self.foreign.redirected())?;
             let status = loop {
-                match setup.group.exit() {
+                let exit = setup.group.exit();
+                // It may have settings of its own. This comes second, so that it sees the command's last attempt.
+                self.check_for_others(&setup, SETUP).await?;
+                match exit {
                     Some(status) => break status,
                     None => tokio::time::sleep(Duration::from_millis(20)).await,
                 }
-                // It may have settings of its own.
-                self.check_for_others(&setup, SETUP).await?;
             };
-            self.check_for_others(&setup, SETUP).await?;
             if !status.success() {
                 return Err(self.blame(&setup, format!("--setup failed ({status})")).await);
             }

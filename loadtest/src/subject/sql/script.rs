@@ -9,6 +9,7 @@ use sqlx::postgres::{PgDatabaseError, PgErrorPosition};
 
 use super::encoding::decode;
 use crate::model::error::bad_input;
+use crate::model::plain;
 use crate::model::secrets::{HIDDEN, Known};
 use crate::model::sql_lexer::{self, Backslash, Kind, is_of_a_word};
 
@@ -104,7 +105,7 @@ impl Script {
             if self.text[statement.offset + statement.text.len()..].starts_with(';') { ";" } else { "" };
         let shown = tokens.collect::<String>() + end;
         let line = shown.lines().nth(lines(&statement.text[..within])).unwrap_or_default();
-        let line = line.replace(char::is_control, " ");
+        let line = plain::line(line);
         let number = lines(&self.text[..statement.offset + within]) + 1;
         bad_input(format!("{}, line {number}: {why}\n  {:.200}", self.name, line.trim()))
     }
