@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use stampede::servers::relay::{End, Event, Execution, Listener, PostgresRelay};
+use stampede::net::postgres::{End, Event, Execution, Listener, PostgresRelay};
 use tokio::signal::unix::{SignalKind, signal};
 
 struct Answered(AtomicU64);

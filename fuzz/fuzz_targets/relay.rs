@@ -6,12 +6,14 @@
 #![no_main]
 #![allow(dead_code)]
 
-#[path = "../../loadtest/src/model"]
-mod model {
-    pub mod sql_lexer;
+#[path = "../../loadtest/src/net"]
+mod net {
+    pub mod sql {
+        pub mod lexer;
+    }
 }
 
-#[path = "../../loadtest/src/servers/relay"]
+#[path = "../../loadtest/src/net/postgres"]
 mod relay {
     mod frames;
     mod session;

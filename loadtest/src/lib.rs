@@ -10,18 +10,18 @@
 //! |---|---|
 //! | `model` | scenarios, histories and summaries, as plain data |
 //! | `host` | this machine: its CPUs, limits, processes, signals and folders |
-//! | `servers` | Postgres and Redis, in Docker or as local programs |
+//! | `net` | links that can be broken, and decoders of what passes them |
+//! | `rig` | Postgres, Redis and instances, as containers or processes |
 //! | `load` | open-loop HTTP load |
 //! | `subject` | the service under test |
 //! | `observe` | what is seen of the origin and the servers |
 //! | `fault` | what is broken, and healed |
 //! | `engine` | the one life cycle, which ends with a history |
 //! | `judge` | figures and the rules of evidence, from a history alone |
-//! | `batch` | many runs: comparisons, the matrix, shards |
+//! | `study` | many runs: comparisons, the matrix, audits, shards |
 //! | `report` | terminal, HTML, Prometheus and exports |
 //! | `cli` | flags, which only choose the parts |
 
-mod batch;
 pub mod cli;
 mod engine;
 mod fault;
@@ -29,7 +29,9 @@ mod host;
 mod judge;
 mod load;
 mod model;
+pub mod net;
 mod observe;
 mod report;
-pub mod servers;
+pub mod rig;
+mod study;
 mod subject;

@@ -8,13 +8,13 @@ use stampede_cache::Strategy;
 
 use super::output::OutputArgs;
 use super::plan::PlanArgs;
-use crate::batch::compare::{Comparison, Entry, MOST_RUNS, Run};
 use crate::engine::Runner;
 use crate::host::{folder, interrupt, progress};
 use crate::judge::Status;
 use crate::model::error::bad_input;
 use crate::model::units::count;
 use crate::report;
+use crate::study::compare::{Comparison, Entry, MOST_RUNS, Run};
 use crate::subject::demo::RunPlan;
 
 pub const USUAL: [&str; 6] = ["naive", "singleflight", "mutex", "xfetch", "swr", "shield"];

@@ -6,7 +6,7 @@ use crate::host::cpus;
 use crate::host::limits::{self, Limit, RESERVE};
 use crate::judge::Status;
 use crate::model::units::count;
-use crate::servers::{docker, local};
+use crate::rig::{docker, local};
 
 const ROOMY_BACKLOG: u64 = 1024;
 

@@ -10,7 +10,7 @@ use crate::judge::Status;
 use crate::model::history::{micros, millis};
 use crate::model::scenario::ScenarioFile;
 use crate::report::lab::{Lab, Pattern};
-use crate::servers::Backend;
+use crate::rig::Backend;
 use crate::subject::demo::RunPlan;
 
 const PATTERNS: [&str; 4] = ["none", "naive", "write-through", "write-behind"];

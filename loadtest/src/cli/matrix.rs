@@ -8,7 +8,6 @@ use stampede_cache::Strategy;
 use super::compare::{command, distinct, strategy};
 use super::output::OutputArgs;
 use super::plan::Settings;
-use crate::batch::matrix::{Cell, Folder, Matrix};
 use crate::engine::Runner;
 use crate::host::{folder, interrupt, progress};
 use crate::judge::Status;
@@ -16,6 +15,7 @@ use crate::model::plain;
 use crate::model::scenario::{self, ScenarioFile};
 use crate::model::units::count;
 use crate::report;
+use crate::study::matrix::{Cell, Folder, Matrix};
 use crate::subject::demo::RunPlan;
 
 const DEFAULT_FOLDER: &str = "runs/matrix";

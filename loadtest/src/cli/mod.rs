@@ -32,7 +32,7 @@ use tracing_subscriber::EnvFilter;
 use crate::host::{interrupt, limits, progress, scratch};
 use crate::judge::Status;
 use crate::model::plain;
-use crate::servers::{docker, leftovers};
+use crate::rig::{docker, leftovers};
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -15,7 +15,7 @@ use crate::model::error::bad_input;
 use crate::model::requirement::nearest;
 use crate::model::scenario::{Scenario, ScenarioFile, Tuning, flags_of};
 use crate::model::units;
-use crate::servers::Backend;
+use crate::rig::Backend;
 use crate::subject::demo::RunPlan;
 
 #[derive(Clone, Debug, Args)]

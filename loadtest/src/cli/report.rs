@@ -6,13 +6,13 @@ use anyhow::Result;
 
 use super::export::ExportArgs;
 use super::output::OutputArgs;
-use crate::batch::compare::{Comparison, Entry, MOST_RUNS, Run};
-use crate::batch::shards;
 use crate::host::folder;
 use crate::judge::Status;
 use crate::model::error::bad_input;
 use crate::model::history::{self, History};
 use crate::report;
+use crate::study::compare::{Comparison, Entry, MOST_RUNS, Run};
+use crate::study::shards;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -9,7 +9,7 @@ use stampede_service::seed::{Query, Shop};
 use crate::host::{interrupt, progress};
 use crate::judge::Status;
 use crate::model::units::{self, count, lasting};
-use crate::servers::foreign;
+use crate::rig::foreign;
 
 #[derive(clap::Args)]
 pub struct DatabaseArgs {

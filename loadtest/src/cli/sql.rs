@@ -12,7 +12,7 @@ use url::Url;
 use crate::model::error::bad_input;
 use crate::model::scenario::FaultKind;
 use crate::model::{secrets, units};
-use crate::servers::foreign;
+use crate::rig::foreign;
 use crate::subject::demo::RunPlan;
 use crate::subject::sql::{Data, Foreign, Sql};
 

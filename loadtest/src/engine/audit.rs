@@ -8,7 +8,7 @@ use crate::fault::{CommandFault, Fault, Sequence};
 use crate::host::interrupt;
 use crate::model::history::{Generator, History};
 use crate::observe::{Observer, Relayed};
-use crate::subject::command::{Findings, Service, Stage, Trial};
+use crate::subject::app::{Findings, Service, Stage, Trial};
 
 const SEED: u64 = 1;
 

@@ -10,7 +10,7 @@ use crate::host::{folder, progress};
 use crate::model::history::{Generator, History};
 use crate::model::secrets;
 use crate::observe::{Database, Instances, Nodes, Observer, Sessions, Statements};
-use crate::servers::{Log, Servers};
+use crate::rig::{Log, Servers};
 use crate::subject::demo::{Calibrations, Demo, RunPlan};
 use crate::subject::sql;
 

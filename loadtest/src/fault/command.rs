@@ -17,7 +17,7 @@ use crate::load::{Client, Endpoint};
 use crate::model::history::{Key, Micros, Stream};
 use crate::model::pace::Arrival;
 use crate::model::scenario::FaultKind;
-use crate::subject::command::{Sent, Service};
+use crate::subject::app::{Sent, Service};
 
 /// A cold instance may take a while to reach its query.
 const HOLDER_APPEARS_WITHIN: Duration = Duration::from_secs(10);

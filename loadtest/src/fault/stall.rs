@@ -10,7 +10,7 @@ use url::Url;
 use crate::model::error::bad_input;
 use crate::model::history::{Fault, Micros, Record, Recorder, micros};
 use crate::model::requirement::most_alike;
-use crate::servers::foreign::{SimpleConnection, literal};
+use crate::rig::foreign::{SimpleConnection, literal};
 
 /// Beyond the planned time, before Postgres ends the session itself.
 const GRACE: Duration = Duration::from_secs(1);

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::model::history::Recorder;
-use crate::subject::command::Service;
+use crate::subject::app::Service;
 
 /// Any HTTP server refuses this by itself, so it cannot fill the cache.
 const NO_REQUEST: &[u8] = b"?\r\n\r\n";

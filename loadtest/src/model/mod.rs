@@ -8,8 +8,6 @@ pub mod premise;
 pub mod requirement;
 pub mod scenario;
 pub mod secrets;
-pub mod sql_lexer;
-pub mod sql_text;
 pub mod summary;
 pub mod units;
 

@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Observer, Settle};
 use crate::model::history::{Doubt, Key, Micros, OriginCount, Record, Recorder, micros};
-use crate::servers::relay::{Cut, End};
-use crate::subject::command::{Seen, Sent, Service, is_read};
+use crate::net::postgres::{Cut, End};
+use crate::subject::app::{Seen, Sent, Service, is_read};
 
 /// Another statement is taken for a crowd's work once it has run this often, beyond what the fills explain.
 const CROWD: u64 = 10;

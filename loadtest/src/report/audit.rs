@@ -8,12 +8,12 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus};
 
 use super::sheet::Sheet;
 use super::{html, junit, markdown};
-use crate::batch::audit::{Audit, Entry};
 use crate::host::folder;
 use crate::judge::Status;
 use crate::model::plain;
 use crate::model::summary::Verdict;
 use crate::model::units::count;
+use crate::study::audit::{Audit, Entry};
 
 pub fn save(folder: &Path, audit: &Audit) -> Result<()> {
     folder::write(&folder.join("audit.json"), &(serde_json::to_string_pretty(audit)? + "\n"))?;

@@ -7,11 +7,11 @@ use anyhow::Result;
 use super::html;
 use super::markdown::text as escaped;
 use super::sheet::{self, Sheet};
-use crate::batch::compare::{Comparison, Entry, Figure};
 use crate::host::folder::{self, REPORT, write};
 use crate::model::history::History;
 use crate::model::plain;
 use crate::model::summary::Verdict;
+use crate::study::compare::{Comparison, Entry, Figure};
 
 /// Makes the folder of a comparison's `number`th run, and gives its name.
 pub fn subfolder(folder: &Path, number: usize, label: &str) -> Result<String> {

@@ -7,10 +7,10 @@ use anyhow::Result;
 use super::html;
 use super::markdown::text as escaped;
 use super::sheet::{self, Sheet};
-use crate::batch::compare::Figure;
-use crate::batch::matrix::{Cell, Matrix, State};
 use crate::host::folder::{REPORT, write};
 use crate::model::plain;
+use crate::study::compare::Figure;
+use crate::study::matrix::{Cell, Matrix, State};
 
 pub(super) const KEY: &str = "✓ survived, ✗ lost, ? no verdict, · not run yet, – does not apply.";
 

@@ -1,7 +1,7 @@
 //! The service under test: our own demonstration, a command that we start, or one that already runs somewhere.
 
 pub mod answers;
-pub mod command;
+pub mod app;
 pub mod demo;
 pub mod remote;
 pub mod sql;

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::{env, thread};
 
-use stampede::servers::local::{find_postgres, find_redis};
+use stampede::rig::local::{find_postgres, find_redis};
 use tempfile::TempDir;
 
 use crate::program::{Ended, spawn_with};

@@ -8,7 +8,7 @@ use std::{env, thread};
 
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
-use stampede::servers::{Backend, Launcher, Server};
+use stampede::rig::{Backend, Launcher, Server};
 use tokio::runtime::Runtime;
 
 use crate::sharing;
@@ -142,5 +142,5 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 pub fn free_port() -> u16 {
-    stampede::servers::free_port().unwrap()
+    stampede::rig::free_port().unwrap()
 }

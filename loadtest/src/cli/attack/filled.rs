@@ -6,7 +6,7 @@ use url::Url;
 
 use crate::model::error::bad_input;
 use crate::model::secrets::Known;
-use crate::subject::command::template;
+use crate::subject::app::template;
 use crate::subject::remote::RedisAddress;
 
 #[derive(Default)]

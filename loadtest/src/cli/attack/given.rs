@@ -8,9 +8,9 @@ use clap::parser::ValueSource;
 use clap::{Args, Command};
 
 use super::AttackArgs;
-use crate::batch::kubernetes::Word;
 use crate::model::secrets::{self, HIDDEN};
-use crate::subject::command::template;
+use crate::study::kubernetes::Word;
+use crate::subject::app::template;
 
 /// One value of one flag.
 pub struct Given {

@@ -12,7 +12,6 @@ use anyhow::Result;
 
 pub use args::AttackArgs;
 
-use crate::batch::kubernetes;
 use crate::engine::attack;
 use crate::host::{folder, progress, scratch};
 use crate::judge::Status;
@@ -20,6 +19,7 @@ use crate::model::error::bad_input;
 use crate::model::history::{self, History, MarkKind, Shard};
 use crate::model::units::count;
 use crate::report;
+use crate::study::kubernetes;
 use crate::subject::remote::AttackPlan;
 
 /// Time for a cluster to place the pods and pull their image.

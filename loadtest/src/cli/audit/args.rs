@@ -8,7 +8,7 @@ use clap::value_parser;
 
 use crate::cli::export::ExportArgs;
 use crate::model::units::{parse_duration, parse_positive, parse_positive_duration};
-use crate::servers::Backend;
+use crate::rig::Backend;
 
 const AFTER_HELP: &str = "\
 Examples:

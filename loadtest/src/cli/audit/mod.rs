@@ -8,10 +8,10 @@ use anyhow::Result;
 
 pub use args::AuditArgs;
 
-use crate::batch::audit::Auditor;
 use crate::host::{folder, progress};
 use crate::judge::Status;
 use crate::report;
+use crate::study::audit::Auditor;
 
 pub fn main(given: &AuditArgs) -> Result<Status> {
     // Before the settings file is read too, so that a broken one leaves no earlier pass standing.

@@ -8,14 +8,14 @@ use http::Method;
 
 use super::args::{AuditArgs, Cache};
 use super::settings::Settings;
-use crate::batch::audit::Chosen;
 use crate::host::{dotenv, folder, limits};
 use crate::model::error::bad_input;
 use crate::model::requirement::nearest;
 use crate::model::scenario::{AUDITED, Scenario, ScenarioFile};
 use crate::model::secrets;
-use crate::subject::command::request::{self, Request};
-use crate::subject::command::{Addresses, AuditPlan, Environment, USERS, Write, template};
+use crate::study::audit::Chosen;
+use crate::subject::app::request::{self, Request};
+use crate::subject::app::{Addresses, AuditPlan, Environment, USERS, Write, template};
 
 /// Figures that only our own service reports.
 const UNSEEN: [&str; 7] =

@@ -16,7 +16,7 @@ use crate::model::error::bad_input;
 use crate::model::requirement::nearest;
 use crate::model::scenario::read_toml;
 use crate::model::secrets::{self, HIDDEN};
-use crate::subject::command::SignIn;
+use crate::subject::app::SignIn;
 
 const FILE: &str = "stampede.toml";
 const FORMAT: &str = "1";

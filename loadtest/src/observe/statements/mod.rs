@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Observer;
 use crate::model::history::{Micros, OriginCount, Record, Recorder, micros};
-use crate::servers::{Log, Servers};
+use crate::rig::{Log, Servers};
 
 const LOG_ARRIVES_WITHIN: Duration = Duration::from_secs(15);
 

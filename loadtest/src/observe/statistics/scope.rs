@@ -1,6 +1,6 @@
 //! What is being counted, and what this role and this server let us count it with.
 
-use crate::model::sql_text;
+use crate::net::sql::text as sql_text;
 
 /// Each of our own statements holds this.
 pub const OURS: &str = "/* stampede observer */";

@@ -9,7 +9,7 @@ use super::executions::Executions;
 use super::scope::{HIDDEN, Scope, is_legible};
 use super::view::{Total, Totals};
 use crate::model::history::{Doubt, OriginCount, Statement, millis};
-use crate::model::sql_text;
+use crate::net::sql::text as sql_text;
 
 const STATEMENTS_SHOWN: usize = 5;
 /// Parsing and planning are seen by samples, but are not in a statement's time.

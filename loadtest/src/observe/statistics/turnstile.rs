@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
 use super::view::{Sample, View};
-use crate::servers::foreign::SimpleConnection;
+use crate::rig::foreign::SimpleConnection;
 
 /// Others wait behind our request while an earlier transaction goes on. That is borne for this long.
 const LONGEST_QUEUE: Duration = Duration::from_millis(500);

@@ -9,7 +9,7 @@ use url::Url;
 use super::executions::Activity;
 use super::scope::{HIDDEN, OURS, Scope};
 use crate::model::history::Micros;
-use crate::servers::foreign::SimpleConnection;
+use crate::rig::foreign::SimpleConnection;
 
 const TURNSTILE: &str = "/* turnstile */";
 

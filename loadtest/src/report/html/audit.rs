@@ -3,11 +3,11 @@
 use anyhow::Result;
 use serde_json::json;
 
-use crate::batch::audit::{Audit, Entry};
 use crate::host::folder;
 use crate::report::audit::{headline, label, worked_cure};
 use crate::report::chart::lanes;
-use crate::subject::command::LIMITS;
+use crate::study::audit::{Audit, Entry};
+use crate::subject::app::LIMITS;
 
 pub fn audit(audit: &Audit) -> Result<String> {
     let entry = |entry: &Entry| {

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::batch::compare::{Comparison, Entry, Figure, Run};
 use crate::model::history::History;
 use crate::report::chart::{Chart, Series, Shape, Unit, X, colour, distribution, share_axes, timelines};
 use crate::report::comparison::{cell, footnotes, heading};
+use crate::study::compare::{Comparison, Entry, Figure, Run};
 
 /// More would neither be legible nor fit in the page's 2 MB.
 const MOST_DRAWN: usize = 12;

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::batch::matrix::{Cell, Matrix, State};
 use crate::report::matrix::{KEY, sign};
+use crate::study::matrix::{Cell, Matrix, State};
 
 pub fn matrix(matrix: &Matrix) -> Result<String> {
     let cell = |cell: &Cell| {

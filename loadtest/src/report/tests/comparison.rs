@@ -1,12 +1,12 @@
 //! Ranking, repeats, and what each output makes of them.
 
-use crate::batch::compare::*;
 use crate::judge::Status;
 use crate::model::history::{Doubt, Failure, History, Stream};
 use crate::model::summary::Outcome;
 use crate::report::comparison::{csv, markdown, terminal};
 use crate::report::example::{history, request};
 use crate::report::html;
+use crate::study::compare::*;
 
 fn entry(label: &str, histories: &[History]) -> Entry {
     Entry::new(label.into(), None, histories.iter().map(|history| Run::new(label.into(), history)).collect())

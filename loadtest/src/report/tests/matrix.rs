@@ -1,11 +1,11 @@
 //! The advice, the grid, and going on from an earlier start.
 
-use crate::batch::matrix::*;
 use crate::judge::{self, Status};
 use crate::model::history::{Doubt, History};
 use crate::model::summary::Summary;
 use crate::report::example::history;
 use crate::report::{html, matrix as text};
+use crate::study::matrix::*;
 
 /// `+` survived, `-` lost, `?` inconclusive, `0` not applicable.
 fn run_of(sign: char) -> History {

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::host::process::{Placement, Process, last_lines};
-use crate::servers::Servers;
+use crate::rig::Servers;
 
 /// Followed by its number, this is the name under which an instance appears in Postgres's log.
 pub const APPLICATION: &str = "instance-";

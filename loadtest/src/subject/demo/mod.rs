@@ -28,7 +28,7 @@ use crate::load::{Endpoint, Target};
 use crate::model::history::{Header, Record, Recorder, micros, millis};
 use crate::model::scenario::{FaultKind, Prime};
 use crate::model::units::{count, lasting};
-use crate::servers::{Log, Needs, Servers};
+use crate::rig::{Log, Needs, Servers};
 
 /// Runs that share this run on the same data, with the same timing.
 #[derive(Default)]

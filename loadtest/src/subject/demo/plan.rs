@@ -10,7 +10,7 @@ use crate::model::history::{Counting, FORMAT, Header, Rules, Stream, micros, mil
 use crate::model::pace::Spread;
 use crate::model::scenario::{FaultKind, Scenario, ScenarioFile, flags_of};
 use crate::model::units::count;
-use crate::servers::Backend;
+use crate::rig::Backend;
 use crate::subject::sql::Sql;
 
 /// Connection slots that instances leave free when they open their pools ahead of the load.

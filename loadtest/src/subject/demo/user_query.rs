@@ -10,7 +10,7 @@ use crate::host::{folder, progress};
 use crate::model::error::bad_input;
 use crate::model::history::{Counting, Header, Recorder};
 use crate::model::units::{count, lasting};
-use crate::servers::Servers;
+use crate::rig::Servers;
 use crate::subject::sql::{Measured, Sql};
 
 /// Unprotected code gets away with a query that ends before this many more reads arrive.

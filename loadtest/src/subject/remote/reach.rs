@@ -22,7 +22,7 @@ use super::{AttackPlan, Count, Eviction};
 use crate::load::{Endpoint, Tls};
 use crate::model::error::bad_input;
 use crate::model::secrets;
-use crate::servers::foreign;
+use crate::rig::foreign;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A problem and its remedy.

@@ -6,7 +6,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection};
 use stampede_service::database;
 
 use super::script::{Script, Statement};
-use crate::model::sql_text;
+use crate::net::sql::text as sql_text;
 
 /// These name roles, databases and servers that exist only where the dump was made.
 const LEFT_OUT: &[&str] = &[

@@ -11,7 +11,7 @@ use crate::model::error::bad_input;
 use crate::model::scenario::Scenario;
 use crate::model::secrets;
 use crate::model::units::count;
-use crate::servers::foreign;
+use crate::rig::foreign;
 
 pub struct Foreign {
     pub url: Url,

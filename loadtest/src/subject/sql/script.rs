@@ -11,7 +11,7 @@ use super::encoding::decode;
 use crate::model::error::bad_input;
 use crate::model::plain;
 use crate::model::secrets::{HIDDEN, Known};
-use crate::model::sql_lexer::{self, Backslash, Kind, is_of_a_word};
+use crate::net::sql::lexer::{self, Backslash, Kind, is_of_a_word};
 
 /// Enough to tell what kind of statement it is.
 const WORDS_KEPT: usize = 8;
@@ -83,8 +83,7 @@ impl Script {
         let said = words.into_iter().flatten().collect::<Vec<_>>().join(". ");
 
         let row = statement.rows.and(refused.r#where()).and_then(|place| place.split_once(": \""));
-        let strings =
-            sql_lexer::tokens(statement.text, Backslash::Plain).filter(|it| it.kind == Kind::String);
+        let strings = lexer::tokens(statement.text, Backslash::Plain).filter(|it| it.kind == Kind::String);
         let values = strings.map(|string| string.text.trim_matches('\'').replace("''", "'"));
         let mut quoted = Known::default();
         for value in values.chain(row.map(|(_, row)| row.trim_end_matches('"').to_owned())) {
@@ -97,7 +96,7 @@ impl Script {
 
     fn mistake_at(&self, statement: &Statement, within: usize, why: &str) -> anyhow::Error {
         let lines = |text: &str| text.matches('\n').count();
-        let tokens = sql_lexer::tokens(statement.text, Backslash::Plain).map(|token| match token.kind {
+        let tokens = lexer::tokens(statement.text, Backslash::Plain).map(|token| match token.kind {
             Kind::String => Cow::from(format!("'{HIDDEN}'{}", "\n".repeat(lines(token.text)))),
             _ => token.text.into(),
         });
@@ -155,7 +154,7 @@ impl<'a> Cursor<'a> {
     /// The next word, quoted text or sign. A comment that never closes is left for Postgres to refuse.
     fn token(&mut self) -> Option<&'a str> {
         loop {
-            let token = sql_lexer::first(self.rest(), Backslash::Plain)?;
+            let token = lexer::first(self.rest(), Backslash::Plain)?;
             self.at += token.text.len();
             if !matches!(token.kind, Kind::Space | Kind::Comment) {
                 return Some(token.text);

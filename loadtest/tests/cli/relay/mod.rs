@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
-use stampede::servers::relay::{Cut, End, Event, Execution, Listener, Port, PostgresRelay, RedisRelay};
+use stampede::net::postgres::{Cut, End, Event, Execution, Listener, Port, PostgresRelay, RedisRelay};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 use wire::{Wire, frame, parse, query, resume, run, sync};

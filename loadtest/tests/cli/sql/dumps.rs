@@ -27,7 +27,7 @@ fn shop() -> Postgres {
 }
 
 fn dump(folder: &Folder, postgres: &Postgres, line: &str) {
-    let programs = stampede::servers::local::find_postgres().unwrap();
+    let programs = stampede::rig::local::find_postgres().unwrap();
     let mut words = line.split(' ');
     let mut tool = Command::new(programs.join(words.next().unwrap()));
     tool.args(words).args(["-h", "127.0.0.1", "-U", "postgres", "-f", "dump"]).current_dir(&folder.0);

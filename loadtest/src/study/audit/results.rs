@@ -10,7 +10,7 @@ use crate::judge::Status;
 use crate::judge::audit::{self, Advice};
 use crate::model::history::History;
 use crate::model::summary::{Summary, Verdict};
-use crate::subject::command::AuditPlan;
+use crate::subject::app::AuditPlan;
 
 const FORMAT: u32 = 1;
 

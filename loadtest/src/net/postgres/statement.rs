@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hasher};
 
-use crate::model::sql_lexer::{self, Backslash, Kind};
+use crate::net::sql::lexer::{self, Backslash, Kind};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Statement {
@@ -38,7 +38,7 @@ impl Statement {
     pub fn prepared(&self, backslash: Backslash) -> Option<Self> {
         let mut rest = self.text.as_str();
         loop {
-            let word = sql_lexer::first(rest, backslash)?.text;
+            let word = lexer::first(rest, backslash)?.text;
             rest = &rest[word.len()..];
             if word.eq_ignore_ascii_case("as") {
                 return split(rest, backslash).into_iter().next();
@@ -63,7 +63,7 @@ fn first(rest: &mut &str, backslash: Backslash) -> Statement {
     let (all, mut shape, mut constants) =
         (*rest, String::with_capacity(rest.len().min(256)), DefaultHasher::new());
     let (mut depth, mut spaced, mut length) = (0_usize, false, 0);
-    while let Some(token) = sql_lexer::first(rest, backslash) {
+    while let Some(token) = lexer::first(rest, backslash) {
         let text = token.text;
         *rest = &rest[text.len()..];
         match text {

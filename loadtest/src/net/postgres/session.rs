@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::frames::{self, Frame, Frames};
 use super::statement::{self, Statement};
 use super::timeouts::Timeouts;
-use crate::model::sql_lexer::Backslash;
+use crate::net::sql::lexer::Backslash;
 
 const LONGEST_SQL: usize = 16 << 20;
 const KEPT_OF_OTHERS: usize = 64 << 10;

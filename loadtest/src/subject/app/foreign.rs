@@ -18,7 +18,7 @@ use super::stage::ELSEWHERE;
 use super::stores::{Store, Stores};
 use crate::host::connections::Gate;
 use crate::host::dotenv;
-use crate::servers::relay::RedisRelay;
+use crate::net::postgres::RedisRelay;
 
 const POSTGRES_SCHEMES: [&str; 6] = ["postgres", "postgresql", "postgis", "pgsql", "psql", "ecto"];
 const REDIS_SCHEMES: [&str; 4] = ["redis", "rediss", "valkey", "valkeys"];

@@ -7,7 +7,6 @@ pub(crate) mod leftovers;
 pub mod local;
 mod ports;
 mod redis_address;
-pub mod relay;
 mod server;
 
 use std::time::Duration;

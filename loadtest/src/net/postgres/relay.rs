@@ -10,11 +10,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
-use super::port::{self, Port};
 use super::session::{End, Execution, Session, Watcher};
 use super::timeouts::Timeouts;
 use super::{Cut, Event, Listener, frames};
 use crate::model::lock;
+use crate::net::link::{self as port, Port};
 
 const CANCEL: u32 = 80_877_102;
 const SSL: u32 = 80_877_103;

@@ -27,10 +27,11 @@ use super::tap::Tap;
 use crate::host::{interrupt, progress};
 use crate::load::users;
 use crate::model::error::bad_input;
-use crate::model::{secrets, sql_text};
-use crate::servers::leftovers::{self, MARK, MARK_LENGTH};
-use crate::servers::relay::{PostgresRelay, RedisRelay};
-use crate::servers::{Launcher, Servers, free_port};
+use crate::model::secrets;
+use crate::net::postgres::{PostgresRelay, RedisRelay};
+use crate::net::sql::text as sql_text;
+use crate::rig::leftovers::{self, MARK, MARK_LENGTH};
+use crate::rig::{Launcher, Servers, free_port};
 use crate::subject::sql;
 
 /// Hashing a password is slow, and those who queued behind many others would time out.

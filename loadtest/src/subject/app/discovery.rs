@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::keys::Listing;
-use crate::servers::relay::{Execution, Statement};
+use crate::net::postgres::{Execution, Statement};
 
 /// What a driver or a lock asks of Postgres, which is nobody's cached work.
 const HOUSEKEEPING: [&str; 12] = [

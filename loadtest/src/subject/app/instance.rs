@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 
 use super::group::Group;
 use crate::host::sockets;
-use crate::servers::relay::{Port, RedisRelay};
+use crate::net::postgres::{Port, RedisRelay};
 
 pub const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// An idle command that has listened on another port for this long has ignored `PORT`.

@@ -4,9 +4,9 @@
 //! so that a quick query behaves like a slow one. The one before Redis only delays or cuts bytes.
 
 mod frames;
-mod port;
-mod postgres;
-mod redis;
+
+mod relay;
+
 mod session;
 mod statement;
 #[cfg(test)]
@@ -15,9 +15,9 @@ mod timeouts;
 
 use std::time::Duration;
 
-pub use port::Port;
-pub use postgres::PostgresRelay;
-pub use redis::RedisRelay;
+pub use super::link::Port;
+pub use super::redis::RedisRelay;
+pub use relay::PostgresRelay;
 pub use session::{End, Execution};
 pub use statement::Statement;
 

@@ -6,11 +6,11 @@ use serde::Serialize;
 
 pub use resume::Folder;
 
-use crate::batch::compare::list;
 use crate::judge::{Status, touched_nothing};
 use crate::model::named;
 use crate::model::summary::{Checked, Summary, Verdict};
 use crate::model::units::count;
+use crate::study::compare::list;
 use crate::subject::demo::RunPlan;
 
 /// The version of `matrix.json`. Fields may be added within a version.

@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::watch;
 
-use super::port::{self, Port};
+use crate::net::link::{self as port, Port};
 
 /// The first byte of a TLS handshake.
 const TLS: u8 = 0x16;

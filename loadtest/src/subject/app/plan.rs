@@ -11,7 +11,7 @@ use super::request::Request;
 use super::sign_in::{Session, SignIn};
 use super::template;
 use crate::model::secrets;
-use crate::servers::Backend;
+use crate::rig::Backend;
 
 pub struct AuditPlan {
     pub start: String,

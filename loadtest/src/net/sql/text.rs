@@ -1,6 +1,6 @@
 //! The text of a statement: whether it matches, and what of it may be shown.
 
-use super::sql_lexer::{self, Backslash, Kind};
+use super::lexer::{self, Backslash, Kind};
 
 const SHOWN_CHARACTERS: usize = 200;
 
@@ -30,7 +30,7 @@ fn without_schemas(folded: &str) -> String {
 
 /// Whether it holds a number or a string, which `pg_stat_statements` replaces.
 pub fn has_constant(text: &str) -> bool {
-    sql_lexer::tokens(text, Backslash::Plain).any(|token| token.is_constant())
+    lexer::tokens(text, Backslash::Plain).any(|token| token.is_constant())
 }
 
 fn one_line(text: &str) -> String {
@@ -48,7 +48,7 @@ pub fn shown(text: &str) -> String {
 
 /// What tells a statement from others: all but its constants, and the comments within it. It is not to be shown.
 pub fn identity(text: &str) -> String {
-    let tokens = sql_lexer::tokens(text, Backslash::Plain);
+    let tokens = lexer::tokens(text, Backslash::Plain);
     let within = tokens.skip_while(|token| token.kind == Kind::Space || token.text.starts_with("--"));
     let comments = within.filter(|token| token.kind == Kind::Comment);
     comments.fold(without_constants(text), |all, comment| all + &without_constants(&comment.text[2..]))
@@ -56,8 +56,8 @@ pub fn identity(text: &str) -> String {
 
 fn without_constants(text: &str) -> String {
     let mut shown = String::new();
-    let if_escaped = sql_lexer::tokens(text, Backslash::Escapes);
-    for (token, other_reading) in sql_lexer::tokens(text, Backslash::Plain).zip(if_escaped) {
+    let if_escaped = lexer::tokens(text, Backslash::Escapes);
+    for (token, other_reading) in lexer::tokens(text, Backslash::Plain).zip(if_escaped) {
         shown.push_str(match token {
             _ if token.is_layout() => " ",
             _ if token.is_constant() => "?",

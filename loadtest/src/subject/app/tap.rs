@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::discovery::Choice;
 use crate::model::lock;
-use crate::servers::relay::{Cut, End, Event, Execution, Listener};
+use crate::net::postgres::{Cut, End, Event, Execution, Listener};
 
 #[derive(Clone)]
 pub struct Sent {

@@ -16,7 +16,7 @@ use crate::model::scenario::{Scenario, ScenarioFile};
 use crate::model::secrets;
 use crate::model::summary::{Summary, Verdict};
 use crate::model::units::{count, shown};
-use crate::subject::command::{AuditPlan, Findings, Lease, Pace, PlainWrite, Stage, Trial, Untried};
+use crate::subject::app::{AuditPlan, Findings, Lease, Pace, PlainWrite, Stage, Trial, Untried};
 
 /// The load is divided by each of these in turn, until the control passes.
 const DIVISORS: [u32; 4] = [1, 3, 10, 1000];
@@ -215,7 +215,7 @@ fn give_up(trials: &mut [Result<Trial, Untried>], which: impl Fn(&Trial) -> bool
 
 /// What discovery chose, for the user to check.
 fn describe(stage: &Stage, found: &Findings, pace: Pace) -> Vec<(&'static str, String)> {
-    let key = |(key, life): (&crate::subject::command::Key, &Option<_>)| {
+    let key = |(key, life): (&crate::subject::app::Key, &Option<_>)| {
         let name = secrets::name(&stage.secrets.borrow().scrub(&String::from_utf8_lossy(&key.name)));
         let name: String = name.chars().take(80).collect();
         life.map_or(name.clone(), |life: std::time::Duration| {

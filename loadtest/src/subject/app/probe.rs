@@ -12,8 +12,8 @@ use super::keys::Listing;
 use super::stage::{Deployment, ELSEWHERE, Stage};
 use super::tap::{Seen, Sent};
 use crate::load::Answer;
-use crate::model::sql_text;
-use crate::servers::relay::{Execution, Statement};
+use crate::net::postgres::{Execution, Statement};
+use crate::net::sql::text as sql_text;
 
 const WARM_REQUESTS: usize = 24;
 /// Long enough to find a lock while it is held.
