@@ -4,6 +4,7 @@ SCENARIO ?= expiry
 STAMPEDE = $(or $(CARGO_TARGET_DIR),target)/release/stampede
 SERVERS = scripts/with-servers.sh $(STAMPEDE)
 GUIDE = STAMPEDE=$(STAMPEDE) $(SERVERS) python3 scripts/field_guide
+APPLICATIONS = pretix mediawiki mediawiki-poolcounter django-cms
 FLAGS = $(if $(USERS),--users $(USERS)) $(if $(INSTANCES),--instances $(INSTANCES)) $(ARGS)
 # Expands to --prometheus-url where the dashboards could be started, and else to nothing.
 DASHBOARDS = $$(scripts/compose.sh offer)
@@ -18,8 +19,12 @@ help: ## List these targets
 stampede: build ## Run a scenario under one strategy
 	@$(SERVERS) $(STAMPEDE) run "$(SCENARIO)" --strategy "$(STRATEGY)" $(DASHBOARDS) $(FLAGS)
 
-audit: build ## Audit one example service (ONLY=cashews; Django by default)
+audit: build ## Audit one example service (ONLY=cashews; Django by default), or a real application (ONLY=pretix)
+ifneq ($(filter $(APPLICATIONS),$(ONLY)),)
+	@$(SERVERS) scripts/audit-application.sh $(STAMPEDE) "$(ONLY)" $(ARGS) || [ $$? = 1 ]
+else
 	@$(GUIDE) --show $(or $(ONLY),django) || [ $$? = 1 ]
+endif
 
 field-guide: build ## Audit every library three times, and write the grid (ONLY=django for one; it resumes)
 	@$(GUIDE) $(ONLY) $(ARGS)

@@ -57,7 +57,7 @@ part_types() {
   local source
   for source in bench scripts/dashboards scripts/field_guide; do mypy --strict --ignore-missing-imports "$source"; done
   # One at a time, because each service is a module named `app`.
-  for source in examples/*/app.py examples/nginx examples/django; do
+  for source in examples/*/app.py examples/{nginx,django,django-cms,pretix}; do
     MYPYPATH=examples mypy --strict --no-namespace-packages --ignore-missing-imports "$source"
   done
 }

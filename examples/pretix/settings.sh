@@ -1,0 +1,13 @@
+# shellcheck shell=bash
+# pretix takes its settings from the environment.
+
+unset "${!PRETIX_@}"
+export PRETIX_CONFIG_FILE=/dev/null DJANGO_SETTINGS_MODULE=pretix.settings DATA_DIR=$PWD/.build/data
+export PRETIX_DJANGO_SECRET='only for this example' PRETIX_PRETIX_URL=http://127.0.0.1 PRETIX_PRETIX_ECB_RATES=off
+export PRETIX_DATABASE_BACKEND=postgresql PRETIX_DATABASE_HOST=$PGHOST PRETIX_DATABASE_PORT=$PGPORT
+export PRETIX_DATABASE_NAME=$PGDATABASE PRETIX_DATABASE_USER=$PGUSER PRETIX_DATABASE_PASSWORD=$PGPASSWORD
+# There is no Redis while it is installed.
+if [[ -v REDIS_URL ]]; then
+  export PRETIX_REDIS_LOCATION=$REDIS_URL/0 PRETIX_REDIS_SESSIONS=true
+  export PRETIX_CELERY_BACKEND=$REDIS_URL/1 PRETIX_CELERY_BROKER=$REDIS_URL/2
+fi
