@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use stampede::net::postgres::{End, Event, Execution, Listener, PostgresRelay};
+use stampede::net::{Hold, Link};
 use tokio::signal::unix::{SignalKind, signal};
 
 struct Answered(AtomicU64);
 
 impl Listener for Answered {
-    fn hold(&self, execution: &Execution) -> Option<Duration> {
-        (execution.statement.shape == "select ? from orders").then_some(Duration::from_secs(1))
+    fn sent(&self, _: u16, _: u64, execution: Execution) -> Option<Hold> {
+        (execution.statement.shape == "select ? from orders").then(|| Hold::lasting(Duration::from_secs(1)))
     }
 
     fn hear(&self, _: u16, event: Event) {
@@ -25,8 +26,8 @@ impl Listener for Answered {
 /// Prints its count of executions when it is told to end.
 pub async fn serve(postgres_port: u16) -> Result<()> {
     let (answered, mut told) = (Arc::new(Answered(0.into())), signal(SignalKind::terminate())?);
-    let port = PostgresRelay::new(postgres_port, &[], answered.clone()).open(0, 0)?;
-    println!("127.0.0.1:{}", port.number);
+    let link = Link::open(0, postgres_port, PostgresRelay::new(&[], answered.clone()).of(0))?;
+    println!("127.0.0.1:{}", link.port);
     told.recv().await;
     println!("{}", answered.0.load(Ordering::Relaxed));
     Ok(())

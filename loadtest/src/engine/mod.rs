@@ -102,7 +102,7 @@ impl Experiment<'_> {
         );
         let (load_over, origin_quiet) = (CancellationToken::new(), CancellationToken::new());
         let load = async {
-            tokio::join!(workload.send(&client, herd), subject.start_background_work(recorder)).0?;
+            tokio::join!(workload.send(subject, &client, herd), subject.start_background_work(recorder)).0?;
             client.drained().await;
             load_over.cancel();
             anyhow::Ok(())

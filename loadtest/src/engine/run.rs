@@ -4,7 +4,6 @@ use anyhow::{Context, Result};
 use tokio::runtime::Runtime;
 
 use super::{Experiment, Output, Turns, Workload};
-use crate::fault::{DemoFault, Fault};
 use crate::host::cpus::Cpus;
 use crate::host::{folder, progress};
 use crate::model::history::{Generator, History};
@@ -93,13 +92,7 @@ impl Runner {
                 Box::new(Sessions::connect(&demo, plan.sql.as_ref().map_or("", |sql| &sql.comment)).await?)
             }
         };
-        let faults =
-            scenario.faults.iter().map(|fault| Box::new(DemoFault::new(&demo, fault.kind)) as Box<dyn Fault>);
-        let workload = Workload {
-            faults: faults.collect(),
-            turns: self.turns,
-            ..Workload::new(scenario.clone(), plan.seed)
-        };
+        let workload = Workload { turns: self.turns, ..Workload::new(scenario.clone(), plan.seed) };
         let (origin, generator, secrets) = (Some(origin), Generator::default(), &secrets::Known::default());
         let history =
             Experiment { subject: &demo, workload, origin, gauges, generator, secrets }.conduct(output).await;

@@ -8,20 +8,19 @@ use anyhow::Result;
 use futures_util::future::{LocalBoxFuture, join_all};
 use tokio::task::JoinSet;
 
-use crate::fault::{self, Fault, Miss};
+use crate::fault::{self, Miss};
 use crate::load::{self, Client, Herd};
 use crate::model::history::{CALM, Header, MarkKind, Micros, Shard, Stream, micros, millis};
 use crate::model::pace;
 use crate::model::scenario::{Scenario, Surge};
 use crate::model::units::{count, duration};
+use crate::subject::Subject;
 
 pub struct Workload<'a> {
     pub scenario: Scenario,
     pub seed: u64,
     pub shard: Option<Shard>,
     pub miss: Miss<'a>,
-    /// One for each of the scenario's faults.
-    pub faults: Vec<Box<dyn Fault + 'a>>,
     pub turns: Option<Turns>,
     /// Awaited once the faults are over, in place of the wait for calm. The load ends with it.
     pub ending: Option<LocalBoxFuture<'a, ()>>,
@@ -38,15 +37,7 @@ pub struct Turns {
 
 impl Workload<'_> {
     pub fn new(scenario: Scenario, seed: u64) -> Self {
-        Self {
-            scenario,
-            seed,
-            shard: None,
-            miss: Miss::default(),
-            faults: Vec::new(),
-            turns: None,
-            ending: None,
-        }
+        Self { scenario, seed, shard: None, miss: Miss::default(), turns: None, ending: None }
     }
 
     pub(super) fn describe(&self, mut header: Header) -> Header {
@@ -64,7 +55,12 @@ impl Workload<'_> {
     }
 
     /// Returns once the last request has been sent.
-    pub(super) async fn send(mut self, client: &Arc<Client>, herd: &Herd) -> Result<()> {
+    pub(super) async fn send(
+        mut self,
+        subject: &dyn Subject,
+        client: &Arc<Client>,
+        herd: &Herd,
+    ) -> Result<()> {
         let streams = if self.turns.is_none() { self.start_streams(client) } else { JoinSet::new() };
         let landing = self.land(client, herd).await?;
         let clock = client.recorder.clock;
@@ -73,10 +69,9 @@ impl Workload<'_> {
             self.take_turns(client, Stream::Steady, reads, readers).await;
             self.take_turns(client, Stream::Write, writes, 1).await;
         }
-        let Self { scenario, miss, mut faults, turns, ending, .. } = self;
+        let Self { scenario, miss, turns, ending, .. } = self;
         let timeline = async {
-            let planned = scenario.faults.iter().zip(&mut faults);
-            join_all(planned.map(|(planned, fault)| fault::carry_out(planned, &mut **fault, client))).await;
+            fault::carry_out(&scenario.faults, subject, client).await;
             if let Some(ending) = ending {
                 tokio::join!(ending, clock.sleep_until(micros(scenario.duration)));
                 return client.stop();

@@ -1,16 +1,14 @@
 //! Empties the cache: deletes the named Redis keys, and no others, or runs the user's command.
 
-use std::process::Stdio;
+use std::io::Seek;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::try_join_all;
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 use redis::aio::MultiplexedConnection;
-use tokio::process::Command;
 
-use crate::host::process::last_lines;
+use crate::host::output::Output;
+use crate::host::process::{self, Placement, Process};
 use crate::model::secrets::Known;
 use crate::subject::remote::Eviction;
 use crate::subject::remote::reach::Trust;
@@ -74,41 +72,34 @@ impl<'a> Evictor<'a> {
     }
 }
 
-async fn run(command: &str) -> Result<()> {
-    // A file, because a pipe stays open for as long as any daemon that the command restarts.
+async fn run(script: &str) -> Result<()> {
+    // A file, because a daemon that the command restarts would be left writing to a pipe that has closed.
     let mut output = tempfile::tempfile().context("cannot make a temporary file")?;
-    let mut child = Command::new("sh")
-        .args(["-c", command])
-        .stdin(Stdio::null())
-        .stdout(output.try_clone()?)
-        .stderr(output.try_clone()?)
-        .process_group(0)
-        .spawn()
-        .context("cannot start sh for --trigger")?;
-    let mut unfinished = Group(child.id().map(|id| Pid::from_raw(id as i32)));
-    let Ok(status) = tokio::time::timeout(COMMAND_TIMEOUT, child.wait()).await else {
-        bail!("--trigger did not end within {} s", COMMAND_TIMEOUT.as_secs());
+    let mut command = process::shell(script);
+    command.stdout(output.try_clone()?).stderr(output.try_clone()?);
+    let trigger = Process::spawn(command, Placement::ANYWHERE, None)?;
+    let began = Instant::now();
+    let status = loop {
+        if let Some(status) = trigger.exit() {
+            break status;
+        }
+        ensure!(
+            began.elapsed() < COMMAND_TIMEOUT,
+            "--trigger did not end within {} s",
+            COMMAND_TIMEOUT.as_secs()
+        );
+        tokio::time::sleep(Duration::from_millis(1)).await;
     };
-    unfinished.0 = None;
-    let status = status?;
+    trigger.let_go();
     if status.success() {
         return Ok(());
     }
     let mut given = Known::default();
     given.add_environment();
-    given.add_command(command);
-    given.add_arguments(command);
-    let said = given.scrub(&last_lines(&mut output, 5).join("\n  "));
+    given.add_command(script);
+    given.add_arguments(script);
+    let mut said = Output::default();
+    output.rewind().and_then(|()| std::io::copy(&mut output, &mut said))?;
+    let said = given.scrub(&said.last_lines(5).await).replace('\n', "\n  ");
     bail!("--trigger failed ({status}), so there was no miss to test\n  {said}")
-}
-
-/// Ends a command that was given up, with its children.
-struct Group(Option<Pid>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if let Some(group) = self.0 {
-            let _ = killpg(group, Signal::SIGKILL);
-        }
-    }
 }

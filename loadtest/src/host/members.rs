@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use super::owner;
 
 /// How the name of a variable begins that a command's children inherit. Its value is their owner.
-pub const MARK: &str = "STAMPEDE_GROUP_";
+const MARK: &str = "STAMPEDE_GROUP_";
 
 #[derive(Clone, Copy)]
 pub struct Member {
@@ -19,6 +19,10 @@ pub struct Member {
     pub is_busy: bool,
     /// The CPU time that it has used, in clock ticks.
     pub ticks: u64,
+}
+
+pub fn new_mark() -> String {
+    format!("{MARK}{:016X}", rand::random::<u64>())
 }
 
 /// The processes of the group, those that carry its mark in their environment, and their descendants.

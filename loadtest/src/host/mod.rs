@@ -7,6 +7,7 @@ pub mod folder;
 pub mod interrupt;
 pub mod limits;
 pub mod members;
+pub mod output;
 pub mod owner;
 pub mod process;
 pub mod progress;

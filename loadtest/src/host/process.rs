@@ -1,94 +1,130 @@
-//! A child process that cannot outlive its owner.
+//! A program in a process group of its own. Nothing that it starts outlives it, even if we are killed.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
+use super::connections::{self, Gate};
 use super::cpus::{self, Cpus};
+use super::members::{self, Member};
 use crate::model::lock;
 
+/// Leads the group, and signals it when its input closes, which our death does too.
+const WATCHDOG: &str = "trap '' HUP INT TERM QUIT; read -r _; kill -s \"$0\" 0";
 const ENDS_WITHIN: Duration = Duration::from_secs(10);
 
 pub struct Process {
+    /// Not waited for until the end, so that the group's number cannot become another's.
+    watchdog: Child,
     child: Mutex<Child>,
-    last_signal: Signal,
+    /// `None` once it has been let go.
+    last_signal: Option<Signal>,
+    mark: Option<String>,
 }
 
-/// Where a child runs, and how it is ended.
+/// Where a program runs, and how it is ended.
 #[derive(Clone)]
 pub struct Placement {
     pub cpus: Vec<usize>,
     pub niceness: i32,
     pub last_signal: Signal,
+    /// The name of a variable that it has been given, by which children that leave the group are found.
+    pub mark: Option<String>,
 }
 
 impl Placement {
+    pub const ANYWHERE: Self =
+        Self { cpus: Vec::new(), niceness: 0, last_signal: Signal::SIGKILL, mark: None };
+
     /// For what shares the generator's CPUs: a send must never wait for its victim.
     pub fn below_the_generator(cpus: &Cpus) -> Self {
-        Self { cpus: cpus.shared(), niceness: 15, last_signal: Signal::SIGKILL }
+        Self { cpus: cpus.shared(), niceness: 15, ..Self::ANYWHERE }
     }
 }
 
+pub fn shell(script: &str) -> Command {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", script]);
+    shell
+}
+
 impl Process {
-    /// Call this on a thread that outlives the child: Linux signals the child when that thread ends.
-    pub fn spawn(mut command: Command, terms: Placement) -> Result<Self> {
-        let last_signal = terms.last_signal;
+    pub fn spawn(mut command: Command, placement: Placement, gate: Option<Gate>) -> Result<Self> {
+        let Placement { cpus, niceness, last_signal, mark } = placement;
         // A group of its own, so that Ctrl-C reaches the harness alone, which ends things in order.
-        command.process_group(0).stdin(Stdio::null());
+        let mut watchdog = shell(WATCHDOG);
+        watchdog.arg(last_signal.as_str().trim_start_matches("SIG")).process_group(0);
+        watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let watchdog = watchdog.spawn().context("cannot run /bin/sh")?;
+        command.process_group(watchdog.id().try_into()?).stdin(Stdio::null());
         // SAFETY: between fork and exec this makes only system calls, and neither allocates nor locks.
         unsafe {
             command.pre_exec(move || {
-                #[cfg(target_os = "linux")]
-                nix::sys::prctl::set_pdeathsig(terms.last_signal)?;
-                nix::libc::nice(terms.niceness);
-                cpus::pin(&terms.cpus)
+                nix::libc::nice(niceness);
+                cpus::pin(&cpus)
             });
         }
-        let child =
-            command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
-        Ok(Self { child: Mutex::new(child), last_signal })
+        let child = connections::spawn(&mut command, gate)
+            .with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        Ok(Self { watchdog, child: Mutex::new(child), last_signal: Some(last_signal), mark })
     }
 
     pub fn child(&self) -> MutexGuard<'_, Child> {
         lock(&self.child)
     }
 
-    pub fn is_running(&self) -> bool {
-        matches!(self.child().try_wait(), Ok(None))
+    /// How the program itself ended, if it has.
+    pub fn exit(&self) -> Option<ExitStatus> {
+        self.child().try_wait().ok().flatten()
+    }
+
+    /// The living processes of a marked program, where the system shows them.
+    pub fn members(&self) -> Vec<Member> {
+        self.mark.as_ref().map_or_else(Vec::new, |mark| members::of(self.group(), mark))
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        // Once it has been waited for, its number may be another's.
-        ensure!(self.is_running(), "it was not running");
-        Ok(kill(Pid::from_raw(self.child().id().try_into()?), signal)?)
+        let was_running = self.exit().is_none();
+        // Listed first: a stray is known by its parent, which the signal may end.
+        let strays = self.members().into_iter().filter(|member| member.group != self.group());
+        let _ = killpg(self.group(), signal);
+        if signal == Signal::SIGSTOP {
+            // The watchdog stays awake. In a container, nothing would wake it after our death.
+            let _ = kill(self.group(), Signal::SIGCONT);
+        }
+        for stray in strays {
+            let _ = kill(stray.id, signal);
+        }
+        ensure!(was_running, "it was not running");
+        Ok(())
+    }
+
+    /// Lets whatever it has started live on.
+    pub fn let_go(mut self) {
+        self.last_signal = None;
+    }
+
+    fn group(&self) -> Pid {
+        Pid::from_raw(self.watchdog.id().cast_signed())
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.signal(self.last_signal);
         let began = Instant::now();
-        while self.is_running() && began.elapsed() < ENDS_WITHIN {
+        while let Some(signal) = self.last_signal.filter(|_| began.elapsed() < ENDS_WITHIN) {
+            if self.signal(signal).is_err() && self.members().is_empty() {
+                break;
+            }
             std::thread::sleep(Duration::from_millis(2));
         }
-        let mut child = self.child();
-        let _ = child.kill().and_then(|()| child.wait());
+        let _ = self.child().kill();
+        let _ = self.child().wait();
+        let _ = self.watchdog.kill().and_then(|()| self.watchdog.wait());
     }
-}
-
-/// The end of what a child wrote to a file.
-pub fn last_lines(output: &mut File, count: usize) -> Vec<String> {
-    let (mut said, length) = (Vec::new(), output.metadata().map_or(0, |file| file.len()));
-    let _ = output
-        .seek(SeekFrom::Start(length.saturating_sub(1 << 16)))
-        .and_then(|_| output.take(1 << 16).read_to_end(&mut said));
-    let mut lines: Vec<String> = String::from_utf8_lossy(&said).lines().map(Into::into).collect();
-    lines.split_off(lines.len().saturating_sub(count))
 }

@@ -1,80 +1,131 @@
-//! A port on loopback that hands each connection to a relay, and that can be cut as if its server had died.
+//! A port on loopback that leads to a server. One pump carries every connection, whatever its protocol.
+//! Bytes pass unchanged and in order. A toxic only decides when they pass, or ends the connection.
 
 use std::io;
 use std::net::Ipv4Addr;
-use std::pin::Pin;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::Mutex;
-use tokio::task::JoinSet;
+use tokio::sync::{Mutex, watch};
+use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::protocol::Protocol;
+use super::pump;
 
 const BACKLOG: u32 = 4096;
 
-type Serve = Arc<dyn Fn(TcpStream) -> Pin<Box<dyn Future<Output = ()> + Send>> + Send + Sync>;
-
-pub struct Port {
-    pub number: u16,
-    serve: Serve,
-    /// Each connection holds a reference to it.
-    open: Weak<()>,
-    accepting: Mutex<Option<(DropGuard, tokio::task::JoinHandle<()>)>>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Toxic {
+    /// Every connection is closed, and nothing listens.
+    Cut,
+    /// Every connection is closed, and new ones are turned away in the protocol's own words.
+    Refuse,
+    /// Sockets stay open and new ones are accepted, but nothing passes. Nothing is lost.
+    Stall,
+    /// Each request takes this much longer to reach the server.
+    Delay(Duration),
 }
 
-impl Port {
-    /// A port that is to be cut needs a number that no outgoing connection can take meanwhile. Else 0 will do.
-    pub(super) fn open<F>(
-        number: u16,
-        serve: impl Fn(TcpStream) -> F + Send + Sync + 'static,
-    ) -> io::Result<Self>
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        let listener = listen(number)?;
-        let counter = Arc::new(());
-        let open = Arc::downgrade(&counter);
-        let serve: Serve = Arc::new(move |client| {
-            let counted = counter.clone();
-            Box::pin(serve(client).map(move |()| drop(counted)))
+/// Where a link leads, and what is wrong with it.
+#[derive(Clone, Copy, Default)]
+pub struct Route {
+    server: u16,
+    pub is_refusing: bool,
+    pub(super) is_stalled: bool,
+    pub(super) delay: Duration,
+}
+
+impl Route {
+    pub async fn connect(&self) -> io::Result<TcpStream> {
+        let server = TcpStream::connect((Ipv4Addr::LOCALHOST, self.server)).await?;
+        server.set_nodelay(true)?;
+        Ok(server)
+    }
+}
+
+pub struct Link {
+    pub port: u16,
+    shared: Arc<Shared>,
+    accepting: Mutex<Option<(DropGuard, JoinHandle<()>)>>,
+}
+
+pub(super) struct Shared {
+    protocol: Box<dyn Protocol>,
+    pub route: watch::Sender<Route>,
+    pub bytes_sent: AtomicU64,
+    connections: AtomicUsize,
+}
+
+/// Counts a connection for as long as it lasts.
+struct Counted(Arc<Shared>);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.connections.fetch_sub(1, Ordering::SeqCst);
+    }
+}
+
+impl Link {
+    /// A link that is to be cut needs a port that no outgoing connection can take meanwhile. Else 0 will do.
+    pub fn open(port: u16, server: u16, protocol: impl Protocol) -> io::Result<Self> {
+        let listener = listen(port)?;
+        let shared = Arc::new(Shared {
+            protocol: Box::new(protocol),
+            route: watch::Sender::new(Route { server, ..Route::default() }),
+            bytes_sent: 0.into(),
+            connections: 0.into(),
         });
-        let number = listener.local_addr()?.port();
-        Ok(Self { number, accepting: Mutex::new(Some(spawn(listener, serve.clone()))), serve, open })
+        let port = listener.local_addr()?.port();
+        Ok(Self { port, accepting: Mutex::new(Some(accept(listener, shared.clone()))), shared })
     }
 
-    /// How many it is relaying.
     pub fn connections(&self) -> usize {
-        // `serve` has the other reference.
-        self.open.strong_count() - 1
+        self.shared.connections.load(Ordering::SeqCst)
     }
 
-    /// Closes every connection, and refuses new ones. Nothing passes once this has returned.
-    pub async fn cut(&self) {
-        if let Some((stop, accepting)) = self.accepting.lock().await.take() {
-            drop(stop);
-            let _ = accepting.await;
-        }
+    /// By clients.
+    pub fn bytes_sent(&self) -> u64 {
+        self.shared.bytes_sent.load(Ordering::Relaxed)
     }
 
-    pub async fn reopen(&self) -> io::Result<()> {
+    /// New connections go to this port. Open ones stay where they are.
+    pub fn lead_to(&self, server: u16) {
+        self.shared.route.send_modify(|route| route.server = server);
+    }
+
+    /// It is in force, or is not, once this has returned.
+    pub async fn set(&self, toxic: Toxic, is_on: bool) -> io::Result<()> {
+        self.shared.route.send_modify(|route| match toxic {
+            Toxic::Cut => {}
+            Toxic::Refuse => route.is_refusing = is_on,
+            Toxic::Stall => route.is_stalled = is_on,
+            Toxic::Delay(delay) => route.delay = if is_on { delay } else { Duration::ZERO },
+        });
         let mut accepting = self.accepting.lock().await;
-        if accepting.is_none() {
-            *accepting = Some(spawn(listen(self.number)?, self.serve.clone()));
+        let closes = is_on && matches!(toxic, Toxic::Cut | Toxic::Refuse);
+        if let Some((stop, ended)) = accepting.take_if(|_| closes) {
+            drop(stop);
+            let _ = ended.await;
+        }
+        let listens_again = toxic == Toxic::Refuse || (toxic == Toxic::Cut && !is_on);
+        if listens_again && accepting.is_none() {
+            *accepting = Some(accept(listen(self.port)?, self.shared.clone()));
         }
         Ok(())
     }
 }
 
-fn listen(number: u16) -> io::Result<TcpListener> {
+fn listen(port: u16) -> io::Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
-    socket.bind((Ipv4Addr::LOCALHOST, number).into())?;
+    socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
     socket.listen(BACKLOG)
 }
 
-fn spawn(listener: TcpListener, serve: Serve) -> (DropGuard, tokio::task::JoinHandle<()>) {
+fn accept(listener: TcpListener, shared: Arc<Shared>) -> (DropGuard, JoinHandle<()>) {
     let stop = CancellationToken::new();
     let guard = stop.clone().drop_guard();
     let accepting = tokio::spawn(async move {
@@ -82,8 +133,8 @@ fn spawn(listener: TcpListener, serve: Serve) -> (DropGuard, tokio::task::JoinHa
         while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
             match accepted {
                 Ok((client, _)) => {
-                    let _ = client.set_nodelay(true);
-                    connections.spawn(serve(client));
+                    shared.connections.fetch_add(1, Ordering::SeqCst);
+                    connections.spawn(serve(client, Counted(shared.clone())));
                 }
                 // Out of descriptors: the connection waits in the backlog.
                 Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
@@ -96,8 +147,12 @@ fn spawn(listener: TcpListener, serve: Serve) -> (DropGuard, tokio::task::JoinHa
     (guard, accepting)
 }
 
-pub(super) async fn connect(port: u16) -> io::Result<TcpStream> {
-    let server = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
-    server.set_nodelay(true)?;
-    Ok(server)
+/// The peers see a broken connection for themselves, so no error is reported.
+async fn serve(mut client: TcpStream, counted: Counted) {
+    let shared = &counted.0;
+    let route = *shared.route.borrow();
+    let _ = client.set_nodelay(true);
+    if let Ok(Some((server, decoder))) = shared.protocol.greet(&mut client, route).await {
+        pump::carry(client, server, decoder, shared).await;
+    }
 }

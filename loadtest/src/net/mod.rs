@@ -1,6 +1,11 @@
 //! The network between a service and its servers: links that can be broken, and decoders that read what passes.
 
-pub mod link;
+mod link;
 pub mod postgres;
-pub mod redis;
+mod protocol;
+mod pump;
+pub mod resp;
 pub mod sql;
+
+pub use link::{Link, Toxic};
+pub use protocol::{Hold, Protocol, Unread};

@@ -11,13 +11,13 @@ use tokio_util::sync::CancellationToken;
 use super::{Observer, Settle};
 use crate::model::history::{Doubt, Key, Micros, OriginCount, Record, Recorder, micros};
 use crate::net::postgres::{Cut, End};
-use crate::subject::app::{Seen, Sent, Service, is_read};
+use crate::subject::app::{App, Seen, Sent, is_read};
 
 /// Another statement is taken for a crowd's work once it has run this often, beyond what the fills explain.
 const CROWD: u64 = 10;
 
 pub struct Relayed<'a> {
-    service: &'a Service<'a>,
+    service: &'a App<'a>,
     seen: Option<mpsc::UnboundedReceiver<Seen>>,
     counted: u64,
     /// Those that were sent to Postgres, but cut off before it answered.
@@ -29,7 +29,7 @@ pub struct Relayed<'a> {
 }
 
 impl<'a> Relayed<'a> {
-    pub fn new(service: &'a Service<'a>) -> Self {
+    pub fn new(service: &'a App<'a>) -> Self {
         let (doubts, strangers) = Default::default();
         Self { service, seen: None, counted: 0, unanswered: 0, unreadable: None, doubts, strangers }
     }

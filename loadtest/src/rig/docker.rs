@@ -20,7 +20,7 @@ use tokio::sync::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::timeout;
 
-use super::server::Host;
+use super::Node;
 use crate::host::cpus::Cpus;
 use crate::host::{owner, progress};
 
@@ -106,7 +106,7 @@ pub(super) async fn postgres(
     settings: Vec<String>,
     cpus: &Cpus,
     log: UnboundedSender<String>,
-) -> Result<(Host, bool)> {
+) -> Result<(Node, bool)> {
     let [name, _] = images();
     let (database, _) = cpu_sets(cpus).await?;
     let request = request(&name, (port, 5432), database.clone())
@@ -118,14 +118,14 @@ pub(super) async fn postgres(
     let inner = start(request).await.with_context(|| format!("cannot start a container of {name}"))?;
     let container = Container { inner, log: Some((log, Arc::default())) };
     container.follow_log();
-    Ok((Host::Docker(Box::new(container)), database.is_some()))
+    Ok((Node::Container(Box::new(container)), database.is_some()))
 }
 
-pub(super) async fn redis(port: u16, settings: Vec<String>, cpus: &Cpus) -> Result<Host> {
+pub(super) async fn redis(port: u16, settings: Vec<String>, cpus: &Cpus) -> Result<Node> {
     let [_, name] = images();
     let request = request(&name, (port, 6379), cpu_sets(cpus).await?.1).with_cmd(settings);
     let inner = start(request).await.with_context(|| format!("cannot start a container of {name}"))?;
-    Ok(Host::Docker(Box::new(Container { inner, log: None })))
+    Ok(Node::Container(Box::new(Container { inner, log: None })))
 }
 
 /// For Postgres and for Redis. An engine in a virtual machine has CPUs of its own to divide.
@@ -203,8 +203,8 @@ impl Container {
         Ok(if frozen { self.inner.pause().await } else { self.inner.unpause().await }?)
     }
 
-    pub async fn is_running(&self) -> Result<bool> {
-        Ok(self.inner.is_running().await?)
+    pub async fn exit_code(&self) -> Result<Option<i64>> {
+        Ok(self.inner.exit_code().await?)
     }
 
     /// The stream ends when the container stops, and the next begins at the first line again.

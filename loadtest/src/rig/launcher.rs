@@ -6,10 +6,12 @@ use anyhow::{Result, anyhow};
 use tempfile::TempDir;
 use tokio::sync::mpsc;
 
-use super::{Server, docker, free_port, local};
+use super::{Dependency, docker, free_port, local};
 use crate::host::cpus::Cpus;
-use crate::host::process::{Placement, last_lines};
+use crate::host::output::Output;
+use crate::host::process::Placement;
 use crate::host::{interrupt, progress, scratch};
+use crate::model::scenario::Service;
 
 /// The lines of Postgres's log, as they are written.
 pub type Log = mpsc::UnboundedReceiver<String>;
@@ -67,16 +69,18 @@ impl Launcher {
     }
 
     /// Each setting is `name=value`.
-    pub async fn postgres(&self, settings: &[String]) -> Result<(Server, Log)> {
-        let (Self { password, cpus, .. }, port) = (self, free_port()?);
+    pub async fn postgres(&self, settings: &[String]) -> Result<(Dependency, Log)> {
+        let Self { password, cpus, .. } = self;
+        let port = free_port()?;
         let settings = settings.iter().flat_map(|setting| ["-c".into(), setting.clone()]).collect();
         let (lines, mut log) = mpsc::unbounded_channel();
-        let (host, pinned) = match self.in_docker {
+        let (node, pinned) = match self.in_docker {
             true => docker::postgres(port, password, settings, cpus, lines).await?,
             false => local::postgres(self.folder.path(), port, password, settings, cpus, lines)?,
         };
         let url = format!("postgres://postgres:{password}@127.0.0.1:{port}/postgres");
-        let server = Server::new(port, url, host, pinned);
+        let mut server = Dependency::new(Service::Postgres, port, url, Some(node));
+        server.pinned = pinned;
         if let Err(error) = interrupt::unless(server.ready()).await {
             let said: Vec<String> = std::iter::from_fn(|| log.try_recv().ok()).collect();
             let last = said.last_chunk::<4>().map_or(&said[..], |last| last).join("\n");
@@ -85,20 +89,26 @@ impl Launcher {
         Ok((server, log))
     }
 
-    pub async fn redis(&self) -> Result<Server> {
-        let (Self { password, cpus, .. }, port) = (self, free_port()?);
+    pub async fn redis(&self) -> Result<Dependency> {
+        let Self { password, cpus, .. } = self;
+        let port = free_port()?;
         let settings = ["--save", "", "--requirepass", password].map(String::from).into();
         let mut placement = Placement::below_the_generator(cpus);
         placement.niceness = if self.redis_gives_way { placement.niceness } else { 0 };
-        let mut output = tempfile::tempfile_in(&self.folder)?;
-        let host = match self.in_docker {
+        let output = Output::default();
+        let node = match self.in_docker {
             true => docker::redis(port, settings, cpus).await?,
-            false => local::redis(self.folder.path(), port, settings, placement, output.try_clone()?)?,
+            false => local::redis(self.folder.path(), port, settings, placement, output.clone())?,
         };
-        let server = Server::new(port, format!("redis://:{password}@127.0.0.1:{port}"), host, false);
+        let server = Dependency::new(
+            Service::Redis,
+            port,
+            format!("redis://:{password}@127.0.0.1:{port}"),
+            Some(node),
+        );
         match interrupt::unless(server.ready()).await {
             Err(error) if !interrupt::requested() => {
-                Err(anyhow!("{error:#}\n{}", last_lines(&mut output, 4).join("\n").replace(password, "***")))
+                Err(anyhow!("{error:#}\n{}", output.last_lines(4).await.replace(password, "***")))
             }
             ready => ready.map(|()| server),
         }

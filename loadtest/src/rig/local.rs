@@ -1,22 +1,20 @@
 //! Postgres and Redis as child processes in a temporary folder.
 
-use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use nix::unistd::{Uid, User};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::server::Host;
+use super::Node;
 use crate::host::cpus::Cpus;
+use crate::host::output::Output;
 use crate::host::process::{Placement, Process};
-use crate::model::lock;
 
 pub const INSTALL: &str = if cfg!(target_os = "macos") {
     "brew install postgresql@17 redis"
@@ -31,26 +29,6 @@ const POSTGRES_HOMES: [(&str, &str); 4] = [
     ("/opt/homebrew/opt", "postgresql"),
     ("/usr/local/opt", "postgresql"),
 ];
-
-pub struct Program {
-    launch: Box<dyn Fn() -> Result<Process> + Send + Sync>,
-    process: Mutex<Process>,
-}
-
-impl Program {
-    fn start(launch: impl Fn() -> Result<Process> + Send + Sync + 'static) -> Result<Host> {
-        Ok(Host::Local(Self { process: Mutex::new(launch()?), launch: Box::new(launch) }))
-    }
-
-    pub(super) fn process(&self) -> MutexGuard<'_, Process> {
-        lock(&self.process)
-    }
-
-    pub fn start_again(&self) -> Result<()> {
-        *self.process() = (self.launch)()?;
-        Ok(())
-    }
-}
 
 /// The folder that holds `postgres` and `initdb`.
 pub fn find_postgres() -> Result<PathBuf> {
@@ -89,8 +67,9 @@ pub(super) fn postgres(
     settings: Vec<String>,
     cpus: &Cpus,
     log: UnboundedSender<String>,
-) -> Result<(Host, bool)> {
-    let (programs, folder) = (find_postgres()?, folder.canonicalize()?);
+) -> Result<(Node, bool)> {
+    let programs = find_postgres()?;
+    let folder = folder.canonicalize()?;
     std::fs::write(folder.join("password"), password)?;
     // Postgres refuses to run as root.
     let owner = Uid::effective().is_root().then(|| User::from_name("nobody")).transpose()?.flatten();
@@ -124,13 +103,15 @@ pub(super) fn postgres(
     );
 
     // SIGQUIT ends the backends too, and frees their shared memory.
-    let terms = Placement { cpus: cpus.database.clone(), niceness: 0, last_signal: Signal::SIGQUIT };
-    let server = Program::start(move || {
+    let placement =
+        Placement { cpus: cpus.database.clone(), last_signal: Signal::SIGQUIT, ..Placement::ANYWHERE };
+    let server = Node::launched(move || {
         let mut postgres = command("postgres");
         postgres.args(["-h", "127.0.0.1", "-k", "", "-p", &port.to_string()]).args(&settings);
         postgres.stdout(Stdio::null()).stderr(Stdio::piped());
-        let process = Process::spawn(postgres, terms.clone())?;
-        let (written, log) = (process.child().stderr.take().context("Postgres has no log")?, log.clone());
+        let process = Process::spawn(postgres, placement.clone(), None)?;
+        let written = process.child().stderr.take().context("Postgres has no log")?;
+        let log = log.clone();
         std::thread::spawn(move || {
             for line in BufReader::new(written).split(b'\n').map_while(Result::ok) {
                 // Read on even with no listener, or Postgres would block on a full pipe.
@@ -148,14 +129,16 @@ pub(super) fn redis(
     port: u16,
     settings: Vec<String>,
     placement: Placement,
-    output: File,
-) -> Result<Host> {
-    let (program, folder) = (find_redis()?, folder.to_owned());
-    Program::start(move || {
+    output: Output,
+) -> Result<Node> {
+    let program = find_redis()?;
+    let folder = folder.to_owned();
+    Node::launched(move || {
         let mut redis = Command::new(&program);
         redis.args(["--bind", "127.0.0.1", "--port", &port.to_string()]).args(&settings);
         // Since 7.2 it exits if the environment names a locale that is not installed.
-        redis.current_dir(&folder).env("LC_ALL", "C").stdout(output.try_clone()?).stderr(output.try_clone()?);
-        Process::spawn(redis, placement.clone())
+        redis.current_dir(&folder).env("LC_ALL", "C");
+        output.capture(&mut redis)?;
+        Process::spawn(redis, placement.clone(), None)
     })
 }

@@ -1,13 +1,14 @@
 //! A run's disposable Postgres and Redis, as containers or child processes. Each ends when it is dropped.
 
+mod dependency;
 pub(crate) mod docker;
 pub(crate) mod foreign;
 mod launcher;
 pub(crate) mod leftovers;
 pub mod local;
+mod node;
 mod ports;
 mod redis_address;
-mod server;
 
 use std::time::Duration;
 
@@ -19,12 +20,15 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use tokio::time::timeout;
 use url::Url;
 
+pub use dependency::Dependency;
 pub use launcher::{Backend, Launcher, Log};
+pub use node::{Node, Part};
 pub use ports::free_port;
-pub use server::Server;
 
 use crate::host::cpus::Cpus;
 use crate::host::{interrupt, progress};
+use crate::model::scenario::Service;
+use crate::net::Link;
 
 const SESSIONS_END_WITHIN: Duration = Duration::from_secs(30);
 
@@ -40,13 +44,13 @@ pub(crate) struct Needs<'a> {
 pub(crate) struct Servers {
     /// The harness's one connection, opened before the service can use up the slots.
     pub harness: PgPool,
-    pub postgres: Server,
+    pub postgres: Dependency,
     /// The cache's node, and then any lock nodes.
-    pub redis: Vec<Server>,
+    pub redis: Vec<Dependency>,
     /// Of the cache's node, for a failover.
-    pub replica: Option<Server>,
+    pub replica: Option<Dependency>,
     /// Where instances reach the cache's node, if that is not directly.
-    address: Option<redis_address::Address>,
+    address: Option<Link>,
     /// Last, so that its folder is removed after the servers have ended.
     pub launcher: Launcher,
 }
@@ -55,14 +59,15 @@ impl Servers {
     pub async fn start(needs: Needs<'_>) -> Result<(Self, Option<Log>)> {
         let mut launcher =
             Launcher::new(needs.backend, Alphanumeric.sample_string(&mut rand::rng(), 24)).await?;
-        (launcher.cpus, launcher.redis_gives_way) = (needs.cpus.clone(), true);
+        launcher.cpus = needs.cpus.clone();
+        launcher.redis_gives_way = true;
         let names = if needs.foreign.is_some() { "Redis" } else { "Postgres and Redis" };
         progress::step(format_args!("starting {names} ({})", launcher.backend_name()));
         let (postgres, log) = match needs.foreign.cloned() {
             Some(mut url) => {
                 url.set_fragment(None);
                 let url = url.query_pairs_mut().append_pair("application_name", "stampede").finish();
-                (Server::new(0, url.to_string(), server::Host::Foreign, false), None)
+                (Dependency::new(Service::Postgres, 0, url.to_string(), None), None)
             }
             None => {
                 let (mut postgres, log) =
@@ -91,7 +96,8 @@ impl Servers {
             timeout(SESSIONS_END_WITHIN, end_others).await.context("Postgres is stuck")?
         })
         .await?;
-        (self.address, self.replica) = (None, None);
+        self.address = None;
+        self.replica = None;
         self.start_redis(lock_nodes).await
     }
 
@@ -103,7 +109,7 @@ impl Servers {
         Ok(())
     }
 
-    pub fn of(postgres: Server, redis: Vec<Server>, launcher: Launcher) -> Result<Self> {
+    pub fn of(postgres: Dependency, redis: Vec<Dependency>, launcher: Launcher) -> Result<Self> {
         let harness = PgPoolOptions::new().max_connections(1).idle_timeout(None).max_lifetime(None);
         let harness = harness.connect_lazy_with(harness_options(&postgres)?);
         Ok(Self { harness, postgres, redis, replica: None, address: None, launcher })
@@ -141,7 +147,7 @@ impl Servers {
     }
 }
 
-fn harness_options(postgres: &Server) -> Result<PgConnectOptions> {
+fn harness_options(postgres: &Dependency) -> Result<PgConnectOptions> {
     Ok(postgres.url.parse::<PgConnectOptions>()?.application_name("harness"))
 }
 

@@ -8,7 +8,7 @@ use std::{env, thread};
 
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
-use stampede::rig::{Backend, Launcher, Server};
+use stampede::rig::{Backend, Dependency, Launcher, Part};
 use tokio::runtime::Runtime;
 
 use crate::sharing;
@@ -16,8 +16,11 @@ use crate::sharing;
 /// Of both servers. Distinctive, so that a test can search output for it.
 pub const PASSWORD: &str = "s3cret-of-the-server";
 
+/// Starting a server blocks a thread, so this is not the runtime on which other tests' services answer.
+static STARTING: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
 /// A container must be dropped within a runtime.
-struct Started(Option<(Server, Launcher)>);
+struct Started(Option<(Dependency, Launcher)>);
 
 impl Started {
     /// Without settings it is a Redis.
@@ -36,13 +39,16 @@ impl Started {
             };
             anyhow::Ok(Self(Some((server, launcher))))
         };
-        // On a runtime's thread, because a local server ends with the thread that started it. Starting one blocks
-        // that thread, so this is not the runtime on which other tests' services answer.
-        static STARTING: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
         block_on(STARTING.spawn(start)).unwrap().unwrap()
     }
 
-    fn server(&self) -> &Server {
+    /// On a thread of its own, since the test's may be within a runtime.
+    fn with_server(&self, act: impl AsyncFnOnce(&Dependency) -> anyhow::Result<()> + Send) {
+        let acted = std::thread::scope(|scope| scope.spawn(|| STARTING.block_on(act(self.server()))).join());
+        acted.unwrap().unwrap();
+    }
+
+    fn server(&self) -> &Dependency {
         &self.0.as_ref().unwrap().0
     }
 }
@@ -113,11 +119,11 @@ impl Redis {
     }
 
     pub fn kill(&self) {
-        block_on(self.started.server().stop(nix::sys::signal::Signal::SIGKILL)).unwrap();
+        self.started.with_server(async |server| server.set_stopped(true).await);
     }
 
     pub fn set_frozen(&self, frozen: bool) {
-        block_on(self.started.server().set_frozen(frozen)).unwrap();
+        self.started.with_server(async |server| server.set_frozen(frozen).await);
     }
 
     pub fn ask<T: redis::FromRedisValue + Send>(&self, words: &[&str]) -> T {

@@ -15,6 +15,38 @@ pub struct PlannedFault {
     /// How long until it is repaired. Without this it lasts to the end.
     #[serde(default, rename = "for", with = "humantime_serde")]
     pub lasts: Option<Duration>,
+    /// How much longer a freeze may last, until the other instances have done their part.
+    #[serde(skip)]
+    pub slack: Duration,
+}
+
+named! {
+    /// The kinds of server that a service can depend on.
+    pub enum Service {
+        Postgres = "Postgres",
+        Redis = "Redis",
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Stop,
+    Freeze,
+    Write,
+    /// Each subject does it in its own way.
+    Own,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Target {
+    Origin,
+    Store,
+    LockNode,
+    /// The instance whose origin query is running.
+    Holder,
+    Data,
+    Cache,
+    Warmer,
 }
 
 named! {
@@ -46,21 +78,29 @@ impl PlannedFault {
 }
 
 impl FaultKind {
+    pub fn meaning(self) -> (Action, Target) {
+        match self {
+            Self::KillRedis => (Action::Stop, Target::Store),
+            Self::FreezeRedis => (Action::Freeze, Target::Store),
+            Self::KillLockNode => (Action::Stop, Target::LockNode),
+            Self::StopPostgres => (Action::Stop, Target::Origin),
+            Self::KillHolder => (Action::Stop, Target::Holder),
+            Self::FreezeHolder => (Action::Freeze, Target::Holder),
+            Self::Write => (Action::Write, Target::Data),
+            Self::RacingWrite => (Action::Write, Target::Holder),
+            Self::InvalidateAll | Self::LoseEntries => (Action::Own, Target::Cache),
+            Self::StopWarmer => (Action::Own, Target::Warmer),
+            Self::FailOverRedis => (Action::Own, Target::Store),
+        }
+    }
+
     /// Whether it takes a server away from every instance.
     pub fn is_outage(self) -> bool {
-        matches!(self, Self::KillRedis | Self::FreezeRedis | Self::StopPostgres)
+        matches!(self.meaning(), (Action::Stop | Action::Freeze, Target::Origin | Target::Store))
     }
 
     pub fn can_be_repaired(self) -> bool {
-        !self.writes()
-            && !matches!(
-                self,
-                Self::KillHolder
-                    | Self::InvalidateAll
-                    | Self::StopWarmer
-                    | Self::FailOverRedis
-                    | Self::LoseEntries
-            )
+        matches!(self.meaning().0, Action::Stop | Action::Freeze) && self != Self::KillHolder
     }
 
     pub fn needs_the_first_primary(self) -> bool {
@@ -69,16 +109,16 @@ impl FaultKind {
 
     /// What it breaks, for a reader.
     pub fn target(self) -> &'static str {
-        match self {
-            Self::KillLockNode => "lock nodes",
-            Self::StopWarmer => "warmer",
-            Self::InvalidateAll | Self::LoseEntries => "cache",
-            Self::KillRedis | Self::FreezeRedis | Self::FailOverRedis => "Redis",
+        match self.meaning().1 {
+            Target::LockNode => "lock nodes",
+            Target::Warmer => "warmer",
+            Target::Cache => "cache",
+            Target::Store => "Redis",
             _ => "such part",
         }
     }
 
     pub fn writes(self) -> bool {
-        matches!(self, Self::Write | Self::RacingWrite)
+        self.meaning().0 == Action::Write
     }
 }

@@ -20,7 +20,7 @@ use stampede_service::seed::Query;
 
 pub use audit::{Audit, Outlasts, Readers};
 pub use built_in::{AUDITED, built_in, text_of};
-pub use fault::{FaultKind, PlannedFault};
+pub use fault::{Action, FaultKind, PlannedFault, Service, Target};
 pub use file::{ScenarioFile, read_toml};
 pub use tuning::{Tuning, flags_of};
 

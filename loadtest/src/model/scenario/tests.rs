@@ -87,3 +87,13 @@ fn settings_tune_only_the_parts_that_a_strategy_has() {
     assert_eq!((naive.ttl.as_secs(), naive.stale_for, naive.jitter), (7, Duration::ZERO, 0.0));
     assert_eq!((shield.stale_for.as_secs(), shield.jitter, shield.max_loads), (5, 0.5, Some(3)));
 }
+
+#[test]
+fn a_built_in_scenario_has_the_same_faults_under_every_command() {
+    for scenario in built_in() {
+        let Some(audit) = &scenario.audit else { continue };
+        let audited: Vec<_> = audit.faults.iter().map(|fault| fault.kind).collect();
+        let run: Vec<_> = scenario.faults.iter().map(|fault| fault.kind).collect();
+        assert_eq!(audited, run, "{}", scenario.name);
+    }
+}

@@ -1,7 +1,5 @@
-//! Relays between a service that we did not write and the servers that we own.
-//!
-//! The one before Postgres reads the frames that pass, reports each execution, and can hold an answer back
-//! so that a quick query behaves like a slow one. The one before Redis only delays or cuts bytes.
+//! Postgres's protocol on a link. It reports each execution, and can hold an answer back so that a quick query
+//! behaves like a slow one.
 
 mod frames;
 
@@ -13,18 +11,16 @@ mod statement;
 mod tests;
 mod timeouts;
 
-use std::time::Duration;
+use super::Hold;
 
-pub use super::link::Port;
-pub use super::redis::RedisRelay;
 pub use relay::PostgresRelay;
 pub use session::{End, Execution};
 pub use statement::Statement;
 
 /// Hears what passes through a [`PostgresRelay`]. It is called in the path of the bytes, so it must not wait.
 pub trait Listener: Send + Sync + 'static {
-    /// How long this execution is to take at least, from when it was sent.
-    fn hold(&self, execution: &Execution) -> Option<Duration>;
+    /// Returns how long this execution is to take at least, from now.
+    fn sent(&self, instance: u16, id: u64, execution: Execution) -> Option<Hold>;
 
     fn hear(&self, instance: u16, event: Event);
 }
@@ -41,15 +37,11 @@ pub enum Event {
         code: String,
         message: String,
     },
-    Sent {
-        id: u64,
-        execution: Execution,
-    },
     /// Postgres has begun to answer, so it has read its data, and the answer now waits.
     Held {
         id: u64,
     },
-    /// Comes once for each `Sent`.
+    /// Comes once for each execution that was sent.
     Ended {
         id: u64,
         end: End,

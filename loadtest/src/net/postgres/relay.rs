@@ -2,19 +2,22 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use async_trait::async_trait;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use super::session::{End, Execution, Session, Watcher};
 use super::timeouts::Timeouts;
 use super::{Cut, Event, Listener, frames};
 use crate::model::lock;
-use crate::net::link::{self as port, Port};
+use crate::net::link::Route;
+use crate::net::protocol::{Decoder, Greeted, Hold, Protocol, Wait};
 
 const CANCEL: u32 = 80_877_102;
 const SSL: u32 = 80_877_103;
@@ -25,27 +28,24 @@ const LONGEST_STARTUP: usize = 10_000;
 const TLS: u8 = 0x16;
 /// What Postgres says while it restarts.
 const STARTING_UP: &[u8] = b"SFATAL\0VFATAL\0C57P03\0Mthe database system is starting up\0\0";
-const BUFFER: usize = 16 << 10;
 
-/// What all the ports before one Postgres share.
+/// What all the links before one Postgres share.
 pub struct PostgresRelay {
-    postgres_port: u16,
     listener: Arc<dyn Listener>,
     /// The settings of the role and the database, with which every session starts.
     defaults: Timeouts,
-    is_down: AtomicBool,
     last_id: AtomicU64,
-    by_cancel_key: Mutex<HashMap<Vec<u8>, Arc<Hold>>>,
+    by_cancel_key: Mutex<HashMap<Vec<u8>, Arc<Interruption>>>,
 }
 
 /// Lets a session's hold be ended from outside.
 #[derive(Default)]
-struct Hold {
+struct Interruption {
     cut: Mutex<Option<Cut>>,
     changed: Notify,
 }
 
-impl Hold {
+impl Interruption {
     fn end(&self, cut: Cut) {
         lock(&self.cut).get_or_insert(cut);
         self.changed.notify_one();
@@ -54,63 +54,17 @@ impl Hold {
 
 impl PostgresRelay {
     /// `settings` are those of `pg_db_role_setting`, such as `statement_timeout=500`.
-    pub fn new(postgres_port: u16, settings: &[String], listener: Arc<dyn Listener>) -> Arc<Self> {
+    pub fn new(settings: &[String], listener: Arc<dyn Listener>) -> Arc<Self> {
         let mut defaults = Timeouts::default();
         for (name, value) in settings.iter().filter_map(|setting| setting.split_once('=')) {
             defaults.start_with(name, value);
         }
-        Arc::new(Self {
-            postgres_port,
-            listener,
-            defaults,
-            is_down: false.into(),
-            last_id: 0.into(),
-            by_cancel_key: Mutex::default(),
-        })
+        Arc::new(Self { listener, defaults, last_id: 0.into(), by_cancel_key: Mutex::default() })
     }
 
-    /// Opens a port, whose events are reported as this instance's.
-    pub fn open(self: &Arc<Self>, port: u16, instance: u16) -> io::Result<Port> {
-        let relay = self.clone();
-        Port::open(port, move |client| {
-            let relay = relay.clone();
-            // The peers see a broken connection for themselves.
-            async move { drop(relay.serve(client, instance).await) }
-        })
-    }
-
-    /// While it is down, new connections are turned away as by a Postgres that restarts.
-    pub fn set_down(&self, is_down: bool) {
-        self.is_down.store(is_down, Ordering::SeqCst);
-    }
-
-    async fn serve(&self, mut client: TcpStream, instance: u16) -> io::Result<()> {
-        let Some(startup) = self.startup(&mut client, instance).await? else { return Ok(()) };
-        if self.is_down.load(Ordering::SeqCst) {
-            self.listener.hear(instance, Event::TurnedAway);
-            let length = (STARTING_UP.len() as u32 + 4).to_be_bytes();
-            return client.write_all(&[b"E", &length[..], STARTING_UP].concat()).await;
-        }
-        let mut server = port::connect(self.postgres_port).await?;
-        server.write_all(&startup).await?;
-        if startup[4..8] == CANCEL.to_be_bytes() {
-            // Postgres closes once it has acted. Ending the hold sooner could cancel the next statement.
-            let _ = server.read(&mut [0]).await;
-            if let Some(hold) = lock(&self.by_cancel_key).get(&startup[8..]) {
-                hold.end(Cut::Cancelled);
-            }
-            return Ok(());
-        }
-        self.listener.hear(instance, Event::Connected);
-        let (mut timeouts, mut parameters) = (self.defaults.clone(), &startup[8..]);
-        while let Some((name, value)) = frames::string(&mut parameters).zip(frames::string(&mut parameters)) {
-            timeouts.start_with(&String::from_utf8_lossy(name), &String::from_utf8_lossy(value));
-        }
-        let hold = Arc::new(Hold::default());
-        let reporter =
-            Reporter { relay: self, instance, hold: hold.clone(), key: Vec::new(), free_at: Instant::now() };
-        Connection(Mutex::new(Session::new(reporter, timeouts))).relay(client, server, &hold).await;
-        Ok(())
+    /// For a link whose events are reported as this instance's.
+    pub fn of(self: &Arc<Self>, instance: u16) -> impl Protocol {
+        Postgres { relay: self.clone(), instance }
     }
 
     /// Reads the startup message or cancel request, which has no tag, and declines encryption on the way.
@@ -124,8 +78,9 @@ impl PostgresRelay {
                 return Ok(None);
             }
             read?;
-            let [length, code] =
-                [0, 4].map(|at| u32::from_be_bytes([0, 1, 2, 3].map(|byte| head[at + byte])));
+            let both = u64::from_be_bytes(head);
+            let length = (both >> 32) as u32;
+            let code = both as u32;
             if matches!(code, SSL | GSS) {
                 declined = true;
                 client.write_all(b"N").await?;
@@ -141,108 +96,138 @@ impl PostgresRelay {
     }
 }
 
-struct Connection<'a>(Mutex<Session<Reporter<'a>>>);
+struct Postgres {
+    relay: Arc<PostgresRelay>,
+    instance: u16,
+}
 
-impl Connection<'_> {
-    /// Reads on after the service has left, until Postgres closes: only the answers show what ran.
-    async fn relay(&self, mut client: TcpStream, mut server: TcpStream, hold: &Hold) {
-        let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
-            (client.split(), server.split());
-        let requests = async {
-            let mut buffer = vec![0; BUFFER];
-            while let Ok(read @ 1..) = from_client.read(&mut buffer).await {
-                lock(&self.0).read_client(&buffer[..read]);
-                if to_server.write_all(&buffer[..read]).await.is_err() {
-                    break;
-                }
-            }
-            *lock(&hold.cut) = Some(Cut::Closed);
-            hold.changed.notify_one();
-            let _ = to_server.shutdown().await;
-            std::future::pending().await
-        };
-        let answers = async {
-            let mut buffer = vec![0; BUFFER];
-            while let Ok(read @ 1..) = from_server.read(&mut buffer).await {
-                let mut rest = &buffer[..read];
-                loop {
-                    let passing;
-                    (passing, rest) = rest.split_at(lock(&self.0).read_server(rest));
-                    let _ = to_client.write_all(passing).await;
-                    if rest.is_empty() {
-                        break;
-                    }
-                    let until = lock(&self.0).watcher.free_at;
-                    let _ = tokio::time::timeout_at(until.into(), hold.changed.notified()).await;
-                }
-            }
-        };
-        tokio::select! {
-            biased;
-            () = answers => {}
-            () = requests => {}
+#[async_trait]
+impl Protocol for Postgres {
+    async fn greet(&self, client: &mut TcpStream, route: Route) -> io::Result<Greeted> {
+        let Self { relay, instance } = self;
+        let Some(startup) = relay.startup(client, *instance).await? else { return Ok(None) };
+        if route.is_refusing {
+            relay.listener.hear(*instance, Event::TurnedAway);
+            let length = (STARTING_UP.len() as u32 + 4).to_be_bytes();
+            return client.write_all(&[b"E", &length[..], STARTING_UP].concat()).await.map(|()| None);
         }
+        let mut server = route.connect().await?;
+        server.write_all(&startup).await?;
+        if startup[4..8] == CANCEL.to_be_bytes() {
+            // Postgres closes once it has acted. Ending the hold sooner could cancel the next statement.
+            let _ = server.read(&mut [0]).await;
+            if let Some(interruption) = lock(&relay.by_cancel_key).get(&startup[8..]) {
+                interruption.end(Cut::Cancelled);
+            }
+            return Ok(None);
+        }
+        relay.listener.hear(*instance, Event::Connected);
+        let mut timeouts = relay.defaults.clone();
+        let mut parameters = &startup[8..];
+        while let Some((name, value)) = frames::string(&mut parameters).zip(frames::string(&mut parameters)) {
+            timeouts.start_with(&String::from_utf8_lossy(name), &String::from_utf8_lossy(value));
+        }
+        let reporter = Reporter {
+            relay: relay.clone(),
+            instance: *instance,
+            interruption: Arc::default(),
+            key: Vec::new(),
+            free_at: Instant::now(),
+            release: CancellationToken::new(),
+        };
+        Ok(Some((server, Box::new(Connection(Session::new(reporter, timeouts))))))
     }
 }
 
-impl Drop for Connection<'_> {
+struct Connection(Session<Reporter>);
+
+impl Decoder for Connection {
+    fn read_client(&mut self, bytes: &[u8]) -> Option<Wait> {
+        self.0.read_client(bytes);
+        None
+    }
+
+    fn read_server(&mut self, bytes: &[u8]) -> (usize, Option<Wait>) {
+        let passing = self.0.read_server(bytes);
+        (passing, (passing < bytes.len()).then(|| self.0.watcher.end_of_hold()))
+    }
+
+    fn client_left(&mut self) {
+        let interruption = &self.0.watcher.interruption;
+        lock(&interruption.cut).take();
+        interruption.end(Cut::Closed);
+    }
+}
+
+impl Drop for Connection {
     fn drop(&mut self) {
-        let mut session = lock(&self.0);
-        session.close();
-        lock(&session.watcher.relay.by_cancel_key).remove(&session.watcher.key);
+        self.0.close();
+        lock(&self.0.watcher.relay.by_cancel_key).remove(&self.0.watcher.key);
     }
 }
 
 /// Turns what a session does into events, and decides its holds.
-struct Reporter<'a> {
-    relay: &'a PostgresRelay,
+struct Reporter {
+    relay: Arc<PostgresRelay>,
     instance: u16,
-    hold: Arc<Hold>,
+    interruption: Arc<Interruption>,
     key: Vec<u8>,
     /// When the latest hold ends. Slow queries in a pipeline would run one after the other.
     free_at: Instant,
+    /// Ends that hold sooner.
+    release: CancellationToken,
 }
 
 struct Ticket {
     id: u64,
     /// When it was sent and how long it is to take, until its answer is first held.
-    slow: Option<(Instant, Duration)>,
+    slow: Option<(Instant, Hold)>,
     is_held: bool,
     cut: Option<Cut>,
 }
 
-impl Reporter<'_> {
+impl Reporter {
     fn report(&self, event: Event) {
         self.relay.listener.hear(self.instance, event);
     }
+
+    fn end_of_hold(&self) -> Wait {
+        let until = self.free_at;
+        let interruption = self.interruption.clone();
+        let release = self.release.clone();
+        Box::pin(async move {
+            let changed = release.run_until_cancelled(interruption.changed.notified());
+            let _ = tokio::time::timeout_at(until.into(), changed).await;
+        })
+    }
 }
 
-impl Watcher for Reporter<'_> {
+impl Watcher for Reporter {
     type Ticket = Ticket;
 
     fn sent(&mut self, execution: Execution) -> Ticket {
         let id = self.relay.last_id.fetch_add(1, Ordering::Relaxed) + 1;
-        let hold = self.relay.listener.hold(&execution);
-        self.report(Event::Sent { id, execution });
+        let hold = self.relay.listener.sent(self.instance, id, execution);
         if hold.is_some() {
             // A cancel that came before this statement was not meant for it.
-            lock(&self.hold.cut).take_if(|cut| *cut == Cut::Cancelled);
+            lock(&self.interruption.cut).take_if(|cut| *cut == Cut::Cancelled);
         }
         Ticket { id, slow: hold.map(|hold| (Instant::now(), hold)), is_held: false, cut: None }
     }
 
     fn holds(&mut self, ticket: &mut Ticket) -> bool {
         if let Some((sent, hold)) = ticket.slow.take() {
-            self.free_at = self.free_at.max(sent) + hold;
+            self.free_at = self.free_at.max(sent) + hold.lasts;
+            self.release = hold.release;
             ticket.is_held = true;
             self.report(Event::Held { id: ticket.id });
         }
         if ticket.is_held {
             let now = Instant::now();
-            ticket.cut = lock(&self.hold.cut).filter(|_| now < self.free_at);
-            ticket.is_held = now < self.free_at && ticket.cut.is_none();
-            if ticket.cut.is_some() {
-                self.free_at = now;
+            ticket.cut = lock(&self.interruption.cut).filter(|_| now < self.free_at);
+            ticket.is_held = now < self.free_at && ticket.cut.is_none() && !self.release.is_cancelled();
+            if !ticket.is_held {
+                self.free_at = self.free_at.min(now);
             }
         }
         ticket.is_held
@@ -256,7 +241,7 @@ impl Watcher for Reporter<'_> {
 
     fn keyed(&mut self, key: &[u8]) {
         self.key = key.into();
-        lock(&self.relay.by_cancel_key).insert(key.into(), self.hold.clone());
+        lock(&self.relay.by_cancel_key).insert(key.into(), self.interruption.clone());
     }
 
     fn refused(&mut self, code: String, message: String) {

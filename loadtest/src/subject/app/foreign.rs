@@ -18,7 +18,7 @@ use super::stage::ELSEWHERE;
 use super::stores::{Store, Stores};
 use crate::host::connections::Gate;
 use crate::host::dotenv;
-use crate::net::postgres::RedisRelay;
+use crate::net::Link;
 
 const POSTGRES_SCHEMES: [&str; 6] = ["postgres", "postgresql", "postgis", "pgsql", "psql", "ecto"];
 const REDIS_SCHEMES: [&str; 4] = ["redis", "rediss", "valkey", "valkeys"];
@@ -86,7 +86,7 @@ impl Foreign {
     }
 
     /// Keeps a command from the user's own servers. `redis` is its way to ours.
-    pub fn gate(&self, redis: &Arc<RedisRelay>) -> Gate {
+    pub fn gate(&self, redis: &Arc<Link>) -> Gate {
         let (stores, attempt, redis) = (self.stores.clone(), self.attempt.clone(), Arc::downgrade(redis));
         // Finding who listens on a port is too slow to repeat under load.
         let mut allowed = HashSet::new();
@@ -111,7 +111,7 @@ impl Foreign {
 }
 
 /// What a command does that connects to such a server, and the remedy.
-pub fn describe(store: Store, ours: &RedisRelay) -> (&'static str, String) {
+pub fn describe(store: Store, ours: &Link) -> (&'static str, String) {
     match store {
         Store::Postgres => ("talks to some other database", ELSEWHERE.into()),
         Store::Redis if ours.bytes_sent() == 0 => {

@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 
 use tokio::net::TcpStream;
 
-use super::group::Group;
+use crate::host::output::Output;
 use crate::host::sockets;
-use crate::net::postgres::{Port, RedisRelay};
+use crate::model::scenario::Service;
+use crate::net::Link;
+use crate::rig::Node;
 
 pub const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// An idle command that has listened on another port for this long has ignored `PORT`.
@@ -20,13 +22,18 @@ const SETTLES_WITHIN: Duration = Duration::from_secs(8);
 
 pub struct Instance {
     /// First, so that it ends before its servers vanish.
-    pub group: Group,
+    pub node: Node,
+    pub output: Output,
     pub port: u16,
-    pub postgres: Port,
-    pub redis: Arc<RedisRelay>,
+    pub postgres: Link,
+    pub redis: Arc<Link>,
 }
 
 impl Instance {
+    pub fn link(&self, service: Service) -> &Link {
+        if service == Service::Postgres { &self.postgres } else { &self.redis }
+    }
+
     /// Returns where it listens, or why it does not. No request is sent, since any might fill the cache.
     pub async fn listening(&self, timeout: Option<Duration>) -> Result<SocketAddr, String> {
         let (began, port) = (Instant::now(), self.port);
@@ -35,11 +42,11 @@ impl Instance {
             if let Some(address) = self.address().await {
                 return Ok(address);
             }
-            self.check_alive("before it listened")?;
+            self.check_alive("before it listened").await?;
             let limit = timeout.unwrap_or(START_TIMEOUT);
             // Reading all processes and sockets takes CPU from a service that is starting, and most soon listen.
             if began.elapsed() > USUALLY_LISTENS_WITHIN.min(limit / 2) {
-                let members = self.group.members();
+                let members = self.node.members();
                 let ports = sockets::of(&members).ports;
                 if ports != elsewhere || members.iter().any(|member| member.is_busy) {
                     (elsewhere, since) = (ports, Instant::now());
@@ -83,7 +90,7 @@ impl Instance {
     pub async fn settled(&self) {
         let (began, mut last, mut rests) = (Instant::now(), None, 0);
         while rests < 3 && began.elapsed() < SETTLES_WITHIN {
-            let members = self.group.members();
+            let members = self.node.members();
             let now = Some((members.len(), members.iter().map(|member| member.ticks).sum::<u64>()));
             rests = if now == last && !members.iter().any(|member| member.is_busy) { rests + 1 } else { 0 };
             last = now;
@@ -91,13 +98,13 @@ impl Instance {
         }
     }
 
-    pub fn check_alive(&self, when: &str) -> Result<(), String> {
-        match self.group.exit() {
+    pub async fn check_alive(&self, when: &str) -> Result<(), String> {
+        match self.node.exit().await.map_err(|error| error.to_string())? {
             None => Ok(()),
-            Some(status) if status.success() => {
+            Some(exit) if exit.is_clean => {
                 Err(format!("it exited {when}, with status 0: have it stay in the foreground"))
             }
-            Some(status) => Err(format!("it exited {when} ({status})")),
+            Some(exit) => Err(format!("it exited {when} ({})", exit.said)),
         }
     }
 }

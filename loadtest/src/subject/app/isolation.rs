@@ -6,7 +6,6 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
-use nix::sys::signal::Signal;
 use sqlx::{Connection, PgConnection};
 use stampede_service::database;
 use tokio::time::sleep;
@@ -22,6 +21,7 @@ use super::stores::Store;
 use crate::host::connections::Address;
 use crate::host::{progress, question, sockets};
 use crate::model::error::bad_input;
+use crate::rig::Part;
 
 /// A service that has come to Postgres may wait there for its migration, and never be ready.
 const READY_AFTER_CONTACT: Duration = Duration::from_secs(5);
@@ -49,6 +49,7 @@ struct Sighting {
     served: bool,
     /// Its sockets can be seen, which they cannot be in a container or without `/proc`.
     is_visible: bool,
+    has_exited: bool,
     /// Its other servers.
     others: BTreeSet<SocketAddr>,
     /// Why it could not be asked.
@@ -77,6 +78,7 @@ impl Stage<'_> {
         let instance = self.spawn(&self.plan.start, 0)?;
         let mut seen = Sighting::default();
         self.visit(&instance, &mut seen).await;
+        seen.has_exited = instance.node.exit().await?.is_some();
         if let Some(doubt) = self.doubt(&instance, &seen) {
             self.ask_for_trust(&instance, &doubt, &steps).await?;
         }
@@ -194,10 +196,9 @@ impl Stage<'_> {
     /// A page that fails before its migration, or needs a sign-in, may not get as far as its cache. So it is
     /// enough for Redis that the service was seen to connect to nothing else, and that no other is at hand.
     fn doubt(&self, instance: &Instance, seen: &Sighting) -> Option<String> {
-        let has_exited = instance.group.exit().is_some();
         let may_use_another = seen.served
             || !seen.others.is_empty()
-            || !(seen.is_visible || has_exited)
+            || !(seen.is_visible || seen.has_exited)
             || self.has_other_redis();
         let attempt = self.attempt().map(|attempt| format!("{SERVICE} {attempt}"));
         attempt.or_else(|| self.other_store(instance, seen, SERVICE)).or_else(|| match &seen.failure {
@@ -215,9 +216,9 @@ impl Stage<'_> {
     }
 
     async fn ask_for_trust(&self, instance: &Instance, doubt: &str, steps: &str) -> Result<()> {
-        instance.group.signal(Signal::SIGSTOP);
+        let _ = instance.node.set_frozen(true).await;
         self.ask(&self.blame(instance, doubt).await.to_string(), steps).await?;
-        instance.group.signal(Signal::SIGCONT);
+        let _ = instance.node.set_frozen(false).await;
         Ok(())
     }
 
@@ -248,9 +249,9 @@ impl Stage<'_> {
 }
 
 fn look(instance: &Instance, seen: &mut Sighting) {
-    let members = instance.group.members();
+    let members = instance.node.members();
     let sockets = sockets::of(&members);
-    let ours = [instance.postgres.number, instance.redis.port.number];
+    let ours = [instance.postgres.port, instance.redis.port];
     let is_ours = |server: &SocketAddr| server.ip().is_loopback() && ours.contains(&server.port());
     seen.is_visible |= sockets.ports.contains(&instance.port) || sockets.servers.iter().any(is_ours);
     seen.others.extend(sockets.servers.iter().filter(|server| !is_ours(server)));

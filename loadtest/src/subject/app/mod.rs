@@ -4,10 +4,10 @@ mod cookies;
 mod discovery;
 mod environment;
 mod foreign;
-mod group;
 mod instance;
 mod isolation;
 mod keys;
+mod parts;
 mod plan;
 mod probe;
 pub mod request;
@@ -18,6 +18,7 @@ mod stores;
 mod tap;
 pub mod template;
 mod trial;
+mod vitals;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -38,12 +39,17 @@ pub use tap::{Seen, Sent};
 use trial::Ending;
 pub use trial::{Pace, Trial, USERS, Untried};
 
-use super::{Start, Subject};
+use super::{Loading, Start, Subject};
 use crate::host::progress;
-use crate::load::Target;
+use crate::load;
 use crate::model::history::{Counting, FORMAT, Header, Recorder, Rules, micros, millis};
-use crate::model::scenario::Prime;
+use crate::model::scenario::{FaultKind, Prime, Service, Target};
 use crate::model::units::{count, duration};
+use crate::net::Toxic;
+use crate::rig::Part;
+use parts::Linked;
+use std::cell::RefCell;
+use vitals::{State, Vitals};
 
 /// Enough at once to reach each of an instance's workers, and too few to be a herd.
 const WARMING_AT_ONCE: usize = 8;
@@ -58,24 +64,32 @@ const WAKING: Duration = Duration::from_millis(200);
 const WRITE_SHOWS_WITHIN: Duration = Duration::from_secs(2);
 
 /// The fresh instances of one trial.
-pub struct Service<'a> {
+pub struct App<'a> {
     pub stage: &'a Stage<'a>,
     pub found: &'a Findings,
     pub trial: &'a Trial,
-    pub deployment: Deployment,
+    pub deployment: &'a Deployment,
+    origin: Linked<'a>,
+    store: Linked<'a>,
+    vitals: RefCell<Vec<Vitals>>,
     site: Arc<Site>,
 }
 
-impl<'a> Service<'a> {
-    pub async fn start(stage: &'a Stage<'a>, found: &'a Findings, trial: &'a Trial) -> Result<Self> {
-        let deployment = stage.deploy(trial.scenario.instances).await?;
+impl<'a> App<'a> {
+    pub fn new(
+        stage: &'a Stage<'a>,
+        found: &'a Findings,
+        trial: &'a Trial,
+        deployment: &'a Deployment,
+    ) -> Result<Self> {
         let site = Arc::new(stage.site(&deployment.addresses, &stage.sessions));
         found
             .warm_answers
             .iter()
             .try_for_each(|answer| site.answers.learn(answer))
             .map_err(anyhow::Error::msg)?;
-        Ok(Self { stage, found, trial, deployment, site })
+        let [origin, store] = Service::ALL.map(|service| Linked { stage, deployment, service });
+        Ok(Self { stage, found, trial, deployment, origin, store, site, vitals: RefCell::default() })
     }
 
     async fn read(&self, instance: usize) -> Result<()> {
@@ -122,8 +136,8 @@ impl<'a> Service<'a> {
 }
 
 #[async_trait(?Send)]
-impl Subject for Service<'_> {
-    fn target(&self) -> Arc<dyn Target> {
+impl Subject for App<'_> {
+    fn target(&self) -> Arc<dyn load::Target> {
         self.site.clone()
     }
 
@@ -205,15 +219,15 @@ impl Subject for Service<'_> {
             [(scenario.trigger_at - AHEAD_OF_HERD, true), (scenario.trigger_at + *bunching, false)]
         {
             recorder.clock.sleep_until(micros(at)).await;
-            self.deployment.instances.iter().for_each(|instance| instance.redis.set_stalled(is_stalled));
+            let _ = self.store.set(Toxic::Stall, is_stalled).await;
         }
     }
 
     async fn inspect(&self, recorder: &Recorder) -> Result<()> {
         self.stage.check_attempts()?;
         for (number, instance) in self.deployment.instances.iter().enumerate() {
-            if let Some(status) = instance.group.exit().filter(|_| !self.site.fleet.0[number].is_out()) {
-                recorder.note(format!("Instance {number} exited by itself ({status})."));
+            if let Some(exit) = instance.node.exit().await?.filter(|_| !self.site.fleet.0[number].is_out()) {
+                recorder.note(format!("Instance {number} exited by itself ({}).", exit.said));
             }
         }
         self.site.answers.conclude(recorder, &self.stage.secrets.borrow());
@@ -221,6 +235,56 @@ impl Subject for Service<'_> {
             recorder.note(LIMITS);
         }
         Ok(())
+    }
+
+    fn is_touched_by(&self, _: FaultKind) -> bool {
+        true
+    }
+
+    fn part(&self, target: Target, number: usize) -> Result<&dyn Part> {
+        Ok(match target {
+            Target::Origin => &self.origin,
+            Target::Holder => &self.deployment.instances[number].node,
+            _ => &self.store,
+        })
+    }
+
+    fn loading(&self, _: &Recorder) -> Vec<Loading> {
+        // By then a crowd is waiting, and most of the hold is left.
+        let ripe = self.trial.hold.unwrap_or_default() * 3 / 8;
+        let loading = |sent: Sent| Loading {
+            node: sent.instance.into(),
+            has_read: sent.held.is_some(),
+            has_a_crowd: sent.at.elapsed() >= ripe,
+        };
+        self.stage.tap.loading().into_iter().map(loading).collect()
+    }
+
+    async fn prove(&self, kind: FaultKind, number: usize, recorder: &Recorder) {
+        let state = match kind {
+            FaultKind::KillHolder => State::Killed,
+            FaultKind::FreezeHolder => State::Frozen,
+            _ => return,
+        };
+        let vitals = Vitals::watch(self, number, state, recorder);
+        if state == State::Killed {
+            vitals.await_death(self, number, recorder).await;
+        }
+        self.vitals.borrow_mut().push(vitals);
+    }
+
+    fn stop_proving(&self, kind: FaultKind) {
+        if kind == FaultKind::FreezeHolder {
+            self.vitals.borrow_mut().pop();
+        }
+    }
+
+    async fn suffer(&self, kind: FaultKind) -> Result<Option<String>> {
+        if kind != FaultKind::InvalidateAll {
+            return Ok(None);
+        }
+        self.stage.empty_cache().await?;
+        Ok(Some("cache emptied".into()))
     }
 }
 

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, stream};
 use rand::distr::{Alphanumeric, SampleString};
@@ -16,7 +16,6 @@ use tokio::sync::{Semaphore, mpsc};
 use super::AuditPlan;
 use super::environment::{Addresses, Environment};
 use super::foreign::Foreign;
-use super::group::Group;
 use super::instance::{Instance, START_TIMEOUT};
 use super::isolation::SETUP;
 use super::keys::{Keyspace, Saved};
@@ -24,16 +23,23 @@ use super::request::Request;
 use super::sign_in::Session;
 use super::site::Site;
 use super::tap::Tap;
+use crate::host::output::Output;
+use crate::host::process::{self, Placement, Process};
 use crate::host::{interrupt, progress};
+use crate::host::{members, owner};
 use crate::load::users;
 use crate::model::error::bad_input;
 use crate::model::secrets;
-use crate::net::postgres::{PostgresRelay, RedisRelay};
+use crate::net::Link;
+use crate::net::postgres::PostgresRelay;
+use crate::net::resp::Resp;
 use crate::net::sql::text as sql_text;
 use crate::rig::leftovers::{self, MARK, MARK_LENGTH};
 use crate::rig::{Launcher, Servers, free_port};
 use crate::subject::sql;
 
+/// A send must never wait for the service.
+const NICENESS: i32 = 5;
 /// Hashing a password is slow, and those who queued behind many others would time out.
 const SIGNING_IN_AT_ONCE: usize = 2;
 /// The pools of three instances with a few workers each would not fit in the usual 100 connections.
@@ -63,6 +69,7 @@ pub struct Stage<'a> {
     /// It begins with the mark of the containers that the user's commands start.
     password: String,
     began: SystemTime,
+    wanted_tls: Arc<std::sync::atomic::AtomicBool>,
     pub servers: Servers,
 }
 
@@ -86,7 +93,7 @@ impl<'a> Stage<'a> {
         secrets.add(&password);
         let mut stage = Self {
             plan,
-            relay: PostgresRelay::new(servers.postgres.port, &[], tap.clone()),
+            relay: PostgresRelay::new(&[], tap.clone()),
             tap,
             keyspace,
             sessions: vec![Session::default()],
@@ -97,6 +104,7 @@ impl<'a> Stage<'a> {
             is_trusted: plan.trusts_settings.into(),
             foreign: Foreign::find(&plan.env).await?,
             password,
+            wanted_tls: Arc::default(),
             began: SystemTime::now(),
             servers,
         };
@@ -134,7 +142,7 @@ impl<'a> Stage<'a> {
             progress::step("running --setup, with your own environment and settings");
             let setup = self.spawn_with(command, 0, self.foreign.redirected())?;
             let status = loop {
-                let exit = setup.group.exit();
+                let exit = setup.node.exit().await?;
                 // It may have settings of its own. This comes second, so that it sees the command's last attempt.
                 self.check_for_others(&setup, SETUP).await?;
                 match exit {
@@ -142,8 +150,8 @@ impl<'a> Stage<'a> {
                     None => tokio::time::sleep(Duration::from_millis(20)).await,
                 }
             };
-            if !status.success() {
-                return Err(self.blame(&setup, format!("--setup failed ({status})")).await);
+            if !status.is_clean {
+                return Err(self.blame(&setup, format!("--setup failed ({})", status.said)).await);
             }
             if self.tap.contact().connections == 0 {
                 let why = format!(
@@ -156,7 +164,7 @@ impl<'a> Stage<'a> {
         let mut connection = database::connect(&options).await?;
         let settings: Vec<String> = sqlx::query_scalar(ROLE_SETTINGS).fetch_all(&mut connection).await?;
         connection.close().await?;
-        self.relay = PostgresRelay::new(self.servers.postgres.port, &settings, self.tap.clone());
+        self.relay = PostgresRelay::new(&settings, self.tap.clone());
         self.kept = self.keyspace.save().await?;
         Ok(())
     }
@@ -171,16 +179,21 @@ impl<'a> Stage<'a> {
 
     fn spawn_with(&self, command: &str, instance: u16, mut env: Vec<String>) -> Result<Instance> {
         env.extend_from_slice(&self.plan.env);
-        let postgres = self.relay.open(free_port()?, instance).context("cannot open a relay port")?;
-        let redis =
-            RedisRelay::open(free_port()?, self.servers.redis[0].port).context("cannot open a relay port")?;
+        let postgres = Link::open(free_port()?, self.servers.postgres.port, self.relay.of(instance))?;
+        let redis = Link::open(free_port()?, self.servers.redis[0].port, Resp(self.wanted_tls.clone()))?;
         let (port, password) = (free_port()?, self.password.clone());
         let addresses =
-            Addresses { instance, port, pg_port: postgres.number, redis_port: redis.port.number, password };
+            Addresses { instance, port, pg_port: postgres.port, redis_port: redis.port, password };
         let environment = Environment::new(&addresses, &env).map_err(bad_input)?;
         let redis = Arc::new(redis);
         let gate = (!self.is_trusted.get()).then(|| self.foreign.gate(&redis));
-        Ok(Instance { group: Group::spawn(command, &environment, gate)?, port, postgres, redis })
+        let mark = members::new_mark();
+        let output = Output::default();
+        let mut shell = process::shell(command);
+        environment.apply(shell.env(&mark, owner::this()));
+        output.capture(&mut shell)?;
+        let placement = Placement { niceness: NICENESS, mark: Some(mark), ..Placement::ANYWHERE };
+        Ok(Instance { node: Process::spawn(shell, placement, gate)?.into(), output, port, postgres, redis })
     }
 
     /// Starts fresh instances on a Redis that holds only what is kept. No earlier instance may be left.
@@ -188,7 +201,6 @@ impl<'a> Stage<'a> {
         self.check_attempts()?;
         self.remove_containers().await;
         self.tap.set_hold(None);
-        self.relay.set_down(false);
         self.keyspace.reset_to(&self.kept).await?;
         let instances = (0..count).map(|number| self.spawn(&self.plan.start, number));
         let instances = instances.collect::<Result<Vec<_>>>()?;
@@ -212,7 +224,7 @@ impl<'a> Stage<'a> {
                     Ok(answer) => format!("status {}", answer.status().as_u16()),
                     Err(why) => why,
                 };
-                instance.check_alive("as it started")?;
+                instance.check_alive("as it started").await?;
                 if began.elapsed() > limit {
                     return Err(format!("--health did not succeed within {limit:?} ({why})"));
                 }
@@ -220,7 +232,7 @@ impl<'a> Stage<'a> {
             }
         }
         instance.settled().await;
-        instance.check_alive("as it started").map(|()| address)
+        instance.check_alive("as it started").await.map(|()| address)
     }
 
     /// Bad input that names the cause, as far as the relays saw it, and ends with the command's own words.
@@ -228,8 +240,7 @@ impl<'a> Stage<'a> {
         if interrupt::requested() {
             return anyhow!("interrupted");
         }
-        // Its last words may still be in the pipe.
-        tokio::time::sleep(Duration::from_millis(150)).await;
+        let output = instance.output.last_lines(20).await;
         let (contact, mut said) = (self.tap.contact(), what.to_string());
         if contact.wanted_tls && contact.connections == 0 {
             said += "\nIt asks Postgres for TLS, which the relay cannot read: set sslmode to `prefer` or `disable` for the audit.";
@@ -242,10 +253,10 @@ impl<'a> Stage<'a> {
         if let Some(attempt) = self.attempt().filter(|attempt| !said.contains(attempt)) {
             said += &format!("\nIt {attempt}");
         }
-        if instance.redis.was_asked_for_tls() {
+        if self.wanted_tls.load(std::sync::atomic::Ordering::Relaxed) {
             said += "\nIt asks Redis for TLS, which the audit's Redis does not have: use REDIS_URL as it is given.";
         }
-        match instance.group.last_output() {
+        match output {
             output if output.is_empty() => said += "\nIt printed nothing.",
             output => {
                 said += "\nThe end of its output:";

@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 
 use super::discovery::Choice;
 use crate::model::lock;
+use crate::net::Hold;
 use crate::net::postgres::{Cut, End, Event, Execution, Listener};
 
 #[derive(Clone)]
@@ -115,14 +116,19 @@ impl State {
 }
 
 impl Listener for Tap {
-    fn hold(&self, execution: &Execution) -> Option<Duration> {
-        let state = self.state();
+    fn sent(&self, instance: u16, id: u64, execution: Execution) -> Option<Hold> {
+        let mut state = self.state();
+        let is_cached = state.is_cached(&execution);
         // Postgres could end a session that is held past its timeout, and that harm would be ours.
         let is_allowed = |hold: &Duration| execution.timeout.is_none_or(|(_, limit)| limit >= *hold);
-        state.hold.filter(|hold| state.is_cached(execution) && is_allowed(hold))
+        let hold = state.hold.filter(|hold| is_cached && is_allowed(hold));
+        *state.statements.entry(instance).or_default() += 1;
+        state.contact.has_worked |= !execution.statement.shape.eq_ignore_ascii_case("select ?");
+        state.running.insert(id, Sent { id, instance, at: Instant::now(), execution, is_cached, held: None });
+        hold.map(Hold::lasting)
     }
 
-    fn hear(&self, instance: u16, event: Event) {
+    fn hear(&self, _: u16, event: Event) {
         let (mut state, now) = (self.state(), Instant::now());
         match event {
             Event::Connected => state.contact.connections += 1,
@@ -130,12 +136,6 @@ impl Listener for Tap {
             Event::Refused { code, .. } if code == "53300" => state.tell(Seen::Refused(now)),
             Event::TurnedAway => state.tell(Seen::Refused(now)),
             Event::Refused { message, .. } => state.contact.refusal = Some(message),
-            Event::Sent { id, execution } => {
-                let is_cached = state.is_cached(&execution);
-                *state.statements.entry(instance).or_default() += 1;
-                state.contact.has_worked |= !execution.statement.shape.eq_ignore_ascii_case("select ?");
-                state.running.insert(id, Sent { id, instance, at: now, execution, is_cached, held: None });
-            }
             Event::Held { id } => {
                 state.running.get_mut(&id).into_iter().for_each(|sent| sent.held = Some(now))
             }

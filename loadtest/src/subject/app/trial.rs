@@ -46,8 +46,6 @@ pub struct Trial {
     pub lease: Option<Duration>,
     /// Without one, the load ends when the service is calm.
     pub ending: Option<Ending>,
-    /// How much longer than planned a freeze may last, until the other instances have done their part.
-    pub thaw_slack: Duration,
     /// How long Redis's relay gathers the herd's first commands, to let them through together.
     pub bunching: Duration,
 }
@@ -138,14 +136,14 @@ impl Trial {
         if audit.outlasts_lease == Some(Outlasts::Query) {
             self.hold = outlasting.max(self.hold);
         }
-        if let Some(freeze) = outlasting.filter(|_| audit.outlasts_lease == Some(Outlasts::Freeze)) {
-            self.thaw_slack = LONGEST.saturating_sub(freeze).min(4 * query);
-        }
+        let freeze = outlasting.filter(|_| audit.outlasts_lease == Some(Outlasts::Freeze));
+        let thaw_slack =
+            freeze.map(|freeze| LONGEST.saturating_sub(freeze).min(4 * query)).unwrap_or_default();
         let scenario = &mut self.scenario;
         // A client that retries gives up at the SLO. The others wait long enough to show how slow it was.
         let timeout = if scenario.client.retries > 0 { slo } else { (slo * 5 / 2).max(slo + 2 * query) };
         scenario.client.timeout =
-            plan.timeout.unwrap_or(timeout) + outlasting.unwrap_or_default() + self.thaw_slack;
+            plan.timeout.unwrap_or(timeout) + outlasting.unwrap_or_default() + thaw_slack;
         scenario.client.retries = scenario.client.retries.min(2);
         let millis = |time: Duration| time.as_millis() as u64;
         let limits = [scenario.judge.origin_budget, millis(slo), millis(slo + query), millis(plan.stale_ok)];
@@ -162,6 +160,7 @@ impl Trial {
         let scaled = |lasts: Duration| lasts.mul_f64(scale).clamp(1000 * MS, LONGEST);
         let planned = audit.faults.iter().zip(0..).map(|(fault, place)| PlannedFault {
             kind: fault.kind,
+            slack: if fault.kind == FaultKind::FreezeHolder { thaw_slack } else { Duration::ZERO },
             // Timers that are due at the same instant fire in any order.
             at: if fault.kind.is_outage() { trigger - AHEAD } else { trigger + 5 * MS * place },
             lasts: match fault.kind {

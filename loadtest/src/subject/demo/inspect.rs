@@ -62,7 +62,7 @@ impl Demo {
     pub(super) async fn doubt_crashes(&self, recorder: &Recorder) -> Result<()> {
         let remedy = "check this machine's memory, and what else may have ended it";
         for (number, instance) in self.in_service() {
-            if let Some(words) = instance.last_words() {
+            if let Some(words) = instance.last_words().await? {
                 recorder.doubt(format!("instance {number} ended by itself ({words})"), remedy);
             }
         }

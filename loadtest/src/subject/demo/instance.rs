@@ -1,26 +1,25 @@
 //! An instance of the service: a child process of this very program, spoken to only by HTTP.
 
-use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use nix::sys::signal::Signal;
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::host::process::{Placement, Process, last_lines};
-use crate::rig::Servers;
+use crate::host::output::Output;
+use crate::host::process::{Placement, Process};
+use crate::rig::{Node, Servers};
 
 /// Followed by its number, this is the name under which an instance appears in Postgres's log.
 pub const APPLICATION: &str = "instance-";
 
 pub struct Instance {
     pub control: Control,
-    process: Process,
-    log: PathBuf,
+    pub node: Node,
+    id: u32,
+    log: Output,
 }
 
 /// The control routes of one instance.
@@ -37,7 +36,7 @@ impl Instance {
         let lock_nodes: Vec<String> = servers.redis[1..].iter().map(|node| node.url.clone()).collect();
         let mut started = Vec::new();
         for number in 0..count {
-            let log = servers.launcher.folder.path().join(format!("instance-{number}.log"));
+            let log = Output::default();
             let mut serve = Command::new(std::env::current_exe()?);
             serve.args(["serve", "--control", "--listen=127.0.0.1:0"]).args(flags);
             // In the environment, where other users cannot read the password.
@@ -49,33 +48,37 @@ impl Instance {
             if !lock_nodes.is_empty() {
                 serve.env("LOCK_NODE_URLS", lock_nodes.join(","));
             }
-            serve.stdout(Stdio::piped()).stderr(File::create(&log)?);
+            serve.stdout(Stdio::piped()).stderr(log.pipe()?);
             let placement = Placement::below_the_generator(&servers.launcher.cpus);
-            started.push((Process::spawn(serve, placement)?, log));
+            started.push((Process::spawn(serve, placement, None)?, log));
         }
         let mut instances = Vec::new();
         for (process, log) in started {
             let said = process.child().stdout.take().context("the service has no output")?;
             let first = tokio::task::spawn_blocking(|| BufReader::new(said).lines().next()).await?;
             let address = first.and_then(|line| line.ok()?.rsplit_once("http://")?.1.parse().ok());
-            let address = address.ok_or_else(|| anyhow!("the service did not start: {}", last_line(&log)))?;
-            instances.push(Self { control: Control { address, http: http.clone() }, process, log });
+            let Some(address) = address else {
+                bail!("the service did not start: {}", last_line(&log).await)
+            };
+            let id = process.child().id();
+            instances.push(Self {
+                control: Control { address, http: http.clone() },
+                node: process.into(),
+                id,
+                log,
+            });
         }
         Ok(instances)
     }
 
-    pub fn signal(&self, signal: Signal) -> Result<()> {
-        self.process.signal(signal)
-    }
-
     /// The last line of its log, if it has ended.
-    pub fn last_words(&self) -> Option<String> {
-        (!self.process.is_running()).then(|| last_line(&self.log))
+    pub async fn last_words(&self) -> Result<Option<String>> {
+        Ok(if self.node.exit().await?.is_some() { Some(last_line(&self.log).await) } else { None })
     }
 
     /// How long its threads have waited for a CPU. On Linux only.
     pub fn cpu_wait_ms(&self) -> Option<f64> {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.process.child().id())).ok()?;
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.id)).ok()?;
         let wait_ns = |thread: std::fs::DirEntry| {
             std::fs::read_to_string(thread.path().join("schedstat"))
                 .ok()?
@@ -89,7 +92,7 @@ impl Instance {
 
     /// On Linux only.
     pub fn rss_mb(&self) -> Option<f64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.child().id())).ok()?;
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id)).ok()?;
         let kilobytes =
             status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.split_whitespace().next()?;
         Some((kilobytes.parse::<f64>().ok()? * 1024.0 / 1e5).round() / 10.0)
@@ -105,7 +108,7 @@ impl Control {
     }
 }
 
-fn last_line(log: &PathBuf) -> String {
-    let line = File::open(log).ok().and_then(|mut log| last_lines(&mut log, 1).pop());
-    line.map_or("its log is empty".into(), |line| line.trim_start_matches("error: ").into())
+async fn last_line(log: &Output) -> String {
+    let line = log.last_lines(1).await;
+    if line.is_empty() { "its log is empty".into() } else { line.trim_start_matches("error: ").into() }
 }

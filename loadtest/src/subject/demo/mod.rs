@@ -2,6 +2,7 @@
 
 mod inspect;
 mod instance;
+mod parts;
 mod plan;
 mod routes;
 mod user_query;
@@ -24,11 +25,11 @@ use super::sql::Measured;
 use super::{Start, Subject};
 use crate::host::cpus::Cpus;
 use crate::host::{interrupt, progress};
-use crate::load::{Endpoint, Target};
+use crate::load::{self, Endpoint};
 use crate::model::history::{Header, Record, Recorder, micros, millis};
-use crate::model::scenario::{FaultKind, Prime};
+use crate::model::scenario::{FaultKind, Prime, Target};
 use crate::model::units::{count, lasting};
-use crate::rig::{Log, Needs, Servers};
+use crate::rig::{Log, Needs, Part, Servers};
 
 /// Runs that share this run on the same data, with the same timing.
 #[derive(Default)]
@@ -114,7 +115,7 @@ impl Demo {
 
 #[async_trait(?Send)]
 impl Subject for Demo {
-    fn target(&self) -> Arc<dyn Target> {
+    fn target(&self) -> Arc<dyn load::Target> {
         self.routes.clone()
     }
 
@@ -172,6 +173,33 @@ impl Subject for Demo {
         self.note_limits(recorder);
         self.record_stored_versions(recorder).await;
         self.doubt_crashes(recorder).await
+    }
+
+    fn is_touched_by(&self, kind: FaultKind) -> bool {
+        self.plan.is_touched_by(kind)
+    }
+
+    async fn choose(&self, target: Target) -> Result<usize> {
+        if target == Target::LockNode { self.running_lock_node().await } else { Ok(0) }
+    }
+
+    fn part(&self, target: Target, number: usize) -> Result<&dyn Part> {
+        Ok(match target {
+            Target::Origin => &self.servers.postgres,
+            Target::Holder => &self.instances[number].node,
+            _ => &self.servers.redis[number],
+        })
+    }
+
+    /// Our own writes never wait for a fill, so one that ended after it came too late.
+    async fn prove(&self, kind: FaultKind, holder: usize, recorder: &Recorder) {
+        if kind == FaultKind::RacingWrite && recorder.loading().first() != Some(&Some(holder as u16)) {
+            recorder.doubt("the query ended before the write was acknowledged", "raise --query-time");
+        }
+    }
+
+    async fn suffer(&self, kind: FaultKind) -> Result<Option<String>> {
+        self.suffer_own(kind).await
     }
 }
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
-use stampede::net::postgres::{Cut, End, Event, Execution, Listener, Port, PostgresRelay, RedisRelay};
+use stampede::net::postgres::{Cut, End, Event, Execution, Listener, PostgresRelay};
+use stampede::net::{Hold, Link, Toxic, Unread};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 use wire::{Wire, frame, parse, query, resume, run, sync};
@@ -17,16 +18,24 @@ use crate::servers::{Postgres, Redis, free_port};
 const COUNTED: &str = "select n, (select nextval('runs')) > 0 from generate_series(1, 5) n";
 const BRIEF: Duration = Duration::from_millis(200);
 
-struct Events(mpsc::UnboundedSender<(u16, Event)>);
+#[derive(Debug, PartialEq)]
+enum Heard {
+    Sent(u64, Execution),
+    Event(Event),
+}
+
+struct Events(mpsc::UnboundedSender<(u16, Heard)>);
 
 impl Listener for Events {
-    fn hold(&self, execution: &Execution) -> Option<Duration> {
+    fn sent(&self, instance: u16, id: u64, execution: Execution) -> Option<Hold> {
         let holds = [("briefly", BRIEF), ("forever", Duration::from_secs(3600))];
-        holds.into_iter().find(|(word, _)| execution.statement.shape.contains(word)).map(|(_, hold)| hold)
+        let hold = holds.into_iter().find(|(word, _)| execution.statement.shape.contains(word));
+        let _ = self.0.send((instance, Heard::Sent(id, execution)));
+        hold.map(|(_, lasts)| Hold::lasting(lasts))
     }
 
     fn hear(&self, instance: u16, event: Event) {
-        let _ = self.0.send((instance, event));
+        let _ = self.0.send((instance, Heard::Event(event)));
     }
 }
 
@@ -34,8 +43,8 @@ struct Rig {
     postgres: Postgres,
     direct: PgConnection,
     /// Of instances 0 and 1.
-    ports: [Port; 2],
-    events: mpsc::UnboundedReceiver<(u16, Event)>,
+    ports: [Link; 2],
+    events: mpsc::UnboundedReceiver<(u16, Heard)>,
 }
 
 impl Rig {
@@ -53,12 +62,13 @@ impl Rig {
         let wire = format!("postgres://wire@127.0.0.1:{}/postgres", postgres.port());
         while PgConnection::connect(&wire).await.is_err() {}
         let (sender, events) = mpsc::unbounded_channel();
-        let relay = PostgresRelay::new(postgres.port(), &[], Arc::new(Events(sender)));
-        Self { postgres, direct, ports: [0, 1].map(|instance| relay.open(0, instance).unwrap()), events }
+        let relay = PostgresRelay::new(&[], Arc::new(Events(sender)));
+        let ports = [0, 1].map(|instance| Link::open(0, postgres.port(), relay.of(instance)).unwrap());
+        Self { postgres, direct, ports, events }
     }
 
     async fn wire(&self) -> Wire {
-        Wire::connect(self.ports[0].number, "").await
+        Wire::connect(self.ports[0].port, "").await
     }
 
     async fn true_count(&mut self) -> usize {
@@ -71,14 +81,14 @@ impl Rig {
         let (mut counts, mut sent) = ([0; 2], HashMap::new());
         while let Ok((instance, event)) = self.events.try_recv() {
             match event {
-                Event::Sent { id, execution } => {
+                Heard::Sent(id, execution) => {
                     sent.insert(id, execution.statement.text.contains("runs"));
                 }
-                Event::Ended { id, end, .. } => {
+                Heard::Event(Event::Ended { id, end, .. }) => {
                     counts[usize::from(instance)] +=
                         usize::from(sent.remove(&id).unwrap() && end != End::Skipped);
                 }
-                Event::Connected => {}
+                Heard::Event(Event::Connected) => {}
                 other => panic!("{other:?}"),
             }
         }
@@ -89,7 +99,9 @@ impl Rig {
     async fn next<T>(&mut self, wanted: impl Fn(Event) -> Option<T>) -> T {
         let found = async {
             loop {
-                if let Some(found) = wanted(self.events.recv().await.unwrap().1) {
+                if let Heard::Event(event) = self.events.recv().await.unwrap().1
+                    && let Some(found) = wanted(event)
+                {
                     return found;
                 }
             }
@@ -152,7 +164,7 @@ async fn every_kind_of_request_passes_unchanged_and_is_counted_exactly() {
 
     // A real driver on the other instance, with SCRAM and a request for TLS.
     let mut url = url::Url::parse(&rig.postgres.url).unwrap();
-    url.set_port(Some(rig.ports[1].number)).unwrap();
+    url.set_port(Some(rig.ports[1].port)).unwrap();
     url.set_query(Some("sslmode=prefer"));
     let mut driver = PgConnection::connect(url.as_str()).await.unwrap();
     for _ in 0..3 {
@@ -200,23 +212,25 @@ async fn a_held_answer_has_the_data_of_its_start_and_a_cancel_or_a_close_ends_th
 #[tokio::test]
 async fn what_would_spoil_a_count_is_named() {
     let mut rig = Rig::start().await;
-    let mut wire = Wire::connect(rig.ports[0].number, "-c statement_timeout=150").await;
+    let mut wire = Wire::connect(rig.ports[0].port, "-c statement_timeout=150").await;
     wire.ask(&[query("select 1 as briefly")]).await;
-    let timeout = rig
-        .next(|event| if let Event::Sent { execution, .. } = event { Some(execution.timeout) } else { None });
-    assert_eq!(timeout.await, Some(("statement_timeout", Duration::from_millis(150))));
+    let timeout = std::iter::from_fn(|| rig.events.try_recv().ok()).find_map(|(_, heard)| match heard {
+        Heard::Sent(_, execution) => execution.timeout,
+        Heard::Event(_) => None,
+    });
+    assert_eq!(timeout, Some(("statement_timeout", Duration::from_millis(150))));
 
     // It still reaches Postgres, which answers for itself.
     wire.send(&[frame(b'?', "")]).await;
     assert_eq!(wire.until(b'E').await, "E");
     rig.next(|event| matches!(event, Event::Unreadable(_)).then_some(())).await;
 
-    let mut wants_tls = wire::open(rig.ports[0].number, 80_877_103, b"").await;
+    let mut wants_tls = wire::open(rig.ports[0].port, 80_877_103, b"").await;
     assert_eq!(wants_tls.read_u8().await.unwrap(), b'N');
     drop(wants_tls);
     rig.next(|event| (event == Event::WantedTls).then_some(())).await;
 
-    let _elsewhere = wire::open(rig.ports[0].number, 3 << 16, b"user\0wire\0database\0shop\0\0").await;
+    let _elsewhere = wire::open(rig.ports[0].port, 3 << 16, b"user\0wire\0database\0shop\0\0").await;
     let refusal =
         rig.next(|event| if let Event::Refused { message, .. } = event { Some(message) } else { None });
     assert_eq!(refusal.await, "database \"shop\" does not exist");
@@ -225,12 +239,12 @@ async fn what_would_spoil_a_count_is_named() {
 #[tokio::test]
 async fn a_stalled_redis_loses_nothing_and_one_that_is_cut_refuses() {
     let redis = Redis::start();
-    let relay = RedisRelay::open(free_port(), redis.port()).unwrap();
+    let relay = Link::open(free_port(), redis.port(), Unread).unwrap();
     let mut url = url::Url::parse(&redis.url).unwrap();
-    let connect = || tokio::net::TcpStream::connect(("127.0.0.1", relay.port.number));
+    let connect = || tokio::net::TcpStream::connect(("127.0.0.1", relay.port));
     let stored = || redis.ask::<Option<u32>>(&["GET", "n"]);
 
-    relay.set_stalled(true);
+    relay.set(Toxic::Stall, true).await.unwrap();
     let commands = format!("AUTH {}\r\nINCR n\r\n", url.password().unwrap());
     let mut client = connect().await.unwrap();
     client.write_all(commands.as_bytes()).await.unwrap();
@@ -239,16 +253,16 @@ async fn a_stalled_redis_loses_nothing_and_one_that_is_cut_refuses() {
     }
     tokio::time::sleep(BRIEF).await;
     assert_eq!(stored(), None);
-    relay.set_stalled(false);
+    relay.set(Toxic::Stall, false).await.unwrap();
     let mut answer = [0; 9];
     client.read_exact(&mut answer).await.unwrap();
     assert_eq!((&answer, stored()), (b"+OK\r\n:1\r\n", Some(1)));
 
-    relay.port.cut().await;
+    relay.set(Toxic::Cut, true).await.unwrap();
     assert_eq!(client.read(&mut answer).await.unwrap(), 0);
     assert_eq!(connect().await.unwrap_err().kind(), std::io::ErrorKind::ConnectionRefused);
-    relay.port.reopen().await.unwrap();
-    url.set_port(Some(relay.port.number)).unwrap();
+    relay.set(Toxic::Cut, false).await.unwrap();
+    url.set_port(Some(relay.port)).unwrap();
     let mut again =
         redis::Client::open(url.as_str()).unwrap().get_multiplexed_async_connection().await.unwrap();
     assert_eq!(redis::cmd("INCR").arg("n").query_async::<u32>(&mut again).await.unwrap(), 2);

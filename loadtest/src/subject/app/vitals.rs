@@ -10,8 +10,8 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::App;
 use crate::model::history::Recorder;
-use crate::subject::app::Service;
 
 /// Any HTTP server refuses this by itself, so it cannot fill the cache.
 const NO_REQUEST: &[u8] = b"?\r\n\r\n";
@@ -32,7 +32,7 @@ pub struct Vitals(AbortOnDropHandle<()>);
 
 impl Vitals {
     /// Call it just after the signal.
-    pub fn watch(service: &Service, number: usize, state: State, recorder: &Recorder) -> Self {
+    pub fn watch(service: &App, number: usize, state: State, recorder: &Recorder) -> Self {
         let address = service.deployment.addresses[number];
         let redis = Arc::clone(&service.deployment.instances[number].redis);
         let tap = service.stage.tap.clone();
@@ -57,11 +57,10 @@ impl Vitals {
     }
 
     /// Returns once a killed instance has no connection left, or is known to live.
-    pub async fn await_death(&self, service: &Service<'_>, number: usize, recorder: &Recorder) {
+    pub async fn await_death(&self, service: &App<'_>, number: usize, recorder: &Recorder) {
         let instance = &service.deployment.instances[number];
         let closed = async {
-            while !self.0.is_finished()
-                && instance.postgres.connections() + instance.redis.port.connections() > 0
+            while !self.0.is_finished() && instance.postgres.connections() + instance.redis.connections() > 0
             {
                 sleep(POLL).await;
             }
