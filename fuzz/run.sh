@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fuzzes the relay's parser for this many seconds (default: 60). It needs a C++ compiler, for libFuzzer.
+# Fuzzes each of the relay's two decoders for this many seconds (default: 60). It needs a C++ compiler, for libFuzzer.
 set -euo pipefail
 cd "$(dirname "$0")"
 
@@ -9,7 +9,9 @@ for part in inline-8bit-counters pc-table trace-compares; do
   RUSTFLAGS+=" -Cllvm-args=-sanitizer-coverage-$part"
 done
 export RUSTFLAGS
-mkdir -p corpus artifacts
-# With a target, the flags leave build scripts alone.
-cargo run --release --target "$(rustc --print host-tuple)" -- corpus \
-  -dict=relay.dict -artifact_prefix=artifacts/ -max_len=2048 -max_total_time="${1:-60}" -verbosity=0 -print_final_stats=1
+for protocol in postgres redis; do
+  mkdir -p "corpus/$protocol" artifacts
+  # With a target, the flags leave build scripts alone.
+  cargo run --release --target "$(rustc --print host-tuple)" --bin "$protocol" -- "corpus/$protocol" \
+    -dict="$protocol.dict" -artifact_prefix=artifacts/ -max_len=2048 -max_total_time="${1:-60}" -verbosity=0 -print_final_stats=1
+done

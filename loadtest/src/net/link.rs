@@ -46,6 +46,14 @@ impl Route {
     }
 }
 
+/// Whose connections a link carries.
+#[derive(Clone)]
+pub enum Client {
+    Node(u16),
+    /// Several nodes'. This finds the node from the port that a connection comes from, and may block.
+    Found(Arc<dyn Fn(u16) -> u16 + Send + Sync>),
+}
+
 pub struct Link {
     pub port: u16,
     shared: Arc<Shared>,
@@ -54,6 +62,7 @@ pub struct Link {
 
 pub(super) struct Shared {
     protocol: Box<dyn Protocol>,
+    client: Client,
     pub route: watch::Sender<Route>,
     pub bytes_sent: AtomicU64,
     connections: AtomicUsize,
@@ -70,10 +79,11 @@ impl Drop for Counted {
 
 impl Link {
     /// A link that is to be cut needs a port that no outgoing connection can take meanwhile. Else 0 will do.
-    pub fn open(port: u16, server: u16, protocol: impl Protocol) -> io::Result<Self> {
+    pub fn open(port: u16, server: u16, protocol: impl Protocol, client: Client) -> io::Result<Self> {
         let listener = listen(port)?;
         let shared = Arc::new(Shared {
             protocol: Box::new(protocol),
+client,
             route: watch::Sender::new(Route { server, ..Route::default() }),
             bytes_sent: 0.into(),
             connections: 0.into(),
@@ -152,7 +162,14 @@ async fn serve(mut client: TcpStream, counted: Counted) {
     let shared = &counted.0;
     let route = *shared.route.borrow();
     let _ = client.set_nodelay(true);
-    if let Ok(Some((server, decoder))) = shared.protocol.greet(&mut client, route).await {
+    let node = match shared.client.clone() {
+        Client::Node(node) => node,
+        Client::Found(find) => {
+            let from = client.peer_addr().map_or(0, |peer| peer.port());
+            tokio::task::spawn_blocking(move || find(from)).await.unwrap_or_default()
+        }
+    };
+    if let Ok(Some((server, decoder))) = shared.protocol.greet(&mut client, route, node).await {
         pump::carry(client, server, decoder, shared).await;
     }
 }

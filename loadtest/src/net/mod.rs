@@ -7,5 +7,5 @@ mod pump;
 pub mod resp;
 pub mod sql;
 
-pub use link::{Link, Toxic};
+pub use link::{Client, Link, Toxic};
 pub use protocol::{Hold, Protocol, Unread};

@@ -15,8 +15,8 @@ pub type Greeted = Option<(TcpStream, Box<dyn Decoder>)>;
 
 #[async_trait]
 pub trait Protocol: Send + Sync + 'static {
-    /// Deals with whatever a connection begins with.
-    async fn greet(&self, client: &mut TcpStream, route: Route) -> io::Result<Greeted>;
+    /// Deals with whatever a connection begins with. It comes from the node of this number.
+    async fn greet(&self, client: &mut TcpStream, route: Route, node: u16) -> io::Result<Greeted>;
 }
 
 /// Reads one connection. It is called in the path of the bytes, so it does no I/O and never waits.
@@ -57,7 +57,7 @@ impl Decoder for Unread {}
 
 #[async_trait]
 impl Protocol for Unread {
-    async fn greet(&self, _: &mut TcpStream, route: Route) -> io::Result<Greeted> {
+    async fn greet(&self, _: &mut TcpStream, route: Route, _: u16) -> io::Result<Greeted> {
         Ok(Some((route.connect().await?, Box::new(Self))))
     }
 }

@@ -9,7 +9,7 @@ use url::Url;
 
 use super::{Dependency, Servers};
 use crate::host::interrupt;
-use crate::net::{Link, Toxic, Unread};
+use crate::net::{Client, Link, Toxic, Unread};
 
 const REPLICATES_WITHIN: Duration = Duration::from_secs(30);
 
@@ -41,7 +41,7 @@ impl Servers {
             .await?;
         }
         if with_replica || !latency.is_zero() {
-            let link = self.address.insert(Link::open(0, self.redis[0].port, Unread)?);
+            let link = self.address.insert(Link::open(0, self.redis[0].port, Unread, Client::Node(0))?);
             link.set(Toxic::Delay(latency), true).await?;
         }
         Ok(())

@@ -89,11 +89,12 @@ fn settings_tune_only_the_parts_that_a_strategy_has() {
 }
 
 #[test]
-fn a_built_in_scenario_has_the_same_faults_under_every_command() {
+fn an_audit_strikes_only_with_the_faults_that_a_run_of_the_scenario_has() {
     for scenario in built_in() {
         let Some(audit) = &scenario.audit else { continue };
         let audited: Vec<_> = audit.faults.iter().map(|fault| fault.kind).collect();
         let run: Vec<_> = scenario.faults.iter().map(|fault| fault.kind).collect();
-        assert_eq!(audited, run, "{}", scenario.name);
+        assert!(audited.iter().all(|kind| run.contains(kind)), "{}", scenario.name);
+        assert_eq!(audited.last(), run.last(), "{}", scenario.name);
     }
 }

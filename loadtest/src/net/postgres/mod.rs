@@ -30,6 +30,8 @@ pub enum Event {
     Connected,
     /// The client left when it could not have TLS.
     WantedTls,
+    /// The client waited for the server to speak first, as one of MySQL's does.
+    WaitedForGreeting,
     /// The relay turned a connection away, because it is down.
     TurnedAway,
     /// Postgres turned a connection away.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -19,6 +19,8 @@ use crate::model::lock;
 use crate::net::link::Route;
 use crate::net::protocol::{Decoder, Greeted, Hold, Protocol, Wait};
 
+/// A client of Postgres speaks first, and at once.
+const SPEAKS_WITHIN: Duration = Duration::from_secs(2);
 const CANCEL: u32 = 80_877_102;
 const SSL: u32 = 80_877_103;
 const GSS: u32 = 80_877_104;
@@ -62,11 +64,6 @@ impl PostgresRelay {
         Arc::new(Self { listener, defaults, last_id: 0.into(), by_cancel_key: Mutex::default() })
     }
 
-    /// For a link whose events are reported as this instance's.
-    pub fn of(self: &Arc<Self>, instance: u16) -> impl Protocol {
-        Postgres { relay: self.clone(), instance }
-    }
-
     /// Reads the startup message or cancel request, which has no tag, and declines encryption on the way.
     async fn startup(&self, client: &mut TcpStream, instance: u16) -> io::Result<Option<Vec<u8>>> {
         let mut declined = false;
@@ -96,18 +93,15 @@ impl PostgresRelay {
     }
 }
 
-struct Postgres {
-    relay: Arc<PostgresRelay>,
-    instance: u16,
-}
-
 #[async_trait]
-impl Protocol for Postgres {
-    async fn greet(&self, client: &mut TcpStream, route: Route) -> io::Result<Greeted> {
-        let Self { relay, instance } = self;
-        let Some(startup) = relay.startup(client, *instance).await? else { return Ok(None) };
+impl Protocol for Arc<PostgresRelay> {
+    async fn greet(&self, client: &mut TcpStream, route: Route, instance: u16) -> io::Result<Greeted> {
+        if tokio::time::timeout(SPEAKS_WITHIN, client.peek(&mut [0])).await.is_err() {
+            self.listener.hear(instance, Event::WaitedForGreeting);
+        }
+        let Some(startup) = self.startup(client, instance).await? else { return Ok(None) };
         if route.is_refusing {
-            relay.listener.hear(*instance, Event::TurnedAway);
+            self.listener.hear(instance, Event::TurnedAway);
             let length = (STARTING_UP.len() as u32 + 4).to_be_bytes();
             return client.write_all(&[b"E", &length[..], STARTING_UP].concat()).await.map(|()| None);
         }
@@ -116,20 +110,20 @@ impl Protocol for Postgres {
         if startup[4..8] == CANCEL.to_be_bytes() {
             // Postgres closes once it has acted. Ending the hold sooner could cancel the next statement.
             let _ = server.read(&mut [0]).await;
-            if let Some(interruption) = lock(&relay.by_cancel_key).get(&startup[8..]) {
+            if let Some(interruption) = lock(&self.by_cancel_key).get(&startup[8..]) {
                 interruption.end(Cut::Cancelled);
             }
             return Ok(None);
         }
-        relay.listener.hear(*instance, Event::Connected);
-        let mut timeouts = relay.defaults.clone();
+        self.listener.hear(instance, Event::Connected);
+        let mut timeouts = self.defaults.clone();
         let mut parameters = &startup[8..];
         while let Some((name, value)) = frames::string(&mut parameters).zip(frames::string(&mut parameters)) {
             timeouts.start_with(&String::from_utf8_lossy(name), &String::from_utf8_lossy(value));
         }
         let reporter = Reporter {
-            relay: relay.clone(),
-            instance: *instance,
+            relay: self.clone(),
+            instance,
             interruption: Arc::default(),
             key: Vec::new(),
             free_at: Instant::now(),

@@ -234,7 +234,7 @@ impl<T> State<T> {
         {
             self.statements.insert(statement.name().into(), prepared.into());
             let text = String::from("PREPARE");
-            statement = Statement { shape: text.clone(), text, constants: 0 }.into();
+            statement = Statement { shape: text.clone(), text, ..Statement::default() }.into();
         } else if statement.is("execute")
             && let Some(prepared) = self.statements.get(statement.name().as_bytes())
         {

@@ -12,6 +12,7 @@ pub struct Statement {
     pub shape: String,
     /// A hash of the constants.
     pub constants: u64,
+    pub(super) backslash: Backslash,
 }
 
 impl Statement {
@@ -34,6 +35,11 @@ impl Statement {
         if name.starts_with('"') { name.trim_matches('"').into() } else { name.to_ascii_lowercase() }
     }
 
+    /// The shape with the comments in their places, each as `show` gives it.
+    pub fn with_comments(&self, show: &dyn Fn(&str) -> String) -> String {
+        first(&mut self.text.as_str(), self.backslash, Some(show)).shape
+    }
+
     /// What `PREPARE name AS …` prepares.
     pub fn prepared(&self, backslash: Backslash) -> Option<Self> {
         let mut rest = self.text.as_str();
@@ -51,7 +57,7 @@ impl Statement {
 pub fn split(sql: &str, backslash: Backslash) -> Vec<Statement> {
     let (mut statements, mut rest) = (Vec::new(), sql);
     while !rest.is_empty() {
-        let statement = first(&mut rest, backslash);
+        let statement = first(&mut rest, backslash, None);
         if !statement.shape.is_empty() {
             statements.push(statement);
         }
@@ -59,10 +65,15 @@ pub fn split(sql: &str, backslash: Backslash) -> Vec<Statement> {
     statements
 }
 
-fn first(rest: &mut &str, backslash: Backslash) -> Statement {
-    let (all, mut shape, mut constants) =
-        (*rest, String::with_capacity(rest.len().min(256)), DefaultHasher::new());
-    let (mut depth, mut spaced, mut length) = (0_usize, false, 0);
+fn first(rest: &mut &str, backslash: Backslash, show_comment: Option<&dyn Fn(&str) -> String>) -> Statement {
+    let all = *rest;
+    let mut shape = String::with_capacity(rest.len().min(256));
+    let mut constants = DefaultHasher::new();
+    let mut depth = 0_usize;
+    let mut spaced = false;
+    let mut length = 0;
+let mut words = 0;
+let mut declares = false;
     while let Some(token) = lexer::first(rest, backslash) {
         let text = token.text;
         *rest = &rest[text.len()..];
@@ -74,12 +85,18 @@ fn first(rest: &mut &str, backslash: Backslash) -> Statement {
         }
         length += text.len();
         if token.is_layout() {
+            if let Some(show) = show_comment.filter(|_| token.kind == Kind::Comment) {
+                let said = text.trim_matches(['/', '*', '-']).split_whitespace().collect::<Vec<_>>().join(" ");
+                shape += &format!("{}/* {} */", if shape.is_empty() { "" } else { " " }, show(&said));
+            }
             spaced = !shape.is_empty();
             continue;
         }
         let is_constant = token.is_constant() || token.kind == Kind::Parameter;
         // Drivers number their cursors.
-        let is_cursor = shape.eq_ignore_ascii_case("declare");
+        let is_cursor = declares;
+declares = words == 0 && text.eq_ignore_ascii_case("declare");
+words += 1;
         if is_constant {
             constants.write(text.as_bytes());
             constants.write_u8(0);
@@ -92,5 +109,5 @@ fn first(rest: &mut &str, backslash: Backslash) -> Statement {
         }
         spaced = false;
     }
-    Statement { text: all[..length].trim().into(), shape, constants: constants.finish() }
+    Statement { text: all[..length].trim().into(), shape, constants: constants.finish(), backslash }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use stampede::net::postgres::{Cut, End, Event, Execution, Listener, PostgresRelay};
-use stampede::net::{Hold, Link, Toxic, Unread};
+use stampede::net::{Client, Hold, Link, Toxic, Unread};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 use wire::{Wire, frame, parse, query, resume, run, sync};
@@ -63,7 +63,7 @@ impl Rig {
         while PgConnection::connect(&wire).await.is_err() {}
         let (sender, events) = mpsc::unbounded_channel();
         let relay = PostgresRelay::new(&[], Arc::new(Events(sender)));
-        let ports = [0, 1].map(|instance| Link::open(0, postgres.port(), relay.of(instance)).unwrap());
+        let ports = [0, 1].map(|instance| Link::open(0, postgres.port(), relay.clone(), Client::Node(instance)).unwrap());
         Self { postgres, direct, ports, events }
     }
 
@@ -239,7 +239,7 @@ async fn what_would_spoil_a_count_is_named() {
 #[tokio::test]
 async fn a_stalled_redis_loses_nothing_and_one_that_is_cut_refuses() {
     let redis = Redis::start();
-    let relay = Link::open(free_port(), redis.port(), Unread).unwrap();
+    let relay = Link::open(free_port(), redis.port(), Unread, Client::Node(0)).unwrap();
     let mut url = url::Url::parse(&redis.url).unwrap();
     let connect = || tokio::net::TcpStream::connect(("127.0.0.1", relay.port));
     let stored = || redis.ask::<Option<u32>>(&["GET", "n"]);
