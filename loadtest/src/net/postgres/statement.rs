@@ -16,6 +16,11 @@ pub struct Statement {
 }
 
 impl Statement {
+    #[cfg(test)]
+    pub fn of(mut sql: &str) -> Self {
+        first(&mut sql, Backslash::Plain, None)
+    }
+
     /// Its first word, as it was written.
     pub fn verb(&self) -> &str {
         self.shape

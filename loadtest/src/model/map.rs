@@ -1,0 +1,106 @@
+//! What discovery found, as it may be shown: pages, their entries, and the fills and locks of those.
+//! The fields that are serialized are part of `audit.json`. No measured time is among them, so that the same
+//! application gives the same text.
+
+use serde::Serialize;
+
+#[derive(Clone, Default, Serialize)]
+pub struct Map {
+    pub pages: Vec<Page>,
+    /// The costliest first.
+    pub entries: Vec<Entry>,
+    /// The statements that come with no request.
+    #[serde(skip)]
+    pub timers: Vec<String>,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Page {
+    pub path: String,
+    /// Their ids, the costliest first.
+    pub entries: Vec<String>,
+    /// What every request runs.
+    pub uncached: Vec<String>,
+    /// What each process runs once.
+    #[serde(skip)]
+    pub set_up: Vec<String>,
+    /// Keys that hold no work of their own, but say which other keys are current.
+    #[serde(skip)]
+    pub versions: Vec<String>,
+    /// The page whose results cover this one's entries.
+    #[serde(skip)]
+    pub audited_as: Option<String>,
+    #[serde(skip)]
+    pub cold: Waterfall,
+    #[serde(skip)]
+    pub warm: Waterfall,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Entry {
+    pub id: String,
+    /// None if it is in process memory.
+    pub keys: Vec<String>,
+    /// The costliest first.
+    pub statements: Vec<String>,
+    pub lock: Option<Lock>,
+    /// The entry in whose fill it is read.
+    pub within: Option<String>,
+    /// Two instances shared one fill of it.
+    #[serde(skip)]
+    pub is_shared: bool,
+    /// A process that has it does not ask Redis for it again.
+    #[serde(skip)]
+    pub is_in_memory: bool,
+    /// Its fill is no more than a few quick lookups.
+    #[serde(skip)]
+    pub is_small: bool,
+    #[serde(skip)]
+    pub fill_ms: f64,
+    /// Its key's TTL.
+    #[serde(skip)]
+    pub life_ms: Option<f64>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Lock {
+    /// For a lock in Postgres, the statement that takes it.
+    pub key: String,
+    pub lease_ms: Option<u64>,
+    #[serde(skip)]
+    pub is_in_redis: bool,
+}
+
+/// One request, from its start.
+#[derive(Clone, Default, Serialize)]
+pub struct Waterfall {
+    pub took_ms: f64,
+    pub bars: Vec<Bar>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Bar {
+    pub kind: BarKind,
+    pub label: String,
+    pub from_ms: f64,
+    pub to_ms: f64,
+    /// How many fills it lies within.
+    pub depth: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BarKind {
+    /// From an entry's miss to its store.
+    Fill,
+    Hit,
+    Lock,
+    Statement,
+    Uncached,
+}
+
+impl Map {
+    pub fn entries_of<'a>(&'a self, page: &'a Page) -> impl Iterator<Item = &'a Entry> {
+        self.entries.iter().filter(|entry| page.entries.contains(&entry.id))
+    }
+}

@@ -1,0 +1,280 @@
+//! Finds each key's fill: the work that comes back when it alone is missing, with the keys around it.
+//! The search starts from the keys that a warm request reads, and goes on to those that each fill reads.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::probe::{Asked, Await, Probe};
+use super::{Found, Known};
+use crate::net::resp::{Key, Use};
+use crate::subject::app::map::{Fill, Sample, Work, numbered_alike, slowness};
+use crate::subject::app::traffic::{Trace, Trigger, is_read};
+
+const MOST_TRIES: usize = 5;
+/// Longer than discovery takes over one page.
+const KEPT_ALIVE: Duration = Duration::from_secs(900);
+/// So many keys that differ only by a number are tried together.
+const FAMILY: usize = 4;
+/// A number that is stored sooner than this after its miss took no work.
+const AT_ONCE: Duration = Duration::from_millis(20);
+/// A busy machine can make a quick fill take this much longer.
+const NOISE: Duration = Duration::from_millis(60);
+
+/// What a page does whichever of its entries is missing.
+pub(super) struct Baseline {
+    pub warm: Work,
+    pub per_process: Work,
+    /// The keys that warm requests write, and all that they touch.
+    pub rewritten: Vec<Key>,
+    pub touched: Vec<Key>,
+}
+
+impl Baseline {
+    pub fn of(&self, is_new_process: bool) -> Work {
+        if is_new_process { self.warm.clone().and(&self.per_process) } else { self.warm.clone() }
+    }
+
+    pub fn note_locks(&self, trace: &Trace, known: &mut Known) {
+        known.locks.extend(trace.claimed().into_iter().filter(|key| !self.touched.contains(key)));
+    }
+}
+
+/// Keys to take away, and where they were read.
+#[derive(Clone)]
+pub(super) struct Question {
+    pub keys: Vec<Key>,
+    pub around: Vec<Key>,
+    /// The work of the fills around them.
+    pub outer: Work,
+    pub is_in_memory: bool,
+}
+
+impl Probe<'_> {
+    /// Returns the fills and the version keys. Only a new process reads those of `read_once`.
+    pub async fn find_fills(
+        &mut self,
+        read: &[Key],
+        read_once: &[Key],
+        baseline: &Baseline,
+        known: &mut Known,
+    ) -> Result<(Vec<Fill>, Vec<Key>)> {
+        let page = Question { keys: Vec::new(), around: Vec::new(), outer: Work::default(), is_in_memory: false };
+        let mut asked = BTreeSet::new();
+        let mut questions = self.questions(read, &page, &mut asked).await?;
+        questions.extend(self.questions(read_once, &Question { is_in_memory: true, ..page }, &mut asked).await?);
+        let mut fills = Vec::new();
+        let mut versions = Vec::new();
+        while let Some(question) = questions.pop_front() {
+            let Some(found) = self.answer(&question, baseline, known).await? else {
+                let each = question.keys.iter().rev().map(|key| Question { keys: vec![key.clone()], ..question.clone() });
+                each.for_each(|single| questions.push_front(single));
+                continue;
+            };
+            match found {
+                Found::Fill(fill) => {
+                    let around = [&question.around[..], &fill.keys].concat();
+                    let within = Question { around, outer: question.outer.clone().and(&fill.work), ..question.clone() };
+                    questions.extend(self.questions(&fill.inner, &within, &mut asked).await?);
+                    self.stage.note_cached(self.with_companions(&fill, baseline, known));
+                    fills.push(Fill { around: question.around, ..*fill });
+                }
+                Found::Version => {
+                    self.stage.note_cached(question.keys.clone());
+                    versions.extend(question.keys);
+                }
+                Found::Other => {}
+            }
+        }
+        Ok((fills, versions))
+    }
+
+    /// One for each key that is there and has not been asked about, or for each family of them.
+    async fn questions(&self, keys: &[Key], place: &Question, asked: &mut BTreeSet<Key>) -> Result<VecDeque<Question>> {
+        let lives = self.stage.keyspace.lives(keys).await?;
+        let is_new = |key: &&Key| lives.contains_key(key) && !self.stage.is_a_session(key) && asked.insert((*key).clone());
+        let mut families: Vec<(String, Vec<Key>)> = Vec::new();
+        for key in keys.iter().filter(is_new) {
+            let name = numbered_alike(key);
+            match families.iter_mut().find(|(other, _)| *other == name) {
+                Some((_, family)) => family.push(key.clone()),
+                None => families.push((name, vec![key.clone()])),
+            }
+        }
+        let groups = families.into_iter().flat_map(|(_, family)| {
+            let size = if family.len() >= FAMILY { family.len() } else { 1 };
+            family.chunks(size).map(<[Key]>::to_vec).collect::<Vec<_>>()
+        });
+        Ok(groups.map(|keys| Question { keys, ..place.clone() }).collect())
+    }
+
+    /// `None` if the keys are no family after all.
+    async fn answer(&mut self, question: &Question, baseline: &Baseline, known: &mut Known) -> Result<Option<Found>> {
+        let key = &question.keys[0];
+        let earlier = known.keys.get(key).filter(|found| !matches!(found, Found::Fill(fill) if fill.keys != question.keys));
+        if let Some(found) = earlier {
+            return Ok(Some(found.clone()));
+        }
+        let first = Question { keys: vec![key.clone()], ..question.clone() };
+        let mut found = self.experiment(&first, baseline, known).await?;
+        if let Found::Fill(fill) = &mut found {
+            fill.sharing = self.second_reader(fill, &first, baseline, known).await?;
+        }
+        if question.keys.len() > 1 {
+            let kinds = |fill: &Fill| fill.work.forms().into_iter().collect::<BTreeSet<_>>();
+            known.keys.insert(key.clone(), found.clone());
+            found = match (found, self.experiment(question, baseline, known).await?) {
+                (Found::Fill(one), Found::Fill(all)) if kinds(&one) == kinds(&all) => {
+                    Found::Fill(Box::new(Fill { sharing: one.sharing, takes: one.takes, ..*all }))
+                }
+                _ => return Ok(None),
+            };
+        }
+        known.keys.insert(key.clone(), found.clone());
+        Ok(Some(found))
+    }
+
+    async fn experiment(&mut self, question: &Question, baseline: &Baseline, known: &mut Known) -> Result<Found> {
+        let Question { keys, around, .. } = question;
+        let is_rewritten = baseline.rewritten.contains(&keys[0]);
+        if is_rewritten && self.stage.must_keep(&keys[0]) {
+            return Ok(Found::Other);
+        }
+        let saved = self.stage.keyspace.save(keys).await?;
+        let samples = self.repeat(question, baseline, known).await?;
+        let found = samples.map_or(Found::Other, |samples| conclude(question, &samples, baseline, is_rewritten));
+        let Found::Fill(mut fill) = found else {
+            self.stage.keyspace.restore(&saved).await?;
+            self.keep_alive(keys).await?;
+            // A spoilt experiment leaves the keys around it missing.
+            self.ask(0, Await::Stores(around)).await?;
+            return Ok(found);
+        };
+        let lives = self.stage.keyspace.lives(keys).await?;
+        fill.life = fill.life.or(lives.into_values().flatten().min());
+        self.keep_alive(&[&keys[..], around].concat()).await?;
+        Ok(Found::Fill(fill))
+    }
+
+    /// Until two in a row agree, and the time is plain. `None` if the keys do not come back.
+    async fn repeat(&mut self, question: &Question, baseline: &Baseline, known: &mut Known) -> Result<Option<Vec<Sample>>> {
+        let Question { keys, around, is_in_memory, .. } = question;
+        let doomed = [&keys[..], around].concat();
+        let mut samples: Vec<Sample> = Vec::new();
+        let mut misses = 0;
+        for _ in 0..MOST_TRIES {
+            let Asked { answer, sample } = self.ask_without(&doomed, keys, *is_in_memory, known).await?;
+            baseline.note_locks(&sample.trace, known);
+            if answer.is_err() || sample.trace.span(keys).is_none() {
+                misses += 1;
+                if misses > 1 || !self.stage.tap.was_written(&keys[0]) {
+                    return Ok(None);
+                }
+                self.free_lapsing_locks(&sample.trace, baseline, known, answer.is_err()).await?;
+                continue;
+            }
+            let agrees = samples.last().is_some_and(|last| Work::of(&last.trace).forms() == Work::of(&sample.trace).forms());
+            samples.push(sample);
+            let quickest = quickest(&samples, keys);
+            let is_near_a_step = slowness(quickest) > slowness(quickest.saturating_sub(NOISE.max(quickest / 3)));
+            if (agrees && !is_near_a_step) || is_a_version(question, &samples[samples.len() - 1], baseline) {
+                break;
+            }
+        }
+        Ok(Some(samples).filter(|samples| !samples.is_empty()))
+    }
+
+    /// A request that failed may have waited for a lock that is looked at before it is taken, and is never freed.
+    async fn free_lapsing_locks(&mut self, trace: &Trace, baseline: &Baseline, known: &mut Known, has_failed: bool) -> Result<()> {
+        let is_polled = |key: &Key| trace.of(key).count() > 1 || trace.touches.last().is_some_and(|last| last.key() == key);
+        let is_suspect = |key: &Key| is_polled(key) && self.stage.tap.was_written(key) && !baseline.touched.contains(key);
+        if has_failed {
+            known.locks.extend(trace.looked_at().into_iter().filter(is_suspect));
+            self.renew(0).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn ask_without(&mut self, doomed: &[Key], awaited: &[Key], is_in_memory: bool, known: &Known) -> Result<Asked> {
+        if is_in_memory {
+            self.renew(0).await?;
+        }
+        self.stage.keyspace.delete(doomed.iter().chain(&known.locks)).await?;
+        self.ask(0, Await::Stores(awaited)).await
+    }
+
+    /// Its keys, and the spare copies and marks that it leaves.
+    pub fn with_companions(&self, fill: &Fill, baseline: &Baseline, known: &Known) -> Vec<Key> {
+        let is_companion = |key: &&Key| {
+            !baseline.rewritten.contains(key) && !self.stage.must_keep(key) && !matches!(known.keys.get(key), Some(Found::Version))
+        };
+        fill.keys.iter().chain(fill.written.iter().filter(is_companion)).cloned().collect()
+    }
+
+    /// A key that expired by itself would come back in another's experiment.
+    async fn keep_alive(&self, keys: &[Key]) -> Result<()> {
+        let lives = self.stage.keyspace.lives(keys).await?;
+        let short = lives.iter().filter(|(_, life)| life.is_some_and(|life| life < KEPT_ALIVE));
+        self.stage.keyspace.expire(short.map(|(key, _)| key), KEPT_ALIVE).await
+    }
+}
+
+fn own_work(question: &Question, sample: &Sample, baseline: &Baseline) -> Work {
+    Work::of(&sample.trace).without(&baseline.of(question.is_in_memory)).without(&question.outer)
+}
+
+fn quickest(samples: &[Sample], keys: &[Key]) -> Duration {
+    let spans = samples.iter().filter_map(|sample| sample.trace.span(keys));
+    spans.map(|(from, to)| to - from).min().unwrap_or_default()
+}
+
+/// It is stored before any work is done, and then other keys are missed and filled.
+fn is_a_version(question: &Question, sample: &Sample, baseline: &Baseline) -> bool {
+    let trace = &sample.trace;
+    let Some(stored) = trace.writes(&question.keys[0]).next().map(|touch| touch.at) else { return false };
+    let work = own_work(question, sample, baseline);
+    let is_other = |key: &Key| ![&question.keys, &question.around, &baseline.rewritten].iter().any(|keys| keys.contains(key));
+    let is_refilled = |key: &Key| {
+        let is_freed = trace.of(key).next_back().is_some_and(|touch| touch.access.how == Use::Remove);
+        let is_after_work = |at| work.executions().next().is_none_or(|sent| sent.at < at);
+        !is_freed && trace.writes(key).any(|touch| touch.at > stored && is_after_work(touch.at))
+    };
+    work.executions().all(|sent| sent.at > stored) && trace.looked_at().iter().any(|key| is_other(key) && is_refilled(key))
+}
+
+fn conclude(question: &Question, samples: &[Sample], baseline: &Baseline, is_rewritten: bool) -> Found {
+    let keys = &question.keys;
+    let last = &samples[samples.len() - 1];
+    if is_a_version(question, last, baseline) {
+        return Found::Version;
+    }
+    let work = samples.iter().fold(own_work(question, last, baseline), |work, it| work.common(&own_work(question, it, baseline)));
+    let takes = quickest(samples, keys);
+    let Some(store) = last.trace.of(&keys[0]).rfind(|touch| touch.access.writes()) else { return Found::Other };
+    if !work.executions().any(|sent| is_read(sent.statement())) {
+        let is_only_probed = last.trace.of(&keys[0]).all(|touch| touch.access.how != Use::Read);
+        if is_rewritten || is_only_probed || store.access.how == Use::Count {
+            return Found::Other;
+        } else if store.access.stores_number && takes < AT_ONCE {
+            return Found::Version;
+        }
+    }
+    let is_outside = |key: &Key| keys.contains(key) || question.around.contains(key);
+    let mut written = last.trace.written();
+    written.retain(|key| !is_outside(key) && samples.iter().all(|sample| sample.trace.writes(key).next().is_some()));
+    let mut inner = last.trace.looked_at();
+    inner.retain(|key| !is_outside(key) && samples.iter().rev().take(2).all(|sample| sample.trace.of(key).next().is_some()));
+    Found::Fill(Box::new(Fill {
+        keys: keys.clone(),
+        work,
+        written,
+        store: Some(Trigger::Store { key: keys[0].clone(), script: store.access.script }),
+        stores: last.trace.writes(&keys[0]).count() as u64,
+        takes,
+        life: last.trace.of(&keys[0]).filter_map(|touch| touch.access.life).next_back(),
+        is_in_memory: question.is_in_memory,
+        inner,
+        ..Fill::default()
+    }))
+}

@@ -1,0 +1,110 @@
+//! Sends one request for a page, and gathers what the servers saw of it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::time::sleep;
+
+use crate::load::Answer;
+use crate::net::resp::Key;
+use crate::subject::app::map::Sample;
+use crate::subject::app::request::Request;
+use crate::subject::app::site::{PATIENCE, Refusal};
+use crate::subject::app::traffic::{Role, Trace};
+use crate::subject::app::{Deployment, Stage};
+
+/// For what a service does just after it has answered or stored, such as freeing its lock.
+const AFTERMATH: Duration = Duration::from_millis(6);
+/// From an answer to a store that is known to follow, as when a refresh runs in the background.
+const STORES_WITHIN: Duration = Duration::from_millis(1500);
+/// The same where none is known to follow.
+const MAY_STORE_WITHIN: Duration = Duration::from_millis(60);
+/// A worker may look for jobs only now and then.
+const WORKS_WITHIN: Duration = Duration::from_secs(4);
+const LONGEST_AFTERMATH: Duration = Duration::from_secs(10);
+
+pub(super) struct Probe<'a> {
+    pub stage: &'a Stage<'a>,
+    pub deployment: &'a mut Deployment,
+    pub request: &'a Request,
+    pub patience: Duration,
+}
+
+/// What to wait for after the answer.
+#[derive(Clone, Copy)]
+pub(super) enum Await<'a> {
+    Nothing,
+    /// Whatever the request found missing may yet be stored.
+    Misses,
+    Stores(&'a [Key]),
+}
+
+pub(super) struct Asked {
+    pub answer: Result<Answer, Refusal>,
+    pub sample: Sample,
+}
+
+impl<'a> Probe<'a> {
+    pub fn new(stage: &'a Stage<'a>, deployment: &'a mut Deployment, request: &'a Request) -> Self {
+        Self { stage, deployment, request, patience: PATIENCE }
+    }
+
+    pub async fn ask(&self, instance: usize, awaited: Await<'_>) -> Result<Asked> {
+        self.ask_as(0, instance, awaited).await
+    }
+
+    pub async fn ask_as(&self, session: usize, instance: usize, awaited: Await<'_>) -> Result<Asked> {
+        self.stage.trace().await?;
+        let began = Instant::now();
+        let answer = self.send(session, instance).await;
+        let took = began.elapsed();
+        if let Err(refusal @ Refusal { is_fatal: true, .. }) = answer {
+            return Err(self.stage.refuse(self.deployment, refusal).await);
+        }
+        let trace = self.aftermath(if answer.is_ok() { awaited } else { Await::Nothing }).await?;
+        Ok(Asked { answer, sample: Sample { began, took, trace } })
+    }
+
+    pub async fn send(&self, session: usize, instance: usize) -> Result<Answer, Refusal> {
+        let site = self.stage.site(self.deployment, self.request, &self.stage.sessions[session..=session]);
+        site.read_one(instance, self.patience).await
+    }
+
+    pub async fn aftermath(&self, awaited: Await<'_>) -> Result<Trace> {
+        let began = Instant::now();
+        let wait = match awaited {
+            _ if !self.deployment.workers.is_empty() => WORKS_WITHIN,
+            Await::Stores(keys) if keys.iter().any(|key| self.stage.tap.was_written(key)) => STORES_WITHIN,
+            _ => MAY_STORE_WITHIN,
+        };
+        let mut trace = Trace::default();
+        let mut was_done = false;
+        loop {
+            trace.append(self.stage.trace().await?);
+            let is_running = self.stage.tap.running().iter().any(|sent| sent.role != Role::Timed);
+            let is_done = !is_running && (began.elapsed() > wait || has_come(awaited, &trace));
+            if (is_done && was_done) || began.elapsed() > LONGEST_AFTERMATH {
+                return Ok(trace);
+            }
+            was_done = is_done;
+            sleep(AFTERMATH).await;
+        }
+    }
+
+    /// Puts a process that has never been asked in an instance's place.
+    pub async fn renew(&mut self, instance: usize) -> Result<()> {
+        self.stage.renew(self.deployment, instance).await
+    }
+}
+
+fn has_come(awaited: Await, trace: &Trace) -> bool {
+    let is_stored = |key: &Key| trace.of(key).any(|touch| touch.access.writes());
+    match awaited {
+        Await::Nothing => true,
+        Await::Misses => {
+            let mut misses = trace.touches.iter().filter(|touch| touch.access.looks() && touch.access.succeeded != Some(true));
+            misses.all(|miss| is_stored(miss.key()))
+        }
+        Await::Stores(keys) => keys.iter().all(|key| is_stored(key) || trace.of(key).next().is_none()),
+    }
+}

@@ -1,0 +1,170 @@
+//! Finds a fill's lock: what a second reader, on another instance, is refused or waits for while the fill is held.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures_util::future::maybe_done;
+use tokio::time::sleep;
+
+use super::Known;
+use super::fills::{Baseline, Question};
+use super::probe::{Await, Probe};
+use crate::net::resp::{Key, Use};
+use crate::subject::app::keyspace::Lives;
+use crate::subject::app::map::{Fill, Lock, Sharing, Work, skeleton};
+use crate::subject::app::traffic::{Rule, Trace, Trigger, is_lock, is_read};
+
+const SECOND: u16 = 1;
+const POLL: Duration = Duration::from_millis(2);
+/// A reader that has missed the key and not begun a fill by then is waiting.
+const WAITS_AT_LEAST: Duration = Duration::from_millis(120);
+/// For a reader that waits before it has touched any key.
+const ARRIVES_WITHIN: Duration = Duration::from_secs(2);
+const LONGEST_HOLD: Duration = Duration::from_secs(20);
+
+/// What was seen while the fill was held.
+#[derive(Default)]
+struct Meeting {
+    /// Until the hold began, and the keys that had been made by then.
+    before: Trace,
+    made: Lives,
+    /// The second reader's operations, and the statements that it had not finished.
+    second: Trace,
+    has_waited: bool,
+}
+
+impl Probe<'_> {
+    pub async fn second_reader(&mut self, fill: &Fill, question: &Question, baseline: &Baseline, known: &mut Known) -> Result<Sharing> {
+        let kind = (skeleton(&fill.keys[0]), fill.work.forms());
+        if let Some(sharing) = known.sharing.get(&kind).filter(|_| !fill.work.is_empty()) {
+            return Ok(sharing.clone());
+        }
+        let all = baseline.of(fill.is_in_memory).and(&question.outer).and(&fill.work);
+        let last_read = fill.work.0.iter().rfind(|step| is_read(step.sent.statement()));
+        let Some(trigger) = last_read.map(|step| Trigger::Statement(all.select(step))).or(fill.store.clone()) else {
+            return Ok(Sharing::default());
+        };
+        for instance in (0..2).filter(|_| fill.is_in_memory) {
+            self.renew(instance).await?;
+        }
+        let doomed = self.with_companions(fill, baseline, known);
+        self.stage.keyspace.delete(doomed.iter().chain(&question.around).chain(&known.locks)).await?;
+        self.stage.trace().await?;
+
+        let mut rule = Rule::new(trigger, LONGEST_HOLD);
+        // A session's timeout would keep a longer hold from being made at all.
+        let timeout = last_read.and_then(|step| step.sent.execution.timeout);
+        rule.hold.lasts = timeout.map_or(LONGEST_HOLD, |(_, limit)| limit.min(LONGEST_HOLD));
+        let times = rule.times();
+        let (meeting, after) = self.meet(fill, question, rule).await?;
+        let is_shared = self.stage.tap.met() <= times && meeting.has_waited;
+        self.stage.tap.set_rules(Vec::new());
+
+        let mut second = meeting.second.clone();
+        second.statements.extend(after.statements.iter().filter(|sent| sent.node == SECOND).cloned());
+        let waiter = if is_shared { Work::of(&second).without(&baseline.of(fill.is_in_memory)).without(&question.outer) } else { Work::default() };
+        let mut background = self.stage.background.borrow_mut();
+        background.forms.extend(waiter.forms());
+        background.keys.extend([&meeting.before, &meeting.second, &after].into_iter().flat_map(Trace::written));
+        drop(background);
+        let left = self.stage.keyspace.lives(meeting.made.keys()).await?;
+        let lock = meeting.lock_in_redis(&left, baseline, is_shared).or_else(|| meeting.lock_in_postgres(baseline));
+        let sharing = Sharing { is_shared, lock, waiter };
+        known.sharing.insert(kind, sharing.clone());
+        Ok(sharing)
+    }
+
+    /// Also returns what followed the hold.
+    async fn meet(&self, fill: &Fill, question: &Question, rule: Rule) -> Result<(Meeting, Trace)> {
+        let tap = &self.stage.tap;
+        let release = rule.hold.release.clone();
+        tap.set_rules(vec![rule]);
+        let first = self.send(0, 0);
+        let second = async {
+            let _ends_the_hold = release.clone().drop_guard();
+            let began = Instant::now();
+            while tap.met() == 0 {
+                if began.elapsed() > self.patience {
+                    return anyhow::Ok(Meeting::default());
+                }
+                sleep(POLL).await;
+            }
+            let mut meeting = self.before_the_second(fill, question).await?;
+            let mut reader = std::pin::pin!(maybe_done(self.send(0, SECOND.into())));
+            let took = began.elapsed();
+            let watched = async {
+                let watch = self.watch_the_second(&mut meeting, fill, took);
+                let watched = watch.await;
+                release.cancel();
+                watched
+            };
+            tokio::join!(watched, reader.as_mut()).0.map(|()| meeting)
+        };
+        let meeting = tokio::join!(first, second).1?;
+        let after = self.aftermath(if self.deployment.workers.is_empty() { Await::Nothing } else { Await::Misses }).await?;
+        Ok((meeting, after))
+    }
+
+    /// The locks of the fills around it are taken away, or the second reader would stop at those.
+    async fn before_the_second(&self, fill: &Fill, question: &Question) -> Result<Meeting> {
+        let before = self.stage.trace().await?;
+        let mut made = self.stage.keyspace.lives(&before.written()).await?;
+        let missed = before.of(&fill.keys[0]).next().map(|touch| touch.at).filter(|_| !question.around.is_empty());
+        let is_outer = |key: &Key| before.writes(key).next().zip(missed).is_some_and(|(touch, missed)| touch.at < missed);
+        let outer: Vec<Key> = made.keys().filter(|key| is_outer(key) && !self.stage.must_keep(key)).cloned().collect();
+        self.stage.keyspace.delete(&outer).await?;
+        made.retain(|key, _| !outer.contains(key));
+        Ok(Meeting { before, made, ..Meeting::default() })
+    }
+
+    /// `took` is how long the first reader needed to get as far as the hold.
+    async fn watch_the_second(&self, meeting: &mut Meeting, fill: &Fill, took: Duration) -> Result<()> {
+        let tap = &self.stage.tap;
+        let began = Instant::now();
+        let mut deadline = began + ARRIVES_WITHIN + 3 * took;
+        let mut seen = Trace::default();
+        let unfinished = || tap.running().into_iter().filter(|sent| sent.node == SECOND);
+        while tap.met() < 2 && Instant::now() < deadline {
+            sleep(POLL).await;
+            seen.append(self.stage.trace().await?);
+            let mut touches = seen.touches.iter().filter(|touch| touch.node == SECOND);
+            let has_arrived = touches.any(|touch| fill.keys.contains(touch.key())) || unfinished().any(|sent| is_lock(sent.statement()));
+            if has_arrived {
+                deadline = deadline.min(Instant::now() + WAITS_AT_LEAST.max(2 * took));
+            }
+        }
+        meeting.has_waited = tap.met() < 2;
+        seen.append(self.stage.trace().await?);
+        seen.touches.retain(|touch| touch.node == SECOND);
+        seen.statements.retain(|sent| sent.node == SECOND);
+        seen.statements.extend(unfinished());
+        meeting.second = seen;
+        Ok(())
+    }
+}
+
+impl Meeting {
+    /// `left` has the keys that outlasted the fill. One that every request writes and none frees is a counter.
+    fn lock_in_redis(&self, left: &Lives, baseline: &Baseline, is_shared: bool) -> Option<Lock> {
+        let evidence = |key: &Key| {
+            let is_freed = !left.contains_key(key);
+            let touches = self.second.of(key).count();
+            let was_refused = self.second.of(key).any(|it| it.access.how == Use::Claim && it.access.succeeded != Some(true));
+            let was_heeded = self.has_waited && touches > usize::from(!is_shared && !is_freed);
+            let is_counter = baseline.rewritten.contains(key) && !is_freed;
+            ((was_refused || was_heeded) && !is_counter).then_some((is_freed, was_refused, touches))
+        };
+        let (_, key, life) = self.made.iter().filter_map(|(key, life)| Some((evidence(key)?, key, life))).max()?;
+        let given = self.before.of(key).filter_map(|touch| touch.access.life).next_back();
+        // A little of it had gone by the time that it was seen.
+        let whole = life.map(|left| Duration::from_millis((left.as_millis() as u64).next_multiple_of(100)));
+        Some(Lock::Redis { key: key.clone(), lease: given.or(whole) })
+    }
+
+    fn lock_in_postgres(&self, baseline: &Baseline) -> Option<Lock> {
+        let first_took = |form| self.before.statements.iter().any(|sent| sent.form == form);
+        let mut locks = self.second.statements.iter().filter(|sent| is_lock(sent.statement()) && first_took(sent.form));
+        let lock = locks.rfind(|sent| !baseline.warm.has(sent.form) || sent.ended == sent.at);
+        lock.filter(|_| self.has_waited).cloned().map(Lock::Postgres)
+    }
+}

@@ -1,0 +1,122 @@
+//! Gathers a page's fills into entries, ranks them, and gives each the id that it has on every page.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use super::{Entry, Fill, Shown, names};
+use crate::net::resp::Key;
+
+/// Returns the entries, and the keys that turned out to hold no work of their own.
+/// `known` has the entries of earlier pages, and gains the new ones.
+pub fn entries(fills: Vec<Fill>, known: &mut Vec<Entry>, shown: &Shown) -> (Vec<Entry>, Vec<Key>) {
+    let (fills, versions) = without_versions(with_keys_joined(fills));
+    let mut entries: Vec<Entry> = Vec::new();
+    for fill in fills {
+        let entry = Entry { id: String::new(), fills: vec![fill], within: Vec::new() };
+        match entries.iter_mut().find(|other| are_of_a_kind(other, &entry)) {
+            Some(other) => other.fills.extend(entry.fills),
+            None => entries.push(entry),
+        }
+    }
+    for entry in &mut entries {
+        identify(entry, known, shown);
+    }
+    entries.sort_by_cached_key(|entry| (Reverse(entry.cost()), entry.id.clone()));
+    for place in 0..entries.len() {
+        entries[place].within = around(&entries, place);
+    }
+    (entries, versions)
+}
+
+fn forms(fill: &Fill) -> BTreeSet<u64> {
+    fill.work.forms().into_iter().collect()
+}
+
+fn writes(fill: &Fill, other: &Fill) -> bool {
+    other.keys.iter().any(|key| fill.written.contains(key))
+}
+
+/// A value may be kept under two keys, such as a page and the list of headers that it varies by.
+fn with_keys_joined(fills: Vec<Fill>) -> Vec<Fill> {
+    let mut joined: Vec<Fill> = Vec::new();
+    for fill in fills {
+        let is_same = |other: &&mut Fill| {
+            let work = fill.work.common(&other.work);
+            let is_same_work = work.0.len() == fill.work.0.len().max(other.work.0.len());
+            is_same_work && (writes(&fill, other) || writes(other, &fill))
+        };
+        let Some(other) = joined.iter_mut().find(is_same) else {
+            joined.push(fill);
+            continue;
+        };
+        other.keys.extend(fill.keys);
+        other.written.extend(fill.written);
+        other.takes = other.takes.min(fill.takes);
+        other.life = other.life.into_iter().chain(fill.life).min();
+    }
+    joined
+}
+
+/// Leaves out a key with no SQL that another fill writes along the way, and a tag whose loss brings others' fills back.
+fn without_versions(fills: Vec<Fill>) -> (Vec<Fill>, Vec<Key>) {
+    let others = |place| fills.iter().enumerate().filter(move |(other, _)| *other != place).map(|(_, fill)| fill);
+    let is_companion = |place: usize| {
+        let fill = &fills[place];
+        fill.work.is_empty() && others(place).any(|other| writes(other, fill))
+    };
+    let is_tag = |place: usize| {
+        let fill = &fills[place];
+        let refilled: Vec<_> = others(place).filter(|other| writes(fill, other) && !other.work.is_empty()).collect();
+        !refilled.is_empty() && refilled.iter().fold(fill.work.clone(), |left, other| left.without(&other.work)).is_empty()
+    };
+    let versions = (0..fills.len()).filter(|place| is_tag(*place)).flat_map(|place| fills[place].keys.clone()).collect();
+    let kept = (0..fills.len()).filter(|place| !is_companion(*place) && !is_tag(*place));
+    (kept.map(|place| fills[place].clone()).collect(), versions)
+}
+
+fn are_of_a_kind(one: &Entry, other: &Entry) -> bool {
+    let [ours, theirs] = [one, other].map(|entry| &entry.fills[0]);
+    let Some((our_key, their_key)) = ours.keys.first().zip(theirs.keys.first()) else {
+        return ours.keys.is_empty() && theirs.keys.is_empty() && forms(ours) == forms(theirs);
+    };
+    match (ours.work.is_empty(), theirs.work.is_empty()) {
+        _ if one.keys().any(|key| theirs.keys.contains(key)) => true,
+        (true, true) => names::skeleton(our_key) == names::skeleton(their_key),
+        (false, false) if forms(ours) == forms(theirs) => names::are_alike(our_key, their_key),
+        // One row may need a statement that another does not.
+        (false, false) => {
+            let costliest = [one, other].map(|entry| entry.statements()[0].form);
+            costliest[0] == costliest[1] && names::numbered_alike(our_key) == names::numbered_alike(their_key)
+        }
+        _ => false,
+    }
+}
+
+fn identify(entry: &mut Entry, known: &mut Vec<Entry>, shown: &Shown) {
+    if let Some(same) = known.iter_mut().find(|other| are_of_a_kind(other, entry)) {
+        entry.id = same.id.clone();
+        let is_new = |fill: &&Fill| !fill.keys.is_empty() && same.fills.iter().all(|old| old.keys != fill.keys);
+        let new: Vec<Fill> = entry.fills.iter().filter(is_new).cloned().collect();
+        return same.fills.extend(new);
+    }
+    let statements: Vec<String> = entry.statements().into_iter().map(|sent| shown.statement(sent)).collect();
+    let table = statements.first().and_then(|sql| Some(sql.to_lowercase().split_once(" from ")?.1.split(' ').next()?.to_owned()));
+    let names = [entry.keys().next().map(|key| shown.key(key)), table];
+    let mut ids = names.into_iter().flatten().map(|name| names::id(&name)).filter(|id| !id.is_empty());
+    let words = ids.next().unwrap_or("entry".into());
+    let mut numbered = (1..).map(|number| if number == 1 { words.clone() } else { format!("{words}-{number}") });
+    entry.id = numbered.find(|id| known.iter().all(|other| other.id != *id)).unwrap_or_default();
+    known.push(entry.clone());
+}
+
+fn around(entries: &[Entry], place: usize) -> Vec<usize> {
+    let owners = |fill: &Fill| {
+        let owner = |key| entries.iter().position(|entry| entry.keys().any(|own| own == key));
+        fill.around.iter().rev().filter_map(owner).collect::<Vec<_>>()
+    };
+    let fills = &entries[place].fills;
+    let mut within = owners(&fills[0]);
+    within.retain(|outer| *outer != place && fills.iter().all(|fill| owners(fill).contains(outer)));
+    within.dedup();
+    within
+}

@@ -1,0 +1,178 @@
+//! Puts every statement and store of a run down to an entry, or to something that is known to be no fill.
+//! Each entry's count is a pair of bounds, as the count of queries is.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use super::{Background, Marker, Page, Shown, names};
+use crate::model::history::{Doubt, EntryCount};
+use crate::model::units::count;
+use crate::net::postgres::End;
+use crate::net::resp::{Key, Use};
+use crate::subject::app::traffic::{Role, Sent, Trace, is_data};
+
+/// Two fills are no duplicates if most of the entry's life lay between them.
+const MOST_OF_A_LIFE: f64 = 0.8;
+
+/// What a scenario asks of a page's entries.
+#[derive(Clone, Copy, Default)]
+pub struct Judging {
+    pub aim: Option<usize>,
+    pub lists_all: bool,
+    /// The user has named the one entry that decides.
+    pub is_matched: bool,
+    /// Every entry was missing, and so must have been filled.
+    pub is_cold: bool,
+    pub instances: u16,
+    /// The user has said that a lock which the audit cannot see holds across machines.
+    pub has_external_lock: bool,
+}
+
+pub struct Ledger<'a> {
+    page: &'a Page,
+    /// For each marker: when each execution began, and whether it is known to have run.
+    marked: Vec<Vec<(Instant, bool)>>,
+    /// When each key was written, as far as that is sure.
+    stores: HashMap<Key, Vec<Instant>>,
+    removed: BTreeSet<Key>,
+    /// By form: one execution, and how many there were.
+    statements: BTreeMap<u64, (Sent, u64)>,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn new(page: &'a Page) -> Self {
+        Self {
+            page,
+            marked: vec![Vec::new(); page.markers.len()],
+            stores: HashMap::new(),
+            removed: BTreeSet::new(),
+            statements: BTreeMap::new(),
+        }
+    }
+
+    pub fn enter(&mut self, trace: &Trace) {
+        for sent in trace.statements.iter().filter(|sent| sent.role != Role::Timed) {
+            for (marker, times) in self.page.markers.iter().zip(&mut self.marked) {
+                times.extend(marker.selection.has(sent).then_some((sent.at, sent.end != End::Unknown)));
+            }
+            self.statements.entry(sent.form).or_insert_with(|| (sent.clone(), 0)).1 += 1;
+        }
+        for touch in &trace.touches {
+            if touch.access.how == Use::Remove {
+                self.removed.insert(touch.key().clone());
+            } else if touch.wrote() {
+                // Whether a script's claim was taken is not seen.
+                let is_sure = touch.access.how != Use::Claim || touch.access.succeeded.is_some();
+                self.stores.entry(touch.key().clone()).or_default().extend(is_sure.then_some(touch.at));
+            }
+        }
+    }
+
+    /// `timed` has the keys that timers write too, whose stores say nothing of fills.
+    pub fn counts(&self, judging: Judging, timed: &BTreeSet<Key>) -> Vec<EntryCount> {
+        let mut stores = vec![Vec::new(); self.page.entries.len()];
+        for (key, times) in self.stores.iter().filter(|(key, _)| !timed.contains(key)) {
+            self.page.entry_of(key).into_iter().for_each(|entry| stores[entry].push(times));
+        }
+        let listed = (0..self.page.entries.len()).filter(|entry| judging.lists_all || judging.aim == Some(*entry));
+        listed.map(|entry| self.count(entry, &stores[entry], judging)).collect()
+    }
+
+    fn count(&self, place: usize, stores: &[&Vec<Instant>], judging: Judging) -> EntryCount {
+        let entry = &self.page.entries[place];
+        let is_aimed = judging.aim == Some(place);
+        let window = entry.life().filter(|_| !is_aimed).map(|life| life.mul_f64(MOST_OF_A_LIFE));
+        let each_fill = entry.fills.iter().map(|fill| fill.stores).max().unwrap_or(1).max(1);
+        let stored = stores.iter().map(|times| busiest(times.iter().copied(), window).div_ceil(each_fill)).max();
+        let shared = self.markers_of(place).map(|(marker, times)| bounds(marker, times, window));
+        let (at_least, at_most) = match self.own_bounds(place, window) {
+            Some((least, most)) => (least, Some(most)),
+            None => (stored.unwrap_or(0).max(self.unexplained(place, window)), shared.map(|(_, most)| most).min()),
+        };
+        EntryCount {
+            id: entry.id.clone(),
+            is_aimed,
+            decides: is_aimed || !judging.is_matched,
+            has_sql: entry.has_sql(),
+            was_missing: judging.is_cold || is_aimed,
+            at_least,
+            at_most,
+            doubt: self.unseen_lock(place, at_least, judging),
+        }
+    }
+
+    fn markers_of(&self, entry: usize) -> impl Iterator<Item = (&Marker, &Vec<(Instant, bool)>)> {
+        self.page.markers.iter().zip(&self.marked).filter(move |(marker, _)| marker.owners.contains(&entry))
+    }
+
+    /// By the statements that it alone runs, if there are any.
+    fn own_bounds(&self, entry: usize, window: Option<Duration>) -> Option<(u64, u64)> {
+        let own = self.markers_of(entry).filter(|(marker, _)| marker.owners.len() == 1);
+        own.map(|(marker, times)| bounds(marker, times, window)).reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
+    }
+
+    /// The fewest fills that explain its shared statements, beyond the most that the others can have run.
+    fn unexplained(&self, entry: usize, window: Option<Duration>) -> u64 {
+        let least = |(marker, times): (&Marker, _)| {
+            let others = marker.owners.iter().filter(|owner| **owner != entry);
+            let theirs: u64 = others.map(|other| Some(self.own_bounds(*other, None)?.1)).sum::<Option<u64>>()?;
+            Some(bounds(marker, times, window).0.saturating_sub(theirs))
+        };
+        self.markers_of(entry).filter_map(|(marker, times)| least((marker, &times[..]))).max().unwrap_or(0)
+    }
+
+    fn unseen_lock(&self, place: usize, fills: u64, judging: Judging) -> Option<Doubt> {
+        let is_in_memory_alone = self.page.entries[place].keys().next().is_none();
+        let was_shared = self.page.outwards(place).any(|entry| entry.is_shared()) || (is_in_memory_alone && judging.is_cold);
+        let is_explained = judging.has_external_lock || self.page.lock_over(place).is_some();
+        (was_shared && !is_explained && fills < judging.instances.into()).then(|| {
+            Doubt::new(
+                format!("the instances shared a fill of {}, and no lock showed in Redis or Postgres", self.page.entries[place].id),
+                "something on this machine did that, such as a file or a sidecar: if a whole fleet shares it too, add --lock external",
+            )
+        })
+    }
+
+    /// What belongs to nothing that is known, in words.
+    pub fn left_over(&self, background: &Background, shown: &Shown) -> Vec<String> {
+        let page = self.page;
+        let fills = || page.entries.iter().flat_map(|entry| &entry.fills);
+        let is_known = |sent: &Sent| background.forms.contains(&sent.form) || fills().any(|fill| fill.work.has(sent.form));
+        let strangers = self.statements.values().filter(|(sent, _)| is_data(sent.statement()) && !is_known(sent));
+        let statements = strangers.map(|(sent, runs)| format!("`{}` ran {}", shown.statement(sent), count(*runs, "time")));
+
+        let known: BTreeSet<&Key> = fills().flat_map(|fill| fill.keys.iter().chain(&fill.written)).chain(&background.keys).collect();
+        let skeletons: BTreeSet<String> = known.iter().map(|key| names::skeleton(key)).collect();
+        // A lock or a spare copy that is needed only now and then is named after its entry.
+        let is_named_after_one = |key: &Key| fills().flat_map(|fill| &fill.keys).any(|own| names::extends(key, own));
+        let is_known = |key: &Key| {
+            skeletons.contains(&names::skeleton(key))
+                || self.removed.contains(key)
+                || is_named_after_one(key)
+                || names::closest(key, known.iter().map(|key| (*key, ()))).is_some()
+        };
+        let keys = self.stores.keys().filter(|key| !is_known(key)).map(|key| format!("`{}` was stored", shown.key(key)));
+        let unreached = page.out_of_reach.executions().map(|sent| {
+            format!("`{}` is cached where the audit cannot empty it, and so never ran", shown.statement(sent))
+        });
+        statements.chain(keys.collect::<BTreeSet<_>>()).chain(unreached).collect()
+    }
+}
+
+/// The fewest and the most fills that these executions can have been.
+fn bounds(marker: &Marker, executions: &[(Instant, bool)], window: Option<Duration>) -> (u64, u64) {
+    let sure = executions.iter().filter(|(_, is_sure)| *is_sure).map(|(at, _)| *at);
+    let all = executions.iter().map(|(at, _)| *at);
+    let times = marker.selection.times;
+    (busiest(sure, window).div_ceil(times), busiest(all, window).div_ceil(times))
+}
+
+/// The most that lie within one window, or all if there is none.
+fn busiest(times: impl Iterator<Item = Instant>, window: Option<Duration>) -> u64 {
+    let mut times: Vec<Instant> = times.collect();
+    times.sort_unstable();
+    let within = |(first, from): (usize, &Instant)| {
+        window.map_or(times.len(), |window| times.partition_point(|at| *at <= *from + window)) - first
+    };
+    times.iter().enumerate().map(within).max().unwrap_or(0) as u64
+}

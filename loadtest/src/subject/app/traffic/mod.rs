@@ -1,0 +1,14 @@
+//! All that the service asks of Postgres and Redis, as the links report it, and the holds that make it slow.
+
+mod holds;
+mod scripts;
+mod statements;
+mod tap;
+mod timers;
+mod trace;
+
+pub use holds::{Rule, Selection, Trigger, Values};
+pub use statements::{aggregates, is_data, is_lock, is_read, weight};
+pub use tap::Tap;
+pub use timers::Timer;
+pub use trace::{Role, Sent, Touch, Trace};
