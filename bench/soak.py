@@ -66,7 +66,7 @@ def main() -> None:
     if not folder:
         folder = Path("runs", time.strftime("%Y%m%dT%H%M%SZ-soak", time.gmtime()))
         command = [str(STAMPEDE), "run", str(BENCH / "soak.toml"), "--strategy=shield", f"--out={folder}"]
-        status = subprocess.call([*command, "--require=survived==true"], stdout=sys.stderr)
+        status = subprocess.call([*command, "--require=result==survived"], stdout=sys.stderr)
     if not (folder / "history.jsonl").exists():
         sys.exit(f"there is no run in {folder}")
     sys.exit(status if check(folder) else 1)

@@ -85,7 +85,7 @@ expect dogpile-lock-on 0 "$protected" attack "$site/top" "${herd[@]}"
 use_database quick
 herd=(--users 10 --window 2s --slo 30s --redis-url "$REDIS_URL" --expire :1:top "${count[@]}")
 start_service django "${gunicorn[@]}" shop.wsgi
-expect unprotected-quick-query 3 '.outcome == "inconclusive" and (.doubts[0].remedy | contains("--stall"))' \
+expect unprotected-quick-query 3 '.result == "inconclusive" and (.doubts[0].remedy | contains("--stall"))' \
   attack "$site/top" "${herd[@]}"
 expect unprotected-stalled 1 '.origin.queries >= 3 and .outcome != "protected"' \
   attack "$site/top" "${herd[@]}" --stall orders

@@ -56,5 +56,5 @@ expect() {
     cat "$work/progress" >&2
     fail "$name: wanted status $wanted and $condition, and got status $status"
   fi
-  jq -r --arg name "$name" '"ok  \($name): \(.outcome). \(.verdict)"' "$work/summary"
+  jq -r --arg name "$name" '"ok  \($name): \(.result), because \(.reason)"' "$work/summary"
 }

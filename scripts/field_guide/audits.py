@@ -53,7 +53,7 @@ def own_count(loads: Path, folder: Path) -> int:
 def outcome(entry: dict[str, Any], loads: Path) -> Outcome:
     if not (summary := entry["summary"]):
         return Outcome(entry["result"], entry["reason"], [])
-    broken = [term["requirement"] for term in summary["survival"] if term["proven"] and not term["held"]]
+    broken = [term["term"] for term in summary["terms"] if term["proven"] and not term["held"]]
     named = {next(harm for field, harm in HARMS.items() if term.startswith(field)) for term in broken}
     queries = summary["origin"]["queries"]
     excess = max((queries - int(term.split("=")[-1]) for term in broken if term.startswith("origin.queries")), default=0)

@@ -70,10 +70,9 @@ impl Strategy {
             .into()
     }
 
-    /// The preset of this name, in any case. `cache-aside` is another name for `naive`.
+    /// The preset of this name, in any case.
     pub fn named(name: &str) -> Result<Self, BuildError> {
-        let wanted = if name.eq_ignore_ascii_case("cache-aside") { "naive" } else { name };
-        let preset = Self::presets().into_iter().find(|preset| preset.name.eq_ignore_ascii_case(wanted));
+        let preset = Self::presets().into_iter().find(|preset| preset.name.eq_ignore_ascii_case(name));
         preset.map(|preset| preset.strategy).ok_or_else(|| BuildError::UnknownStrategy(name.into()))
     }
 

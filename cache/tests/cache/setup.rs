@@ -205,7 +205,7 @@ async fn senseless_combinations_are_refused() {
         let error = prefixed::<u64>().strategy(strategy).redis_url(redis.url()).build().await.unwrap_err();
         assert!(matches!(&error, BuildError::Invalid(message) if message.contains(why)), "{why}: {error}");
     }
-    assert_eq!(Strategy::named("cache-aside").unwrap(), Strategy::naive());
+    assert_eq!(Strategy::named("Naive").unwrap(), Strategy::naive());
     assert_eq!(
         ["XFetch", "Cache-Aside"].map(|name| Strategy::named(name).unwrap().name),
         ["xfetch", "naive"]

@@ -9,12 +9,13 @@ use stampede_cache::Strategy;
 use super::output::OutputArgs;
 use super::plan::PlanArgs;
 use crate::engine::Runner;
-use crate::host::{folder, interrupt, progress};
+use crate::host::{folder, progress};
 use crate::judge::Status;
 use crate::model::error::bad_input;
 use crate::model::units::count;
 use crate::report;
-use crate::study::compare::{Comparison, Entry, MOST_RUNS, Run};
+use crate::study::compare::{self, Comparison, Entry, MOST_RUNS, Run};
+use crate::study::{Listed, Next};
 use crate::subject::demo::RunPlan;
 
 pub const USUAL: [&str; 6] = ["naive", "singleflight", "mutex", "xfetch", "swr", "shield"];
@@ -48,7 +49,6 @@ pub struct Row {
     /// The value of the setting that a sweep varies.
     value: Option<String>,
     pub plan: RunPlan,
-    runs: Vec<Run>,
 }
 
 pub fn main(Args { strategies, series }: Args) -> Result<Status> {
@@ -57,7 +57,7 @@ pub fn main(Args { strategies, series }: Args) -> Result<Status> {
     series.run(None, rows.collect::<Result<_>>()?)
 }
 
-/// A strategy's own name, for any of its names.
+/// A strategy's name as it is written, from that name in any case.
 pub fn strategy(name: &str) -> Result<&'static str, String> {
     Strategy::named(name.trim()).map(|strategy| strategy.name).map_err(|error| error.to_string())
 }
@@ -89,19 +89,12 @@ pub fn command() -> String {
 
 impl Row {
     pub fn new(args: &PlanArgs, strategy: &'static str, value: Option<&str>) -> Result<Self> {
-        Ok(Self { strategy, value: value.map(Into::into), plan: args.plan(strategy)?, runs: Vec::new() })
-    }
-
-    fn title(&self, varied: Option<&str>) -> String {
-        match varied.zip(self.value.as_ref()) {
-            Some((setting, value)) => format!("{}, {setting} {value}", self.strategy),
-            None => self.strategy.into(),
-        }
+        Ok(Self { strategy, value: value.map(Into::into), plan: args.plan(strategy)? })
     }
 }
 
 impl SeriesArgs {
-    pub fn run(&self, varied: Option<&str>, mut rows: Vec<Row>) -> Result<Status> {
+    pub fn run(&self, varied: Option<&str>, rows: Vec<Row>) -> Result<Status> {
         let planned = rows.len() * usize::from(self.repeat);
         if planned > MOST_RUNS {
             return Err(bad_input(format!(
@@ -111,10 +104,13 @@ impl SeriesArgs {
         }
         let label = if varied.is_some() { "sweep" } else { "comparison" };
         let folder = folder::create(self.output.out.as_deref(), label)?;
-        let stopped = self.make_runs(&folder, varied, &mut rows, planned).err();
+        let mut made = Vec::new();
+        let stopped = self.make_runs(&folder, varied, &rows, &mut made).err();
 
-        rows.retain(|row| !row.runs.is_empty());
-        let entries = rows.into_iter().map(|row| Entry::new(row.strategy.into(), row.value, row.runs));
+        let entries = rows.iter().take(made.len()).enumerate().map(|(index, row)| {
+            let runs = made.iter().skip(index).step_by(rows.len()).cloned().collect();
+            Entry::new(row.strategy.into(), row.value.clone(), runs)
+        });
         let name = self.output.name.clone().unwrap_or_default();
         let mut comparison = Comparison::new(name, command(), varied.map(Into::into), entries.collect());
         let Some(error) = stopped else { return super::report::present(&self.output, &folder, &comparison) };
@@ -130,22 +126,34 @@ impl SeriesArgs {
     }
 
     /// Rows take turns, so that a slow minute on the machine does not fall on one of them alone.
-    fn make_runs(&self, folder: &Path, varied: Option<&str>, rows: &mut [Row], planned: usize) -> Result<()> {
-        let mut runner = Runner::default();
-        for (index, number) in (0..rows.len()).cycle().zip(1..=planned) {
-            let row = &mut rows[index];
-            let title = row.title(varied);
-            progress::step(format_args!("run {number} of {planned}: {title}"));
-            let name = report::comparison::subfolder(folder, number, &title.replace(", ", " "))?;
-            let path = folder.join(&name);
-            let own_name = row.value.is_some().then(|| title.clone());
-            let plan = RunPlan { name: own_name, require: self.output.requirements(), ..row.plan.clone() };
-            let (history, summary) =
-                self.plan.settings.watch.run(&mut runner, &plan, &path).context(title)?;
-            anyhow::ensure!(!interrupt::requested(), "interrupted");
-            progress::step(&summary.verdict);
-            row.runs.push(Run::new(name, &history));
-        }
-        Ok(())
+    fn make_runs(
+        &self,
+        folder: &Path,
+        varied: Option<&str>,
+        rows: &[Row],
+        made: &mut Vec<Run>,
+    ) -> Result<()> {
+        let planned = rows.len() * usize::from(self.repeat);
+        let title = |number: usize| {
+            let row = &rows[(number - 1) % rows.len()];
+            compare::title(row.strategy, varied, row.value.as_deref())
+        };
+        let name = |number| compare::subfolder(number, &title(number).replace(", ", " "));
+        let runs = rows.iter().cycle().zip(1..=planned).map(|(row, number)| Next {
+            title: format!("run {number} of {planned}: {}", title(number)),
+            folder: folder.join(name(number)),
+            plan: RunPlan {
+                name: varied.map(|_| title(number)),
+                require: self.output.requirements(),
+                ..row.plan.clone()
+            },
+        });
+        let mut study = Listed::new(runs, |place, run| {
+            let (history, summary) = run.context(title(place + 1))?;
+            progress::step(report::sentence(&summary));
+            made.push(Run { folder: name(place + 1), summary, header: history.header });
+            Ok(())
+        });
+        self.plan.settings.watch.conduct(&mut study, Runner::default())
     }
 }

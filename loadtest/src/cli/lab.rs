@@ -11,6 +11,7 @@ use crate::model::history::{micros, millis};
 use crate::model::scenario::ScenarioFile;
 use crate::report::lab::{Lab, Pattern};
 use crate::rig::Backend;
+use crate::study::{Listed, Next};
 use crate::subject::demo::RunPlan;
 
 const PATTERNS: [&str; 4] = ["none", "naive", "write-through", "write-behind"];
@@ -37,13 +38,19 @@ pub fn main(args: &Args) -> Result<Status> {
 
     let mut runner = Runner::default();
     runner.turns = Some(Turns { reads: 5000, readers: 20, writes: 100 });
-    for strategy in PATTERNS.into_iter().take_while(|_| !interrupt::requested()) {
+    let mut runs = Vec::new();
+    for strategy in PATTERNS {
         let name = args.output.name.as_ref().map(|name| format!("{name}: {strategy}"));
         let plan = settings.plan(source.clone(), strategy)?;
         let plan = RunPlan { name, require: require.clone(), command: "stampede lab".into(), ..plan };
-        let folder = folder::create(Some(&out.join(strategy)), strategy)?;
-        let (history, summary) = settings.watch.run(&mut runner, &plan, &folder)?;
-        results.patterns.push(Pattern::new(&history, summary));
+        runs.push(Next { title: format!("pattern {strategy}"), folder: out.join(strategy), plan });
+    }
+    let mut study = Listed::new(runs.into_iter(), |_, made| {
+        made.map(|(history, summary)| results.patterns.push(Pattern::new(&history, summary)))
+    });
+    let ended = settings.watch.conduct(&mut study, runner);
+    if !interrupt::requested() {
+        ended?;
     }
 
     let json = serde_json::to_string_pretty(&results)?;
@@ -51,8 +58,8 @@ pub fn main(args: &Args) -> Result<Status> {
     super::print(if args.output.json { json } else { format!("\n{}", results.terminal()) });
     let summaries = || results.patterns.iter().map(|pattern| &pattern.summary);
     for summary in summaries() {
-        let failed = summary.requirements.iter().filter(|term| term.failed());
-        let failed = failed.map(|term| format!("{} did not hold ({})", term.requirement, term.actual));
+        let failed = summary.required().filter(|term| term.failed());
+        let failed = failed.map(|term| format!("{} did not hold ({})", term.term, term.actual));
         for problem in summary.doubts.iter().map(|doubt| doubt.problem.clone()).chain(failed) {
             progress::step(format_args!("{}: {problem}", summary.name));
         }

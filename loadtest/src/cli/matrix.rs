@@ -2,20 +2,21 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use stampede_cache::Strategy;
 
 use super::compare::{command, distinct, strategy};
 use super::output::OutputArgs;
 use super::plan::Settings;
 use crate::engine::Runner;
-use crate::host::{folder, interrupt, progress};
+use crate::host::{folder, progress};
 use crate::judge::Status;
 use crate::model::plain;
 use crate::model::scenario::{self, ScenarioFile};
 use crate::model::units::count;
 use crate::report;
 use crate::study::matrix::{Cell, Folder, Matrix};
+use crate::study::{Listed, Next};
 use crate::subject::demo::RunPlan;
 
 const DEFAULT_FOLDER: &str = "runs/matrix";
@@ -52,18 +53,20 @@ pub struct Args {
 pub fn main(args: Args) -> Result<Status> {
     let (mut cells, plans): (Vec<Cell>, Vec<RunPlan>) = args.cells()?.into_iter().unzip();
     let folder = Folder::open(args.output.out.as_deref().unwrap_or(Path::new(DEFAULT_FOLDER)))?;
-    if !args.again {
-        let requirements = args.output.requirements();
-        cells
-            .iter_mut()
-            .zip(&plans)
-            .for_each(|(cell, plan)| folder.recall(cell, &recipe(plan), &requirements));
+    let mut open = Vec::new();
+    for (index, (cell, plan)) in cells.iter_mut().zip(&plans).enumerate() {
+        if !args.again {
+            folder.recall(cell, &recipe(plan), &plan.require);
+        }
+        if args.settings.small {
+            cell.skip_if_untouched(plan);
+        }
+        if !cell.state.is_settled() {
+            open.push((index, plain::line(&cell.title()), folder.next_run(cell)));
+        }
     }
-    if args.settings.small {
-        cells.iter_mut().zip(&plans).for_each(|(cell, plan)| cell.skip_if_untouched(plan));
-    }
-    let open: Vec<usize> = (0..cells.len()).filter(|index| !cells[*index].state.is_settled()).collect();
-    let (to_run, kept) = (count(open.len() as u64, "cell"), cells.len() - open.len());
+    let to_run = count(open.len() as u64, "cell");
+    let kept = cells.len() - open.len();
     progress::step(format_args!("{to_run} to run, {kept} already in {}", folder.path.display()));
 
     let save = |cells: &[Cell]| {
@@ -71,30 +74,31 @@ pub fn main(args: Args) -> Result<Status> {
         report::matrix::save(&folder.path, &matrix).map(|()| matrix)
     };
     let mut matrix = save(&cells)?;
-    let (mut runner, mut errors) = (Runner::keeping_postgres(), 0);
-    for (index, number) in open.iter().zip(1..) {
-        let (cell, plan) = (&mut cells[*index], &plans[*index]);
-        let who = plain::line(&format!("{} on {}", cell.strategy, cell.scenario));
-        progress::step(format_args!("run {number} of {}: {who}", open.len()));
-        let made =
-            folder.run(cell, &recipe(plan), |path| Ok(args.settings.watch.run(&mut runner, plan, path)?.1));
+    let mut errors = 0;
+    let runs = open.iter().zip(1..).map(|((index, who, name), number)| Next {
+        title: format!("run {number} of {}: {who}", open.len()),
+        folder: folder.path.join(name),
+        plan: plans[*index].clone(),
+    });
+    let mut study = Listed::new(runs, |place, made| {
+        let (index, who, name) = &open[place];
+        let cell = &mut cells[*index];
         errors = if made.is_ok() { 0 } else { errors + 1 };
-        if let (Err(error), false) = (made, interrupt::requested()) {
-            cell.fail(&error);
+        match made.and_then(|(_, summary)| folder.complete(name, &recipe(&plans[*index])).map(|()| summary)) {
+            Ok(summary) => cell.judge(name.clone(), summary),
+            Err(error) => cell.fail(&error),
         }
         let reason = cell.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
         progress::step(format_args!("{who}: {}{reason}", cell.state.name()));
         matrix = save(&cells)?;
-        if interrupt::requested() {
-            break;
-        }
-        if errors == MOST_ERRORS {
-            progress::step(format_args!("stopping after {errors} errors in a row: see `stampede doctor`"));
-            break;
-        }
-    }
+        ensure!(errors < MOST_ERRORS, "stopping after {errors} errors in a row: see `stampede doctor`");
+        Ok(())
+    });
+    // The cells that have a verdict are shown however the others ended.
+    let stopped = args.settings.watch.conduct(&mut study, Runner::keeping_postgres()).err();
+    stopped.iter().for_each(|error| progress::step(format_args!("{error:#}")));
     args.output.show(&folder.path, &report::matrix::terminal(&matrix), &matrix)?;
-    Ok(matrix.status())
+    Ok(if stopped.is_some() { Status::Unproven } else { matrix.status() })
 }
 
 impl Args {
@@ -108,7 +112,8 @@ impl Args {
             true => scenario::built_in().into_iter().map(|scenario| scenario.name).collect(),
             false => self.scenarios.clone(),
         };
-        let (mut cells, mut folders) = (Vec::new(), Vec::new());
+        let mut cells = Vec::new();
+        let mut folders = Vec::new();
         for label in &labels {
             let source = ScenarioFile::find(label)?;
             let scenario = source.parse()?;

@@ -7,8 +7,8 @@ use anyhow::Result;
 use crate::host::folder::REPORT;
 use crate::host::progress;
 use crate::judge::Status;
-use crate::model::requirement::Requirement;
 use crate::model::summary::Summary;
+use crate::model::term::Term;
 use crate::report::table;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -16,7 +16,7 @@ use crate::report::table;
 pub struct OutputArgs {
     /// Exit with 1 unless this holds of the summary, such as 'origin.queries<=1'; may be repeated
     #[arg(long, value_name = "CONDITION")]
-    pub require: Vec<Requirement>,
+    pub require: Vec<Term>,
     /// A new or empty folder for the results [default: a new one under runs/]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,

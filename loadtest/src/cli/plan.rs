@@ -12,7 +12,7 @@ use super::sql::SqlArgs;
 use super::watch::WatchArgs;
 use crate::host::{cpus, limits};
 use crate::model::error::bad_input;
-use crate::model::requirement::nearest;
+use crate::model::names::nearest;
 use crate::model::scenario::{Scenario, ScenarioFile, Tuning, flags_of};
 use crate::model::units;
 use crate::rig::Backend;

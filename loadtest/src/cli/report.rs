@@ -11,7 +11,7 @@ use crate::judge::Status;
 use crate::model::error::bad_input;
 use crate::model::history::{self, History};
 use crate::report;
-use crate::study::compare::{Comparison, Entry, MOST_RUNS, Run};
+use crate::study::compare::{Comparison, Entry, MOST_RUNS, Run, subfolder};
 use crate::study::shards;
 
 #[derive(clap::Args)]
@@ -64,7 +64,8 @@ fn read(paths: &[PathBuf]) -> Result<Vec<(&Path, History)>> {
     let mut runs = Vec::new();
     for path in paths {
         if path.is_dir() && !path.join(history::FILE).exists() {
-            let (path, file) = (path.display(), history::FILE);
+            let path = path.display();
+            let file = history::FILE;
             return Err(bad_input(format!("{path} holds no {file}: name the folder of each run itself")));
         }
         runs.push((path.as_path(), History::read(path).map_err(bad_input)?));
@@ -88,10 +89,15 @@ fn compare(paths: &[PathBuf], runs: &[(&Path, History)], output: &OutputArgs) ->
             _ => format!("{own} ({})", path.display()),
         };
         // The comparison gets its own copy of each run, so that its folder can be sent as it is.
-        let name = report::comparison::subfolder(&folder, number, own)?;
-        history.write(&folder.join(&name))?;
-        report::conclude(&folder.join(&name), history)?;
-        entries.push(Entry::new(label, None, vec![Run::new(name, history)]));
+        let name = subfolder(number, own);
+        let copy = folder::create(Some(&folder.join(&name)), "")?;
+        history.write(&copy)?;
+        let summary = report::conclude(&copy, history)?;
+        entries.push(Entry::new(
+            label,
+            None,
+            vec![Run { folder: name, summary, header: history.header.clone() }],
+        ));
     }
     let paths = paths.iter().map(|path| path.display().to_string());
     let command = super::command_line(["report".to_owned()].into_iter().chain(paths));

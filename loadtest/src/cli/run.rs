@@ -9,6 +9,7 @@ use crate::engine::Runner;
 use crate::host::folder;
 use crate::judge::Status;
 use crate::subject::demo::RunPlan;
+use crate::{report, study};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -28,12 +29,14 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<Status> {
-    let (name, require) = (args.output.name.clone(), args.output.requirements());
+    let name = args.output.name.clone();
+    let require = args.output.requirements();
     let plan = RunPlan { name, require, ..args.plan.plan(&args.strategy)? };
     let label = format!("{}-{}", plan.scenario.name, plan.strategy.name);
     let folder = folder::create(args.output.out.as_deref(), &label)?;
     args.export.begin()?;
-    let (_, summary) = args.plan.settings.watch.run(&mut Runner::default(), &plan, &folder)?;
+    let run = || args.plan.settings.watch.during(&folder, |output| Runner::default().run(&plan, output));
+    let (_, summary) = study::once(&folder, report::conclude, run)?;
     args.export.write(&summary)?;
     args.output.present(&folder, &summary)
 }

@@ -8,7 +8,7 @@ use stampede_service::seed::{Query, Shop};
 
 use crate::host::{interrupt, progress};
 use crate::judge::Status;
-use crate::model::units::{self, count, lasting};
+use crate::model::units::{self, count, shown};
 use crate::rig::foreign;
 
 #[derive(clap::Args)]
@@ -55,7 +55,7 @@ pub fn main(args: &Args) -> Result<Status> {
         for (query, name, wanted) in queries {
             progress::step(format_args!("calibrating the {name} query to {wanted:?}"));
             let cost = shop.calibrate(query, wanted).await?;
-            let (time, rows) = (lasting(cost.time), count(cost.rows.into(), "order"));
+            let (time, rows) = (shown(cost.time), count(cost.rows.into(), "order"));
             super::print(format_args!("The {name} query takes {time}, over {rows}."));
         }
         shop.close().await?;

@@ -15,7 +15,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME=A,B", value_parser = variation)]
     vary: Variation,
     /// The strategies to try at each value [default: those of `stampede compare` that have the setting]
-    #[arg(long, visible_alias = "strategy", value_name = "A,B", value_delimiter = ',', value_parser = strategy)]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = strategy)]
     strategies: Vec<&'static str>,
     #[command(flatten)]
     series: SeriesArgs,

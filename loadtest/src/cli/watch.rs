@@ -7,10 +7,9 @@ use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 
 use crate::engine::{Output, Runner};
-use crate::model::history::History;
-use crate::model::summary::Summary;
 use crate::report;
 use crate::report::live::{Receiver, Settings};
+use crate::study::{self, Study};
 use crate::subject::demo::RunPlan;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -27,18 +26,11 @@ impl WatchArgs {
         conduct(&Output { folder, watchers: &|header, folder| settings.watchers(header, folder) })
     }
 
-    /// Makes a run of our own service, and saves it with its summary and report.
-    pub fn run(
-        &self,
-        runner: &mut Runner,
-        plan: &RunPlan,
-        folder: &Path,
-    ) -> anyhow::Result<(History, Summary)> {
-        // Removing the folder succeeds only if nothing was recorded in it.
-        let history = self
-            .during(folder, |output| runner.run(plan, output))
-            .inspect_err(|_| drop(std::fs::remove_dir(folder)))?;
-        report::conclude(folder, &history).map(|summary| (history, summary))
+    /// Makes a study's runs of our own service.
+    pub fn conduct(&self, study: &mut impl Study<Plan = RunPlan>, mut runner: Runner) -> anyhow::Result<()> {
+        study::conduct(study, report::conclude, |plan, folder| {
+            self.during(folder, |output| runner.run(plan, output))
+        })
     }
 }
 

@@ -23,7 +23,7 @@ use crate::model::history::{
     Clock, Doubt, Generator, Header, History, MarkKind, Record, Recorder, Recording, Stream, Watcher, micros,
     millis,
 };
-use crate::model::units::{count, duration, lasting};
+use crate::model::units::{count, duration, shown};
 use crate::model::{pace, secrets};
 use crate::observe::Observer;
 use crate::subject::{Start, Subject};
@@ -76,7 +76,7 @@ impl Experiment<'_> {
         let (now, countdown) = (SystemTime::now(), scenario.countdown());
         if let Start::TriggerAt(expiry) = start {
             let left = expiry.duration_since(now).ok().with_context(|| {
-                let took = lasting(took);
+                let took = shown(took);
                 format!("the entry expired while the herd connected, which took {took}: lower --users, or give the entry a longer life")
             })?;
             scenario.trigger_at = left.saturating_sub(countdown);

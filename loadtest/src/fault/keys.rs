@@ -2,7 +2,7 @@
 
 use redis::aio::ConnectionLike;
 
-use crate::model::requirement::most_alike;
+use crate::model::names::most_alike;
 use crate::model::secrets;
 
 /// Bounds the work on a large Redis.

@@ -9,7 +9,7 @@ use url::Url;
 
 use crate::model::error::bad_input;
 use crate::model::history::{Fault, Micros, Record, Recorder, micros};
-use crate::model::requirement::most_alike;
+use crate::model::names::most_alike;
 use crate::rig::foreign::{SimpleConnection, literal};
 
 /// Beyond the planned time, before Postgres ends the session itself.

@@ -141,8 +141,8 @@ fn acknowledged(write: &Request) -> Evidence {
 }
 
 fn answered(read: &Request) -> Evidence {
-    let (version, source) =
-        (read.version.unwrap_or_default(), read.source.map_or("unknown", |source| source.name()));
+    let version = read.version.unwrap_or_default();
+    let source = read.source.map_or("unknown", |source| source.name());
     at(
         read.sent,
         format!("a read begins, which instance {} answers with version {version} ({source})", read.instance),

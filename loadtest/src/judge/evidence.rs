@@ -8,10 +8,10 @@ use serde_json::Value;
 use super::requirements::{self, Possible};
 use super::terms::{self, Terms};
 use super::{coverage, generator, outcome, premise, wording};
-use crate::model::history::{Counting, Doubt, History, MarkKind};
-use crate::model::requirement::JUDGEMENTS;
+use crate::model::history::{Doubt, History, MarkKind};
 use crate::model::scenario::FaultKind;
 use crate::model::summary::{Checked, Outcome, Summary, Verdict};
+use crate::model::term::{Measure, Term};
 
 /// How far the figures of a run can be trusted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,6 +23,7 @@ enum Trust {
 }
 
 /// What a history leaves possible, beside its figures.
+#[derive(Clone)]
 struct Evidence {
     trust: Trust,
     /// The best comes first.
@@ -33,7 +34,6 @@ struct Evidence {
 
 /// Fills in the result, and all that follows from it.
 pub(super) fn judge(history: &History, summary: &mut Summary) {
-    let rules = &history.header.rules;
     let Terms { survive: terms, require, doubt } = terms::of(history, summary);
     let mut doubts = generator::doubts(history, summary);
     doubts.extend(history.doubts.iter().cloned().chain(doubt));
@@ -57,28 +57,26 @@ pub(super) fn judge(history: &History, summary: &mut Summary) {
         None if doubts.is_empty() => Verdict::Survived,
         None => Verdict::Inconclusive,
     };
-    summary.survived = matches!(summary.result, Verdict::Survived | Verdict::Lost).then_some(!is_lost);
 
-    let is_blind = rules.counting == Counting::Unseen && evidence.trust == Trust::Full;
-    summary.outcome = match summary.result {
-        _ if is_blind => None,
-        Verdict::NotApplicable => None,
-        Verdict::Inconclusive => Some(Outcome::Inconclusive),
-        _ => summary.outcome.filter(|best| *best != Outcome::Protected || evidence.outcomes.len() == 1),
-    };
-    let outcomes = evidence.outcomes.clone();
-    summary.survival = match idle {
-        Some(_) => Evidence { trust: Trust::None, outcomes, ..evidence }.check(&terms, summary),
-        None => evidence.check(&terms, summary),
-    };
+    let is_blind = !history.header.rules.counting.sees_origin() && evidence.trust == Trust::Full;
+    let has_outcome = !is_blind && matches!(summary.result, Verdict::Survived | Verdict::Lost);
+    let is_proved = |best: &Outcome| *best != Outcome::Protected || evidence.outcomes.len() == 1;
+    summary.outcome = summary.outcome.filter(|best| has_outcome && is_proved(best));
+    let trust = if idle.is_some() { Trust::None } else { evidence.trust };
+    let checked = Evidence { trust, ..evidence.clone() }.check(&terms, summary);
+    summary.terms = checked.into_iter().map(|term| Checked { decides_result: true, ..term }).collect();
     report_doubts(history, summary, doubts);
     summary.reason = idle.unwrap_or_else(|| wording::reason(history, summary));
-    summary.verdict = wording::sentence(history, summary);
     // An outcome that was never tested fails a requirement, as any other figure does.
     if is_blind || summary.result == Verdict::NotApplicable {
         evidence.outcomes.clear();
     }
-    summary.requirements = evidence.check(&require, summary);
+    for checked in evidence.check(&require, summary) {
+        match summary.terms.iter_mut().find(|same| same.term == checked.term) {
+            Some(same) => *same = Checked { required: true, decides_result: same.decides_result, ..checked },
+            None => summary.terms.push(Checked { required: true, ..checked }),
+        }
+    }
 }
 
 /// Why the scenario does not apply, if none of its faults had anything to break.
@@ -98,7 +96,7 @@ pub fn touched_nothing(kind: &str) -> String {
 
 /// A service that never recovered has no recovery time, but that was measured.
 fn is_measured(term: &Checked, summary: &Summary) -> bool {
-    !term.actual.is_null() || term.requirement.starts_with("recovery_ms") && summary.recovered == Some(false)
+    !term.actual.is_null() || term.term.measure() == Measure::RecoveryTime && summary.recovered == Some(false)
 }
 
 /// Why the bounds of the count lie apart.
@@ -108,18 +106,18 @@ fn gap(history: &History) -> Option<Doubt> {
 
 /// Why a run that has no other doubt left this term open.
 fn undecided(history: &History, term: &Checked) -> Doubt {
-    let is_of_origin = ["origin.", "outcome"].iter().any(|field| term.requirement.starts_with(field));
+    let is_of_origin = matches!(term.term.parts(), ("origin", _) | ("", "outcome"));
     match gap(history).filter(|_| is_of_origin && !term.proven) {
         Some(gap) => gap,
-        None if is_of_origin && history.header.rules.counting == Counting::Unseen => {
+        None if is_of_origin && !history.header.rules.counting.sees_origin() => {
             Doubt::new("the origin was not watched", "add --match with its database, or --origin-metric")
         }
         None if term.proven => Doubt::new(
-            format!("the figure of {} was not measured", term.requirement),
+            format!("the figure of {} was not measured", term.term),
             "give the run the traffic that it measures, or leave that term out",
         ),
         None => Doubt::new(
-            format!("the count of queries is not exact enough to decide {}", term.requirement),
+            format!("the count of queries is not exact enough to decide {}", term.term),
             "state the term in origin.queries, or count in another way",
         ),
     }
@@ -133,10 +131,9 @@ fn report_doubts(history: &History, summary: &mut Summary, mut doubts: Vec<Doubt
     if summary.result == Verdict::Inconclusive {
         summary.doubts = doubts.drain(..).chain(gap.drain(..)).collect();
     }
-    let is_overrun = matches!(summary.outcome, Some(Outcome::Duplicated | Outcome::Stampede));
-    let open = doubts.iter().filter(|doubt| !is_overrun || history.doubts.contains(doubt));
+    let open = doubts.iter().filter(|doubt| !summary.is_overrun() || history.doubts.contains(doubt));
     let notes = open.map(|doubt| format!("The result stands, although {}.", doubt.problem));
-    let gap = gap.iter().filter(|_| !is_overrun);
+    let gap = gap.iter().filter(|_| !summary.is_overrun());
     let gap =
         gap.map(|gap| format!("The count is not exact, because {}. Remedy: {}.", gap.problem, gap.remedy));
     let left_out = history.untouched.iter().filter(|_| summary.result != Verdict::NotApplicable);
@@ -158,44 +155,50 @@ impl Evidence {
         Self { trust, outcomes: outcome::possible(history, summary, untimed, trust == Trust::Full), untimed }
     }
 
-    fn check(&self, terms: &[String], summary: &Summary) -> Vec<Checked> {
-        requirements::check(terms, summary, |field, actual| self.possible(summary, field, actual))
+    fn check(&self, terms: &[Term], summary: &Summary) -> Vec<Checked> {
+        let check = |term| {
+            requirements::check(term, summary, |actual| self.possible(summary, term.measure(), actual))
+        };
+        terms.iter().map(check).collect()
     }
 
-    fn possible(&self, summary: &Summary, field: &str, actual: &Value) -> Possible {
-        let is_judgement = JUDGEMENTS.contains(&field);
+    fn possible(&self, summary: &Summary, measure: Measure, actual: &Value) -> Possible {
+        let is_judgement = measure == Measure::Judgement;
         let is_doubted = self.trust != Trust::Full && !is_judgement;
-        match (field, actual.as_f64()) {
+        match (measure, actual.as_f64()) {
             _ if self.trust == Trust::None && summary.result != Verdict::NotApplicable => Possible::Anything,
             _ if self.trust == Trust::None && !is_judgement => Possible::Anything,
             _ if is_judgement && summary.result == Verdict::Inconclusive => Possible::Anything,
-            ("outcome", _) if !self.outcomes.is_empty() => {
-                let outcomes = self.outcomes.iter().chain(&summary.outcome);
-                Possible::OneOf(outcomes.map(|outcome| outcome.name().into()).collect())
+            (Measure::Outcome, _) if !self.outcomes.is_empty() => {
+                // An inconclusive run has no outcome, so it may be none of these.
+                let is_open = summary.result == Verdict::Inconclusive && summary.outcome.is_none();
+                let names = self.outcomes.iter().map(|outcome| outcome.name());
+                Possible::OneOf(names.chain(is_open.then_some("")).map(Value::from).collect())
             }
-            ("recovery_ms", None) if summary.recovered == Some(false) => {
+            (Measure::RecoveryTime, None) if summary.recovered == Some(false) => {
                 Possible::Between(f64::MAX, f64::MAX)
             }
-            (_, Some(seen)) => self.range(summary, field, seen),
-            _ if is_doubted && (actual.is_null() || field == "recovered" && actual == true) => {
+            (_, Some(seen)) => self.range(summary, measure, seen),
+            _ if is_doubted && (actual.is_null() || measure == Measure::Recovered && actual == true) => {
                 Possible::Anything
             }
             _ => Possible::OneOf(vec![actual.clone()]),
         }
     }
 
-    fn range(&self, summary: &Summary, field: &str, seen: f64) -> Possible {
-        let (origin, is_doubted) = (&summary.origin, self.trust != Trust::Full);
+    fn range(&self, summary: &Summary, measure: Measure, seen: f64) -> Possible {
+        let origin = &summary.origin;
+        let is_doubted = self.trust != Trust::Full;
         let least = origin.at_least.unwrap_or(0) as f64;
         let most = origin.at_most.filter(|_| !is_doubted).map_or(f64::INFINITY, |most| most as f64);
-        match field {
-            "origin.queries" => Possible::Between(least, most),
-            "origin.peak_concurrent" | "origin.peak_per_key" | "origin.peak_per_second" => {
+        match measure {
+            Measure::Queries => Possible::Between(least, most),
+            Measure::PeakQueries => {
                 let unsure = origin.queries.unwrap_or(0) as f64 - least;
                 Possible::Between((seen - unsure).max(0.0), seen + self.untimed)
             }
             _ if !is_doubted => Possible::Between(seen, seen),
-            _ if field.ends_with(".ok") || field == "cache.hit_rate" => Possible::Between(0.0, seen),
+            Measure::Successes => Possible::Between(0.0, seen),
             _ => Possible::Between(seen, f64::INFINITY),
         }
     }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use crate::model::history::{Doubt, Failure, History, MarkKind, Micros, Stream};
-use crate::model::requirement::Requirement;
 use crate::model::summary::Summary;
+use crate::model::term::{Measure, Term};
 use crate::model::units::{count, duration};
 
 const LATE_LIMIT_MS: f64 = 50.0;
@@ -51,12 +51,10 @@ pub fn doubts(history: &History, summary: &Summary) -> Vec<Doubt> {
 
 fn late_limit_ms(history: &History) -> f64 {
     let rules = &history.header.rules;
-    let terms =
-        rules.survive.iter().chain(&rules.require).filter_map(|term| term.parse::<Requirement>().ok());
-    let on_latency =
-        terms.filter(|term| term.field.ends_with("_ms") && !term.field.starts_with("freshness."));
+    let terms = Term::all(&rules.survive).chain(Term::all(&rules.require));
+    let on_latency = terms.filter(|term| term.is_time() && term.measure() != Measure::Freshness);
     let tightest =
-        on_latency.filter_map(|term| term.wanted.as_f64()).fold(rules.slo_ms.unwrap_or(0.0), f64::min);
+        on_latency.filter_map(|term| term.limit.as_f64()).fold(rules.slo_ms.unwrap_or(0.0), f64::min);
     (SHARE_OF_A_LIMIT * tightest).clamp(LATE_LIMIT_MS, WIDEST_LATE_LIMIT_MS)
 }
 
@@ -64,7 +62,8 @@ fn late_limit_ms(history: &History) -> f64 {
 pub(super) fn machine_was_the_limit(history: &History, summary: &Summary) -> Option<String> {
     let p99_ms = summary.herd.p99_ms.filter(|p99_ms| *p99_ms >= LATE_LIMIT_MS)?;
     let mut herd = history.requests.iter().filter(|it| it.stream == Stream::Herd).map(|it| it.planned);
-    let (from, to) = (herd.next()?, herd.next_back()? + SAMPLED_WITHIN);
+    let from = herd.next()?;
+    let to = herd.next_back()? + SAMPLED_WITHIN;
     let mut waits = HashMap::<u16, (f64, f64)>::new();
     for sample in history.instances.iter().filter(|sample| sample.at <= to) {
         let Some(so_far) = sample.cpu_wait_ms else { continue };

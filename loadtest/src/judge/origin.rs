@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use super::coverage;
 use super::requests::{busiest_second, largest};
-use crate::model::history::{Counting, History, Micros, OriginCount, Query, millis};
+use crate::model::history::{History, Micros, OriginCount, Query, millis};
 use crate::model::summary::{Evidence, Origin, Pool, Summary, Violation};
 
 /// The most queries that ran at once within any one group, and the query whose start made that peak.
@@ -31,10 +31,11 @@ fn end(query: &Query) -> Micros {
 }
 
 pub fn figures(history: &History) -> (Origin, Option<Violation>) {
-    let (queries, closing) = (&history.queries, history.origin_count.clone().unwrap_or_default());
+    let queries = &history.queries;
+    let closing = history.origin_count.clone().unwrap_or_default();
     let counting = history.header.rules.counting;
-    let logged = counting == Counting::Logged;
-    let has_spans = counting.by_records() || (counting == Counting::Estimated && !queries.is_empty());
+    let logged = counting.reads_log();
+    let has_spans = counting.by_records() || (counting.by_totals() && !queries.is_empty());
     let per_key = peak(queries, |query| query.key);
     let starts: Vec<Micros> = queries.iter().map(|query| query.start).collect();
     let total = closing.queries.or(has_spans.then_some(queries.len() as u64));
@@ -47,7 +48,6 @@ pub fn figures(history: &History) -> (Origin, Option<Violation>) {
         peak_per_key: has_spans.then(|| per_key.map_or(0, |(most, _)| most)),
         peak_per_second: counting.by_records().then(|| busiest_second(&starts)),
         failed: logged.then(|| queries.iter().filter(|query| query.error.is_some()).count() as u64),
-        exact: total.map(|_| closing.exact),
         method: Some(closing.method).filter(|method| !method.is_empty()),
         cpu_peak: largest(history.database.iter().filter_map(|sample| sample.cpu)),
         peak_connections: history.database.iter().map(|sample| sample.connections).max(),
@@ -75,12 +75,10 @@ fn at_most(history: &History, closing: &OriginCount, total: u64) -> Option<u64> 
 
 /// Steady readers may see a well-protected entry refreshed twice, which the budget cannot tell from a duplicate.
 pub fn note(history: &History, summary: &Summary) -> Option<String> {
-    let (rules, seen) = (&history.header.rules, history.queries.len() as u64);
+    let rules = &history.header.rules;
+    let seen = history.queries.len() as u64;
     let in_turn = summary.origin.queries == Some(seen) && summary.origin.peak_concurrent == Some(1);
-    (rules.counting == Counting::Estimated
-        && in_turn
-        && seen > rules.origin_budget
-        && summary.steady.scheduled > 0)
+    (rules.counting.by_totals() && in_turn && seen > rules.origin_budget && summary.steady.scheduled > 0)
         .then(|| {
             "The queries ran one at a time. If each was a refresh that was due, raise --origin-budget.".into()
         })

@@ -7,8 +7,10 @@ use crate::model::summary::{Outcome, Summary};
 /// The outcomes that the history leaves possible, the best first. `untimed` queries may have run without a
 /// record. Unless the run was `sound`, users may have fared worse than was seen.
 pub fn possible(history: &History, summary: &Summary, untimed: f64, sound: bool) -> Vec<Outcome> {
-    let (rules, origin) = (&history.header.rules, &summary.origin);
-    let (budget, peak) = (rules.origin_budget, origin.peak_per_key.unwrap_or(0));
+    let rules = &history.header.rules;
+    let origin = &summary.origin;
+    let budget = rules.origin_budget;
+    let peak = origin.peak_per_key.unwrap_or(0);
     let (overrun, maybe_overrun) = match rules.counting.limits_total() {
         true => (origin.at_least > Some(budget), !sound || origin.at_most.is_none_or(|most| most > budget)),
         false => (peak > budget || filled_a_pool(history), peak as f64 + untimed > budget as f64),

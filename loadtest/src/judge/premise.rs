@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use super::requirements;
 use super::spans::{self, Span};
-use crate::model::history::{Counting, Doubt, History, Key, Micros, SECOND, Stream, millis};
+use crate::model::history::{Doubt, History, Key, Micros, SECOND, Stream, millis};
 use crate::model::premise::{Event, Premise};
 use crate::model::scenario::FaultKind;
 use crate::model::summary::Summary;
@@ -23,10 +23,8 @@ const CLEARLY: f64 = 1.1;
 pub fn doubts(history: &History, summary: &Summary) -> Vec<Doubt> {
     let rules = &history.header.rules;
     if rules.premise.is_empty() {
-        let implied = match rules.counting {
-            Counting::Estimated => crowd(history, summary),
-            _ => lone_reader(history),
-        };
+        // A total cannot show that a second reader met the query, so it takes a crowd.
+        let implied = if rules.counting.by_totals() { crowd(history, summary) } else { lone_reader(history) };
         return implied.into_iter().collect();
     }
     let mut doubts: Vec<Doubt> =
@@ -76,7 +74,8 @@ fn doubt(text: &str, history: &History, summary: &Summary) -> Option<Doubt> {
         Event::OutageOutlastsPatience => outage_outlasts(history, header.patience_ms?),
         Event::RestAtThaw => rest_at_thaw(history),
         Event::PoolsExceedLimit => {
-            let (wanted, limit) = (header.pool_size? * u32::from(header.instances), header.max_connections?);
+            let wanted = header.pool_size? * u32::from(header.instances);
+            let limit = header.max_connections?;
             let problem = format!("the pools' {wanted} connections fit within Postgres's {limit}");
             (wanted <= limit).then(|| Doubt::new(problem, "raise --pool or --instances"))
         }
@@ -93,9 +92,9 @@ fn tested(history: &History) -> Vec<Span> {
 }
 
 fn miss(history: &History, summary: &Summary) -> Option<Doubt> {
-    let (problem, remedy) = match history.header.rules.counting {
-        Counting::Estimated if summary.origin.queries > Some(0) => return None,
-        Counting::Estimated => (
+    let (problem, remedy) = match history.header.rules.counting.by_totals() {
+        true if summary.origin.queries > Some(0) => return None,
+        true => (
             "no query matched while the load ran",
             "check that the miss empties every layer of the cache, and that what is counted is the cached query",
         ),
@@ -118,13 +117,13 @@ fn crowd(history: &History, summary: &Summary) -> Option<Doubt> {
         }
         None => format!("the origin query ended too soon to see {CROWD} requests meet it"),
     };
-    let remedy = match (history.header.rules.counting, history.header.stall_ms, largest) {
-        (Counting::Estimated, None, _) => "slow the query with --stall TABLE, or raise --users or --rate",
-        (Counting::Estimated, Some(_), None) => {
+    let remedy = match (history.header.rules.counting.by_totals(), history.header.stall_ms, largest) {
+        (true, None, _) => "slow the query with --stall TABLE, or raise --users or --rate",
+        (true, Some(_), None) => {
             "the lock did not hold it: name a table that it reads, match within its first 1,000 bytes, \
              and let nothing refill the entry before the herd lands"
         }
-        (Counting::Estimated, ..) => "raise --users or --rate, or shorten --window",
+        (true, ..) => "raise --users or --rate, or shorten --window",
         _ => "raise --users, --rate or --query-time",
     };
     Some(Doubt::new(problem, remedy))
@@ -157,7 +156,7 @@ fn lone_reader(history: &History) -> Option<Doubt> {
     let met = history
         .reads()
         .filter(|read| read.done >= query.start && query.end.is_none_or(|end| read.sent <= end));
-    (history.header.rules.counting == Counting::Logged && only_reads && met.count() < 2).then(|| {
+    (history.header.rules.counting.reads_log() && only_reads && met.count() < 2).then(|| {
         Doubt::new(
             "no second read arrived while the origin query ran, so nothing was put to the test",
             "raise --users, --rate or --query-time, or shorten --window",
@@ -202,7 +201,7 @@ fn outage_outlasts(history: &History, patience_ms: f64) -> Option<Doubt> {
 fn rest_at_thaw(history: &History) -> Option<Doubt> {
     let (frozen, thawed) = pause(history)?;
     let spans_thaw = |from: Micros, to: Micros| (frozen..thawed).contains(&from) && to > thawed;
-    // Where nobody is answered, all are waiting for the holder, and a write rightly may too.
+    // A write may block on the frozen holder's lock. That is no fault if the readers are blocked too.
     let goes_on = history.reads().any(|it| it.failure.is_none() && it.sent >= frozen && it.done < thawed);
     let writes = history.requests.iter().any(|it| it.stream == Stream::Write && spans_thaw(it.sent, it.done));
     let fills = history.queries.iter().any(|it| spans_thaw(it.start, it.end.unwrap_or(Micros::MAX)));
@@ -253,7 +252,8 @@ fn outlasts(
     remedy: &str,
 ) -> Option<Doubt> {
     let took_ms = millis(took.unwrap_or(0));
-    let (took, lasts) = (duration(took_ms), duration(limit_ms));
+    let took = duration(took_ms);
+    let lasts = duration(limit_ms);
     let problem = format!("the {what} took {took}, so it did not clearly outlast the {limit} of {lasts}");
     (took_ms < CLEARLY * limit_ms).then(|| Doubt::new(problem, remedy))
 }

@@ -1,11 +1,11 @@
-//! Checks requirements and terms against the values that a figure may really have had.
+//! Checks terms against the values that a figure may really have had.
 
 use std::cmp::Ordering;
 
 use serde_json::Value;
 
-use crate::model::requirement::Requirement;
 use crate::model::summary::{Checked, Summary};
+use crate::model::term::{Operator, Term};
 
 pub enum Possible {
     Anything,
@@ -13,32 +13,31 @@ pub enum Possible {
     Between(f64, f64),
 }
 
-impl Requirement {
+impl Term {
     /// A stream that sent nothing has measured nothing.
     fn actual(&self, summary: &Value) -> Value {
-        let group = &summary[self.field.split('.').next().unwrap_or_default()];
-        let idle = group["scheduled"] == 0 && !self.field.ends_with(".scheduled");
-        if idle {
+        let (group, name) = self.parts();
+        if summary[group]["scheduled"] == 0 && name != "scheduled" {
             Value::Null
         } else {
             self.field.split('.').fold(summary, |value, name| &value[name]).clone()
         }
     }
 
-    /// What was not measured passes no requirement.
+    /// What was not measured passes no term.
     fn holds_of(&self, value: &Value) -> bool {
-        let order = match (value.as_f64(), self.wanted.as_f64()) {
+        let order = match (value.as_f64(), self.limit.as_f64()) {
             (Some(value), Some(wanted)) => value.partial_cmp(&wanted),
             _ if value.is_null() => None,
-            _ => Some(if *value == self.wanted { Ordering::Equal } else { Ordering::Less }),
+            _ => Some(if *value == self.limit { Ordering::Equal } else { Ordering::Less }),
         };
         order.is_some_and(|order| match self.operator {
-            "<=" => order.is_le(),
-            ">=" => order.is_ge(),
-            "<" => order.is_lt(),
-            ">" => order.is_gt(),
-            "!=" => order.is_ne(),
-            _ => order.is_eq(),
+            Operator::AtMost => order.is_le(),
+            Operator::AtLeast => order.is_ge(),
+            Operator::Below => order.is_lt(),
+            Operator::Above => order.is_gt(),
+            Operator::IsNot => order.is_ne(),
+            Operator::Is => order.is_eq(),
         })
     }
 
@@ -49,7 +48,7 @@ impl Requirement {
             Possible::OneOf(values) => values,
             // The answer can change only at the wanted value.
             Possible::Between(low, high) => {
-                let turning = self.wanted.as_f64().filter(|wanted| (low..=high).contains(wanted));
+                let turning = self.limit.as_f64().filter(|wanted| (low..=high).contains(wanted));
                 [low, high.min(f64::MAX)].into_iter().chain(turning).map(Value::from).collect()
             }
         };
@@ -58,32 +57,24 @@ impl Requirement {
     }
 }
 
-/// Checks requirements as a history stores them. `possible` is given a field and its value in the summary.
-pub fn check(
-    terms: &[String],
-    summary: &Summary,
-    possible: impl Fn(&str, &Value) -> Possible,
-) -> Vec<Checked> {
-    let summary = serde_json::to_value(summary).unwrap_or_default();
-    let check = |text: &String| {
-        let Ok(term) = text.parse::<Requirement>() else {
-            return Checked { requirement: text.clone(), proven: true, ..Checked::default() };
-        };
-        let actual = term.actual(&summary);
-        let decided = term.decide(possible(&term.field, &actual));
-        Checked {
-            requirement: term.to_string(),
-            actual,
-            held: decided == Some(true),
-            proven: decided.is_some(),
-        }
-    };
-    terms.iter().map(check).collect()
+/// `possible` is given the field's value in the summary.
+pub fn check(term: &Term, summary: &Summary, possible: impl Fn(&Value) -> Possible) -> Checked {
+    let actual = term.actual(&serde_json::to_value(summary).unwrap_or_default());
+    let decided = term.decide(possible(&actual));
+    let held = decided == Some(true);
+    Checked {
+        term: term.clone(),
+        actual,
+        held,
+        proven: decided.is_some(),
+        decides_result: false,
+        required: false,
+    }
 }
 
-/// Checks one requirement against the figure as it stands.
-pub fn as_measured(term: &Requirement, summary: &Summary) -> Checked {
-    check(&[term.to_string()], summary, |_, actual| Possible::OneOf(vec![actual.clone()])).remove(0)
+/// Checks a term against the figure as it stands.
+pub fn as_measured(term: &Term, summary: &Summary) -> Checked {
+    check(term, summary, |actual| Possible::OneOf(vec![actual.clone()]))
 }
 
 #[cfg(test)]
@@ -140,7 +131,7 @@ mod tests {
             ("herd.p99_ms<NaN", "plain number"),
             ("origin.queries", "such as"),
         ] {
-            let error = text.parse::<Requirement>().unwrap_err();
+            let error = text.parse::<Term>().unwrap_err();
             assert!(error.contains(remedy), "{text}: {error}");
         }
     }

@@ -15,10 +15,9 @@ pub enum Status {
 
 impl Status {
     pub fn of(summary: &Summary) -> Self {
-        if summary.requirements.iter().any(Checked::failed) {
+        if summary.required().any(Checked::failed) {
             Self::RequirementFailed
-        } else if summary.result == Verdict::Inconclusive || summary.requirements.iter().any(|it| !it.proven)
-        {
+        } else if summary.result == Verdict::Inconclusive || summary.required().any(|it| !it.proven) {
             Self::Unproven
         } else {
             Self::Held

@@ -4,27 +4,28 @@
 //! within the SLO. With a requirement on a figure, those that remain become terms of their own.
 
 use super::outcome;
-use crate::model::history::{Counting, Doubt, Failure, History, Stream};
-use crate::model::requirement::Requirement;
+use crate::model::history::{Doubt, Failure, History, Stream};
 use crate::model::summary::Summary;
+use crate::model::term::{Measure, Term};
 use crate::model::units::duration;
 
 pub struct Terms {
     /// These decide the result.
-    pub survive: Vec<String>,
+    pub survive: Vec<Term>,
     /// These decide the exit status.
-    pub require: Vec<String>,
+    pub require: Vec<Term>,
     /// Why a part of the default could not be decided.
     pub doubt: Option<Doubt>,
 }
 
 pub fn of(history: &History, summary: &Summary) -> Terms {
     let rules = &history.header.rules;
-    let mut terms = Terms { survive: rules.terms(), require: rules.require.clone(), doubt: None };
+    let survive = Term::all(&rules.terms()).collect();
+    let mut terms = Terms { survive, require: Term::all(&rules.require).collect(), doubt: None };
     if !rules.keeps_rest_of_default() {
         return terms;
     }
-    let stated = Stated(rules.require.iter().filter_map(|term| term.parse().ok()).collect());
+    let stated = Stated(terms.require.clone());
     let streams: Vec<Stream> =
         Stream::ALL.into_iter().filter(|stream| summary.stream(*stream).scheduled > 0).collect();
     let mut rest: Vec<String> = budget(history, &stated).into_iter().collect();
@@ -38,16 +39,14 @@ pub fn of(history: &History, summary: &Summary) -> Terms {
             terms.doubt = Some(Doubt::new(problem, "give --slo"));
         }
     }
-    // Someone else's service has no scenario, so its terms are its gate, unless the result itself is required.
-    let is_gate = matches!(rules.counting, Counting::Estimated | Counting::Unseen);
-    if is_gate && !stated.has("result") && !stated.has("survived") {
-        terms.require.extend(rest.iter().cloned());
+    if rules.requires_default && !stated.has("result") {
+        terms.require.extend(Term::all(&rest));
     }
-    terms.survive.extend(rest);
+    terms.survive.extend(Term::all(&rest));
     terms
 }
 
-struct Stated(Vec<Requirement>);
+struct Stated(Vec<Term>);
 
 impl Stated {
     fn has(&self, field: &str) -> bool {
@@ -65,15 +64,16 @@ fn budget(history: &History, stated: &Stated) -> Option<String> {
     let field = if rules.counting.limits_total() { "origin.queries" } else { "origin.peak_per_key" };
     let is_replaced = stated.has(field) || stated.has("origin.queries");
     // With no view of the origin, a run with requirements is a test of latency and errors.
-    (rules.counting != Counting::Unseen && !is_replaced).then(|| format!("{field}<={}", rules.origin_budget))
+    (rules.counting.sees_origin() && !is_replaced).then(|| format!("{field}<={}", rules.origin_budget))
 }
 
 /// The fewest terms that forbid every failure which no requirement speaks of.
 fn no_failures(stated: &Stated, streams: &[Stream]) -> Vec<String> {
     let kinds = Failure::ALL.map(|kind| format!("failures.{}", kind.name()));
     let mut scopes: Vec<&str> = streams.iter().map(|stream| stream.name()).collect();
-    let is_named =
-        |scope: &&str| stated.0.iter().any(|term| term.field.starts_with(&format!("{scope}.fail")));
+    let is_named = |scope: &&str| {
+        stated.0.iter().any(|term| term.measure() == Measure::Failures && term.parts().0 == *scope)
+    };
     if !scopes.iter().any(is_named) {
         scopes = vec!["requests"];
     }

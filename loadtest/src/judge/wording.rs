@@ -1,8 +1,9 @@
 //! Says what happened, and why that is the result, in plain words.
 
 use super::{audit, outcome};
-use crate::model::history::{Counting, Failure, History, Stream};
-use crate::model::summary::{Checked, Outcome, Summary, Verdict};
+use crate::model::history::{Failure, History, Stream};
+use crate::model::summary::{Checked, Outcome, Summary};
+use crate::model::term::Measure;
 use crate::model::units::{count, duration, thousands};
 
 /// The reason of a run that applies.
@@ -10,12 +11,13 @@ pub fn reason(history: &History, summary: &Summary) -> String {
     if let Some(doubt) = summary.doubts.first() {
         return doubt.problem.clone();
     }
-    if history.header.rules.counting == Counting::Relayed {
+    // With a record of each query and a budget for them all, the queries can be set against what was done.
+    let counting = history.header.rules.counting;
+    if counting.by_records() && counting.limits_total() {
         return audit::account(history, summary);
     }
     let mut harms = Vec::new();
-    let broken = summary.survival.iter().filter(|term| term.failed());
-    for harm in broken.flat_map(|term| harm(history, summary, term)) {
+    for harm in summary.broken().flat_map(|term| harm(history, summary, term)) {
         if !harms.contains(&harm) {
             harms.push(harm);
         }
@@ -23,36 +25,20 @@ pub fn reason(history: &History, summary: &Summary) -> String {
     if harms.is_empty() { account(history, summary) } else { harms.join(", and ") }
 }
 
-pub fn sentence(history: &History, summary: &Summary) -> String {
-    let is_blind = history.header.rules.counting == Counting::Unseen && summary.outcome.is_none();
-    match summary.result {
-        Verdict::NotApplicable => format!("This scenario does not apply, because {}.", summary.reason),
-        Verdict::Inconclusive if !is_blind => format!("This run proves nothing, because {}.", summary.reason),
-        _ => {
-            let mut said = account(history, summary) + ".";
-            said[..1].make_ascii_uppercase();
-            said
-        }
-    }
-}
-
 /// How a term was broken.
 fn harm(history: &History, summary: &Summary, term: &Checked) -> Vec<String> {
-    let field = term.requirement.split(['<', '>', '=', '!']).next().unwrap_or_default();
-    let is_excess =
-        term.requirement.contains('<') || term.requirement.ends_with("==0") || field == "origin.queries";
-    let is_overrun = matches!(summary.outcome, Some(Outcome::Duplicated | Outcome::Stampede));
-    let harms: Vec<Option<String>> = match field {
-        "outcome" => vec![
-            is_overrun.then(|| origin(history, summary)),
+    let is_excess = term.term.ceiling().is_some();
+    let harms = match (term.term.measure(), term.term.parts()) {
+        (Measure::Outcome, _) => vec![
+            summary.is_overrun().then(|| origin(history, summary)),
             failures(summary).or_else(|| slowness(summary)),
         ],
-        "recovered" | "recovery_ms" if summary.recovered == Some(false) => {
+        (Measure::Recovered | Measure::RecoveryTime, _) if summary.recovered == Some(false) => {
             vec![Some("the service had not recovered by the end".into())]
         }
-        "origin.queries" if is_excess => vec![Some(origin(history, summary))],
-        "requests.failed" if is_excess => vec![failures(summary)],
-        "freshness.stale_reads" | "freshness.max_stale_ms" if is_excess => vec![staleness(summary)],
+        (Measure::Queries, _) => vec![Some(origin(history, summary))],
+        (_, ("requests", "failed")) if is_excess => vec![failures(summary)],
+        (_, ("freshness", "stale_reads" | "max_stale_ms")) if is_excess => vec![staleness(summary)],
         _ => Vec::new(),
     };
     let harms: Vec<String> = harms.into_iter().flatten().collect();
@@ -64,7 +50,7 @@ fn account(history: &History, summary: &Summary) -> String {
     let joint =
         if matches!(summary.outcome, Some(Outcome::Degraded | Outcome::Duplicated)) { "but" } else { "and" };
     let stale = staleness(summary).map(|stale| format!("; {stale}")).unwrap_or_default();
-    let is_one_process = header.rules.counting == Counting::Estimated && header.instances <= 1;
+    let is_one_process = header.rules.counting.by_totals() && header.instances <= 1;
     let caveat = match summary.outcome {
         Some(Outcome::Protected) if is_one_process => {
             "; if this was one process, it cannot show the weakness of a per-process lock"
@@ -76,10 +62,10 @@ fn account(history: &History, summary: &Summary) -> String {
 
 fn origin(history: &History, summary: &Summary) -> String {
     let Summary { origin, pool, .. } = summary;
-    let (queries, range) =
-        (origin.at_most.or(origin.at_least).unwrap_or(0), origin.range().unwrap_or_default());
+    let queries = origin.at_most.or(origin.at_least).unwrap_or(0);
+    let range = origin.range().unwrap_or_default();
     let mut said = match queries {
-        _ if history.header.rules.counting == Counting::Unseen => "the origin was not watched".into(),
+        _ if !history.header.rules.counting.sees_origin() => "the origin was not watched".into(),
         0 if origin.at_most.is_some() => "the origin ran no query".into(),
         0 => "no query is known to have run".into(),
         1 => format!("the origin ran {range} query"),
@@ -87,7 +73,7 @@ fn origin(history: &History, summary: &Summary) -> String {
     };
     match origin.peak_concurrent {
         Some(most @ 2..) => said += &format!(", {} at once", thousands(most)),
-        Some(1) if queries > 1 && origin.exact == Some(true) => said += ", one at a time",
+        Some(1) if queries > 1 && history.is_counted_exactly() => said += ", one at a time",
         _ => {}
     }
     if let Some(waiting) = pool.peak_waiting.filter(|most| pool.timeouts > Some(0) && *most > 0) {
@@ -101,7 +87,8 @@ fn origin(history: &History, summary: &Summary) -> String {
 }
 
 fn staleness(summary: &Summary) -> Option<String> {
-    let (reads, most) = (summary.freshness.stale_reads?, duration(summary.freshness.max_stale_ms?));
+    let reads = summary.freshness.stale_reads?;
+    let most = duration(summary.freshness.max_stale_ms?);
     (reads > 0).then(|| format!("{} returned a replaced value, up to {most} late", count(reads, "read")))
 }
 

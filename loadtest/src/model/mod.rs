@@ -2,13 +2,14 @@
 
 pub mod error;
 pub mod history;
+pub mod names;
 pub mod pace;
 pub mod plain;
 pub mod premise;
-pub mod requirement;
 pub mod scenario;
 pub mod secrets;
 pub mod summary;
+pub mod term;
 pub mod units;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::named;
-use super::requirement::Requirement;
+use super::term::Term;
 
 named! {
     pub enum Event {
@@ -24,7 +24,7 @@ named! {
 
 pub enum Premise {
     Event(Event),
-    Figure(Requirement),
+    Figure(Term),
 }
 
 impl FromStr for Premise {

@@ -1,4 +1,4 @@
-//! The shape of `summary.json`. Its names are a contract: add, but never rename.
+//! The shape of `summary.json`. Fields may be added within a format, and none is renamed.
 //!
 //! What was not measured is `None`, never zero.
 
@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::history::Stream;
 use crate::model::history::{Doubt, Failure, Statement};
 use crate::model::named;
+use crate::model::term::Term;
 use crate::model::units::thousands;
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,10 +25,6 @@ pub struct Summary {
     /// Why that is the result, without a capital or a stop.
     pub reason: String,
     pub outcome: Option<Outcome>,
-    /// What happened, in one plain sentence.
-    pub verdict: String,
-    /// The result again: absent unless it is survived or lost.
-    pub survived: Option<bool>,
     pub query_ms: Option<f64>,
     pub slo_ms: f64,
     pub recovered: Option<bool>,
@@ -48,8 +45,7 @@ pub struct Summary {
     pub violations: Vec<Violation>,
     pub doubts: Vec<Doubt>,
     pub notes: Vec<String>,
-    pub survival: Vec<Checked>,
-    pub requirements: Vec<Checked>,
+    pub terms: Vec<Checked>,
 }
 
 named! {
@@ -76,7 +72,6 @@ named! {
         Duplicated = "duplicated",
         Degraded = "degraded",
         Stampede = "stampede",
-        Inconclusive = "inconclusive",
     }
 }
 
@@ -93,7 +88,6 @@ pub struct Origin {
     pub peak_per_key: Option<u64>,
     pub peak_per_second: Option<u64>,
     pub failed: Option<u64>,
-    pub exact: Option<bool>,
     pub method: Option<String>,
     /// Cores kept busy: 1.0 is one core at 100%.
     pub cpu_peak: Option<f64>,
@@ -234,17 +228,33 @@ pub struct Evidence {
     pub event: String,
 }
 
-/// A requirement, the value that it met, and whether it held.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// A term, the value that it met, and whether it held.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Checked {
-    pub requirement: String,
+    pub term: Term,
     pub actual: serde_json::Value,
     pub held: bool,
     /// Whether the run decided it, either way. What is not proven has not held.
     pub proven: bool,
+    pub decides_result: bool,
+    /// Whether it decides the exit status.
+    pub required: bool,
 }
 
 impl Summary {
+    pub fn required(&self) -> impl Iterator<Item = &Checked> {
+        self.terms.iter().filter(|term| term.required)
+    }
+
+    /// The terms by which the run was lost.
+    pub fn broken(&self) -> impl Iterator<Item = &Checked> {
+        self.terms.iter().filter(|term| term.decides_result && term.failed())
+    }
+
+    pub fn is_overrun(&self) -> bool {
+        matches!(self.outcome, Some(Outcome::Duplicated | Outcome::Stampede))
+    }
+
     pub fn stream(&self, stream: Stream) -> &Requests {
         match stream {
             Stream::Herd => &self.herd,
@@ -272,7 +282,7 @@ impl Checked {
     /// The term, with the value that it met.
     pub fn broken(&self) -> String {
         let was = if self.actual.is_null() { "" } else { "was " };
-        format!("{} ({was}{})", self.requirement, self.found().trim_matches('"'))
+        format!("{} ({was}{})", self.term, self.found().trim_matches('"'))
     }
 
     pub fn found(&self) -> String {

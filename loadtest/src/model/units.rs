@@ -51,7 +51,3 @@ pub fn duration(ms: f64) -> String {
         _ => format!("{:.1} s", ms / 1000.0),
     }
 }
-
-pub fn lasting(time: Duration) -> String {
-    duration(time.as_secs_f64() * 1000.0)
-}

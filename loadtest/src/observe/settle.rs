@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::model::history::{Doubt, OriginCount};
-use crate::model::units::{count, lasting};
+use crate::model::units::{count, shown};
 
 const LEAST_QUIET: Duration = Duration::from_secs(2);
 const QUERY_TIMES: u32 = 3;
@@ -106,7 +106,7 @@ impl Settle {
             let windows = self.began.elapsed().div_duration_f64(self.window());
             let allowance = (2.0 * (self.foreign + 1) as f64 * windows).ceil() as u64;
             closing.unsure = (closing.unsure + allowance).min(closing.queries.unwrap_or(0));
-            let (seen, window) = (count(self.foreign, "such statement"), lasting(self.window()));
+            let (seen, window) = (count(self.foreign, "such statement"), shown(self.window()));
             closing.gap = Some(Doubt::new(
                 format!("{seen} ran in {window} with no load from us, so not all that were counted are ours"),
                 "stop the other client, or count something that only this endpoint runs",

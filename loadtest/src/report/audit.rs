@@ -127,7 +127,8 @@ pub fn junit(audit: &Audit) -> Result<String> {
     let case = |entry: &Entry| {
         let advice =
             audit.advice(entry).into_iter().map(|advice| format!("{} {}", advice.cause, advice.cure));
-        let (name, advice) = (&entry.scenario, advice.collect::<Vec<_>>().join("\n"));
+        let name = &entry.scenario;
+        let advice = advice.collect::<Vec<_>>().join("\n");
         match (entry.status(), entry.result) {
             (Status::Held, Verdict::Survived) => TestCase::new(name, TestCaseStatus::success()),
             (Status::Held, _) => junit::skipped(name, &format!("{}: {}", label(entry), entry.reason)),

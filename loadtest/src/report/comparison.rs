@@ -7,18 +7,11 @@ use anyhow::Result;
 use super::html;
 use super::markdown::text as escaped;
 use super::sheet::{self, Sheet};
-use crate::host::folder::{self, REPORT, write};
+use crate::host::folder::{REPORT, write};
 use crate::model::history::History;
 use crate::model::plain;
 use crate::model::summary::Verdict;
 use crate::study::compare::{Comparison, Entry, Figure};
-
-/// Makes the folder of a comparison's `number`th run, and gives its name.
-pub fn subfolder(folder: &Path, number: usize, label: &str) -> Result<String> {
-    let name = format!("{number}-{}", folder::slug(label));
-    folder::create(Some(&folder.join(&name)), "")?;
-    Ok(name)
-}
 
 pub fn save(folder: &Path, comparison: &Comparison) -> Result<()> {
     write(&folder.join("comparison.json"), &(serde_json::to_string_pretty(comparison)? + "\n"))?;
@@ -53,11 +46,9 @@ pub fn markdown(comparison: &Comparison) -> String {
 }
 
 pub fn csv(comparison: &Comparison) -> Result<String> {
-    let words = ["rank", "label", "setting", "value", "outcome", "survived", "runs", "origin_exact"];
+    let words = ["rank", "label", "setting", "value", "outcome", "result", "runs"];
     let spread = |figure: Figure| ["", "_min", "_max"].map(|end| format!("{}{end}", figure.name()));
     let header = words.map(String::from).into_iter().chain(Figure::ALL.into_iter().flat_map(spread));
-    // Last, so that the earlier columns keep their places.
-    let header = header.chain(["result".into()]);
     let row = |entry: &Entry| {
         let words = [
             entry.rank.map(|rank| rank.to_string()),
@@ -65,20 +56,14 @@ pub fn csv(comparison: &Comparison) -> Result<String> {
             comparison.varied.clone(),
             entry.value.clone(),
             entry.outcome.map(|outcome| outcome.name().into()),
-            entry.survived.map(|survived| survived.to_string()),
+            Some(entry.result.name().into()),
             Some(entry.runs.len().to_string()),
-            entry.typical().and_then(|run| run.summary.origin.exact).map(|exact| exact.to_string()),
         ];
         let figures = Figure::ALL.into_iter().flat_map(|figure| {
             entry.figures[&figure]
                 .map_or([None, None, None], |s| [s.median, s.min, s.max].map(sheet::number).map(Some))
         });
-        words
-            .into_iter()
-            .chain(figures)
-            .chain([Some(entry.result.name().into())])
-            .map(Option::unwrap_or_default)
-            .collect()
+        words.into_iter().chain(figures).map(Option::unwrap_or_default).collect()
     };
     let rows = comparison.entries.iter().map(row).collect();
     Sheet { header: header.collect(), rows, first_figure: words.len() }.csv()

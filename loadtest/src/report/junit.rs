@@ -11,19 +11,21 @@ pub fn render(summary: &Summary) -> Result<String> {
     let doubts: Vec<String> =
         summary.doubts.iter().map(|doubt| format!("{}: {}", doubt.problem, doubt.remedy)).collect();
     let heading = super::heading(summary);
+    let sentence = super::sentence(summary);
     let mut cases = vec![match summary.result {
         Verdict::Inconclusive => {
             unsuccessful(CONCLUSIVE, NonSuccessKind::Error, &heading, &doubts.join("\n"))
         }
         Verdict::NotApplicable => skipped(CONCLUSIVE, &heading),
         // A loss that no requirement forbids fails no build, but it must not look like a pass.
-        Verdict::Lost if !summary.requirements.iter().any(Checked::failed) => skipped(CONCLUSIVE, &heading),
+        Verdict::Lost if !summary.required().any(Checked::failed) => skipped(CONCLUSIVE, &heading),
         _ => TestCase::new(CONCLUSIVE, TestCaseStatus::success()),
     }];
-    cases.extend(summary.requirements.iter().map(|term| {
-        let (name, found) = (&term.requirement, format!("{heading}; found: {}", term.found()));
+    cases.extend(summary.required().map(|term| {
+        let name = &term.term.to_string();
+        let found = format!("{heading}; found: {}", term.found());
         match (term.proven, summary.result) {
-            _ if term.failed() => unsuccessful(name, NonSuccessKind::Failure, &found, &summary.verdict),
+            _ if term.failed() => unsuccessful(name, NonSuccessKind::Failure, &found, &sentence),
             // A requirement that held in a run that proves nothing is no pass.
             (_, Verdict::Inconclusive) => skipped(name, "the run is inconclusive"),
             (false, _) => unsuccessful(
@@ -36,7 +38,7 @@ pub fn render(summary: &Summary) -> Result<String> {
         }
     }));
     let name = if summary.name.is_empty() { &summary.scenario } else { &summary.name };
-    document(name, cases, &format!("{heading}\n{}", summary.verdict))
+    document(name, cases, &format!("{heading}\n{sentence}"))
 }
 
 /// What stands in the file until the run ends, so that an earlier pass cannot be taken for this run's.
@@ -77,12 +79,18 @@ mod tests {
 
     #[test]
     fn requirements_are_tests_and_an_inconclusive_run_passes_none() {
-        let term =
-            |text: &str, held| Checked { requirement: text.into(), actual: 4.into(), held, proven: true };
+        let term = |text: &str, held| Checked {
+            term: text.parse().unwrap(),
+            actual: 4.into(),
+            held,
+            proven: true,
+            decides_result: true,
+            required: true,
+        };
         let mut summary = Summary {
             name: "<a> & b".into(),
             result: Verdict::Lost,
-            requirements: vec![term("origin.queries<=1", false), term("origin.queries<=9", true)],
+            terms: vec![term("origin.queries<=1", false), term("origin.queries<=9", true)],
             ..Summary::default()
         };
         let xml = render(&summary).unwrap();
@@ -96,7 +104,7 @@ mod tests {
         ] {
             assert!(xml.contains(part), "{part} in {xml}");
         }
-        (summary.result, summary.requirements[0].proven) = (Verdict::Inconclusive, false);
+        (summary.result, summary.terms[0].proven) = (Verdict::Inconclusive, false);
         summary.doubts.push(Doubt::new("no query matched", "check --match"));
         let xml = render(&summary).unwrap();
         assert!(xml.contains(r#"errors="1""#) && xml.contains("check --match"), "{xml}");

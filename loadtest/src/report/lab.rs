@@ -52,8 +52,8 @@ impl Lab {
             });
             (&pattern.summary.write, vec![held])
         });
-        let (read, write) =
-            (|summary: &Summary| summary.steady.mean_ms, |summary: &Summary| summary.write.mean_ms);
+        let read = |summary: &Summary| summary.steady.mean_ms;
+        let write = |summary: &Summary| summary.write.mean_ms;
         let ratios = [
             self.ratio("reads", "naive", "none", read),
             self.ratio("writes", "write-behind", "write-through", write),

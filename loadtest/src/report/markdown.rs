@@ -6,10 +6,12 @@ use crate::model::summary::{Checked, Summary};
 pub fn render(summary: &Summary) -> String {
     let name = if summary.name.is_empty() { &summary.scenario } else { &summary.name };
 
-    let mut parts =
-        vec![format!("### {}: {}", text(name), text(&super::heading(summary))), text(&summary.verdict)];
+    let mut parts = vec![
+        format!("### {}: {}", text(name), text(&super::heading(summary))),
+        text(&super::sentence(summary)),
+    ];
     parts.push(streams(summary).markdown().trim_end().into());
-    let rows: String = summary.requirements.iter().map(row).collect();
+    let rows: String = summary.required().map(row).collect();
     parts.extend((!rows.is_empty()).then(|| format!("| Required | Found | Result |\n|---|---|---|{rows}")));
     let doubts =
         summary.doubts.iter().map(|doubt| format!("Doubt: {}. Remedy: {}.", doubt.problem, doubt.remedy));
@@ -22,7 +24,7 @@ pub fn render(summary: &Summary) -> String {
 
 fn row(term: &Checked) -> String {
     let result = if term.failed() { "**failed**" } else { term.state() };
-    format!("\n| {} | {} | {result} |", text(&term.requirement), text(&term.found()))
+    format!("\n| {} | {} | {result} |", text(&term.term.to_string()), text(&term.found()))
 }
 
 /// Keeps a name or a statement from becoming markup, a link or a table cell.
@@ -49,11 +51,13 @@ mod tests {
             name: "<b>\n[x](y)".into(),
             result: Verdict::Lost,
             reason: "4 ran".into(),
-            requirements: vec![Checked {
-                requirement: "origin.queries<=1".into(),
+            terms: vec![Checked {
+                term: "origin.queries<=1".parse().unwrap(),
                 actual: 4.into(),
                 held: false,
                 proven: true,
+                decides_result: true,
+                required: true,
             }],
             ..Summary::default()
         };

@@ -42,6 +42,21 @@ pub fn heading(summary: &Summary) -> String {
     }
 }
 
+/// The reason, as a sentence that stands alone.
+pub fn sentence(Summary { result, reason, .. }: &Summary) -> String {
+    match result {
+        Verdict::Survived => format!("{}.", capitalised(reason)),
+        Verdict::Lost => format!("Lost, because {reason}."),
+        Verdict::NotApplicable => format!("This scenario does not apply, because {reason}."),
+        Verdict::Inconclusive => format!("This run proves nothing, because {reason}."),
+    }
+}
+
+fn capitalised(words: &str) -> String {
+    let mut letters = words.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
 /// How many runs had each result: "2 survived, 1 LOST".
 fn tally(results: impl IntoIterator<Item = (&'static str, usize)>) -> String {
     let words = results.into_iter().filter(|(_, runs)| *runs > 0).map(|(name, runs)| match name {
@@ -52,10 +67,9 @@ fn tally(results: impl IntoIterator<Item = (&'static str, usize)>) -> String {
 }
 
 /// The terms of survival, unless they only repeat the requirements.
-fn own_terms(summary: &Summary) -> &[Checked] {
-    let is_required =
-        |term: &Checked| summary.requirements.iter().any(|it| it.requirement == term.requirement);
-    if summary.survival.iter().all(is_required) { &[] } else { &summary.survival }
+fn own_terms(summary: &Summary) -> Vec<&Checked> {
+    let has_own = summary.terms.iter().any(|term| !term.required);
+    summary.terms.iter().filter(|term| has_own && term.decides_result).collect()
 }
 
 /// Judges a history, and writes its summary and report into `folder`.

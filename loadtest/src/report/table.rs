@@ -20,24 +20,24 @@ pub fn render(summary: &Summary) -> String {
         parts.push(format!("Found: {}{}", violation.claim, events.collect::<String>()));
     }
     parts.push(terms("To survive", super::own_terms(summary)));
-    parts.push(terms("Required", &summary.requirements));
+    parts.push(terms("Required", summary.required().collect()));
     parts.extend(summary.notes.iter().map(|note| format!("Note: {note}")));
     parts.extend(
         summary.doubts.iter().map(|doubt| format!("Doubt: {}.\n  Remedy: {}.", doubt.problem, doubt.remedy)),
     );
-    parts.push(summary.verdict.clone());
+    parts.push(super::sentence(summary));
     parts.retain(|part| !part.is_empty());
     parts.join("\n\n")
 }
 
-fn terms(title: &str, terms: &[Checked]) -> String {
+fn terms(title: &str, terms: Vec<&Checked>) -> String {
     let line = |term: &Checked| {
         let result = if term.failed() { "FAILED" } else { term.state() };
-        format!("\n  {result:<6}  {} ({})", term.requirement, term.found())
+        format!("\n  {result:<6}  {} ({})", term.term, term.found())
     };
     if terms.is_empty() {
         String::new()
     } else {
-        format!("{title}:{}", terms.iter().map(line).collect::<String>())
+        format!("{title}:{}", terms.into_iter().map(line).collect::<String>())
     }
 }

@@ -10,7 +10,7 @@ use super::args::{AuditArgs, Cache};
 use super::settings::Settings;
 use crate::host::{dotenv, folder, limits};
 use crate::model::error::bad_input;
-use crate::model::requirement::nearest;
+use crate::model::names::nearest;
 use crate::model::scenario::{AUDITED, Scenario, ScenarioFile};
 use crate::model::secrets;
 use crate::study::audit::Chosen;

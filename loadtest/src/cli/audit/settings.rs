@@ -13,7 +13,7 @@ use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::AuditArgs;
 use crate::model::error::bad_input;
-use crate::model::requirement::nearest;
+use crate::model::names::nearest;
 use crate::model::scenario::read_toml;
 use crate::model::secrets::{self, HIDDEN};
 use crate::subject::app::SignIn;

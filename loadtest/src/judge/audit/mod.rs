@@ -11,6 +11,7 @@ use crate::model::history::{
 };
 use crate::model::scenario::FaultKind;
 use crate::model::summary::Summary;
+use crate::model::term::{Measure, Term};
 use crate::model::units::{count, duration, thousands};
 
 /// The ways in which a scenario's terms are broken.
@@ -25,21 +26,19 @@ enum Harm {
 }
 
 fn harms(summary: &Summary) -> Vec<Harm> {
-    let broken = summary.survival.iter().filter(|term| term.failed());
-    let wrong = summary.requests.failures[&Failure::WrongAnswer];
-    let of_term = |term: &str| match term {
-        // A user's own term, which is quoted as it is.
-        _ if term.contains('>') || (term.contains("==") && !term.ends_with("==0")) => None,
-        _ if term.starts_with("freshness.") => Some(Harm::Stale),
-        _ if term.starts_with("origin.queries") => Some(Harm::Duplicates),
-        _ if term.contains(".fail") => {
-            Some(if 2 * wrong > summary.requests.failed { Harm::Wrong } else { Harm::Failures })
-        }
-        _ if term.contains(".amplification") || term.contains(".retries") => Some(Harm::Retries),
-        _ if term.contains(".max_ms") => Some(Harm::Slow),
+    let is_mostly_wrong = 2 * summary.requests.failures[&Failure::WrongAnswer] > summary.requests.failed;
+    let of_term = |term: &Term| match term.measure() {
+        Measure::Freshness => Some(Harm::Stale),
+        Measure::Queries => Some(Harm::Duplicates),
+        Measure::Failures if is_mostly_wrong => Some(Harm::Wrong),
+        Measure::Failures => Some(Harm::Failures),
+        Measure::Retries => Some(Harm::Retries),
+        Measure::Latency if term.parts().1 == "max_ms" => Some(Harm::Slow),
         _ => None,
     };
-    let mut harms: Vec<Harm> = broken.filter_map(|term| of_term(&term.requirement)).collect();
+    // A term that is no ceiling is a user's own, and is quoted as it is.
+    let ceilings = summary.broken().map(|it| &it.term).filter(|term| term.ceiling().is_some());
+    let mut harms: Vec<Harm> = ceilings.filter_map(of_term).collect();
     harms.sort();
     harms.dedup();
     // Users who timed out were slow too.
@@ -159,8 +158,7 @@ pub fn harm(history: &History, summary: &Summary) -> Option<String> {
     };
     let mut said: Vec<String> = harms(summary).into_iter().map(words).collect();
     if said.is_empty() {
-        let broken = summary.survival.iter().filter(|term| term.failed());
-        said.extend(broken.map(|term| format!("it broke {}", term.broken())));
+        said.extend(summary.broken().map(|term| format!("it broke {}", term.broken())));
     }
     (!said.is_empty()).then(|| said.join("; "))
 }

@@ -71,7 +71,7 @@ fn a_lost_run_that_is_in_doubt_passes_no_requirement_but_those_on_its_harm() {
     let mut history = doubted(run(&[], &["requests.failed==0"]));
     history.requests[0].failure = Some(Failure::Timeout);
     for (term, status) in
-        [("result==lost", 0), ("requests.failed>0", 0), ("origin.queries<=1", 3), ("survived==true", 1)]
+        [("result==lost", 0), ("requests.failed>0", 0), ("origin.queries<=1", 3), ("result==survived", 1)]
     {
         history.header.rules.require = vec![term.into()];
         assert_eq!(judged(&history), (Verdict::Lost, Some(Degraded), status), "{term}");
@@ -104,10 +104,7 @@ fn a_fault_that_touched_nothing_does_not_apply_whatever_harm_there_was() {
     history.untouched.push("stop-warmer".into());
     for failure in [None, Some(Failure::Timeout)] {
         history.requests[0].failure = failure;
-        assert_eq!(
-            (judged(&history), summarize(&history).survived),
-            ((Verdict::NotApplicable, None, 0), None)
-        );
+        assert_eq!(judged(&history), (Verdict::NotApplicable, None, 0));
     }
     history.header.rules.require = vec!["outcome==protected".into()];
     assert_eq!(judged(&history).2, 1);

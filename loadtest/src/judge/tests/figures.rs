@@ -47,7 +47,8 @@ fn judge(queries: &[(u32, i64, i64)], records: impl IntoIterator<Item = Record>)
 
 #[test]
 fn the_outcome_follows_the_origin_and_the_users() {
-    let (apart, together) = ([(0, 0, 5), (0, 5, 9)], [(0, 0, 5), (0, 4, 9)]);
+    let apart = [(0, 0, 5), (0, 5, 9)];
+    let together = [(0, 0, 5), (0, 4, 9)];
     assert_eq!(judge(&apart, [ok(0, 1000)]).outcome, Some(Outcome::Protected));
     assert_eq!(judge(&apart, [ok(0, 1001)]).outcome, Some(Outcome::Degraded));
     assert_eq!(judge(&apart, [failed(0, 1)]).outcome, Some(Outcome::Degraded));
@@ -55,7 +56,7 @@ fn the_outcome_follows_the_origin_and_the_users() {
     let stampede = judge(&together, [failed(0, 1)]);
     assert_eq!(stampede.outcome, Some(Outcome::Stampede));
     assert_eq!(stampede.violations[0].evidence.len(), 2);
-    assert_eq!(stampede.verdict, "The origin ran 2 queries, 2 at once, and 1 of 1 request failed.");
+    assert_eq!(stampede.reason, "the origin ran 2 queries, 2 at once, and 1 of 1 request failed");
 }
 
 #[test]
@@ -72,13 +73,13 @@ fn a_pool_filled_by_many_keys_is_an_overrun_and_a_dead_database_is_not() {
 fn a_late_herd_is_not_hidden_by_many_punctual_readers() {
     let late = Record::Request(Request { sent: 51_000, ..request(Stream::Herd, 0, 60) });
     let summary = judge(&[], (0..500).map(|at| ok(at, at + 1)).chain([late]));
-    assert_eq!((summary.outcome, summary.generator.late_p99_ms), (Some(Outcome::Inconclusive), Some(51.0)));
+    assert_eq!((summary.result, summary.generator.late_p99_ms), (Verdict::Inconclusive, Some(51.0)));
 }
 
 #[test]
 fn an_empty_history_measures_nothing_and_proves_nothing() {
     let summary = summarize(&History::default());
-    assert_eq!(summary.outcome, Some(Outcome::Inconclusive));
+    assert_eq!(summary.result, Verdict::Inconclusive);
     assert_eq!((summary.origin.queries, summary.pool.timeouts, summary.redis.commands), (None, None, None));
     assert_eq!((summary.freshness.stale_reads, summary.herd.p99_ms, summary.recovered), (None, None, None));
 }

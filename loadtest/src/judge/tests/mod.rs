@@ -13,7 +13,13 @@ use crate::model::summary::{Summary, Verdict};
 /// An attack of a hundred requests, one each 5 ms and answered at `done` of that time, with a complete count.
 fn attack(queries: u64, span: Option<i64>, done: fn(i64) -> i64) -> History {
     let require = vec!["outcome==protected".into()];
-    let rules = Rules { counting: Counting::Estimated, origin_budget: 1, require, ..Rules::default() };
+    let rules = Rules {
+        counting: Counting::Estimated,
+        origin_budget: 1,
+        require,
+        requires_default: true,
+        ..Rules::default()
+    };
     let request = |at: i64| Request {
         planned: at * 1000,
         sent: at * 1000,
@@ -65,7 +71,7 @@ fn judged(history: &History) -> (Verdict, Option<Outcome>, u8) {
 }
 
 const SURVIVED: (Verdict, Option<Outcome>, u8) = (Verdict::Survived, Some(Protected), 0);
-const INCONCLUSIVE: (Verdict, Option<Outcome>, u8) = (Verdict::Inconclusive, Some(Inconclusive), 3);
+const INCONCLUSIVE: (Verdict, Option<Outcome>, u8) = (Verdict::Inconclusive, None, 3);
 
 fn lost(outcome: Outcome) -> (Verdict, Option<Outcome>, u8) {
     (Verdict::Lost, Some(outcome), 1)

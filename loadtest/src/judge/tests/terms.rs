@@ -56,3 +56,29 @@ fn a_scenario_with_no_terms_is_lost_to_duplicates_though_its_requirement_holds()
     assert_eq!(requiring(history.clone(), &["herd.p99_ms<1500"]), (Verdict::Lost, 0));
     assert_eq!(requiring(history, &["origin.queries<=2"]), PASSES);
 }
+
+#[test]
+fn a_saved_history_with_terms_on_removed_fields_is_judged_as_it_was() {
+    let mut history = attack(4, Some(300), |at| at.max(300) + 1);
+    history.header.format = FORMAT;
+    history.header.rules.requires_default = false;
+    for (terms, judgement) in [
+        (&["survived==false"][..], (Verdict::Lost, 0)),
+        (&["survived==true"], FAILS),
+        (&["origin.exact==false", "origin.queries<=4"], PASSES),
+        (&["herd.failed==0"], FAILS),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        history.header.rules.require = terms.iter().map(ToString::to_string).collect();
+        history.write(folder.path()).unwrap();
+        let (result, _, status) = judged(&History::read(folder.path()).unwrap());
+        assert_eq!((result, status), judgement, "{terms:?}");
+    }
+}
+
+#[test]
+fn a_term_that_is_also_required_is_listed_once() {
+    let summary = summarize(&locked());
+    let roles: Vec<_> = summary.terms.iter().map(|it| (it.decides_result, it.required, it.held)).collect();
+    assert_eq!(roles, [(true, true, true)]);
+}

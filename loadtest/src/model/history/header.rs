@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::model::requirement::JUDGEMENTS;
+use crate::model::term::{Measure, Operator, Term};
 
 /// The version of the history's layout. Fields may be added within a version.
 pub const FORMAT: u32 = 1;
@@ -54,9 +54,11 @@ pub struct Rules {
     pub slo_ms: Option<f64>,
     /// What the history must show for the terms to have been tested.
     pub premise: Vec<String>,
-    /// The scenario's terms of survival, written as requirements.
+    /// The scenario's terms of survival.
     pub survive: Vec<String>,
     pub require: Vec<String>,
+    /// Whether the parts of the default term that no requirement replaces decide the exit status too.
+    pub requires_default: bool,
 }
 
 /// How origin queries were seen, which decides what the origin budget limits.
@@ -79,7 +81,7 @@ pub enum Counting {
 impl Rules {
     /// The terms as they were stated: the scenario's, or else the requirements, or else the default.
     pub fn terms(&self) -> Vec<String> {
-        let choices = [self.survive.clone(), self.required_figures().cloned().collect()];
+        let choices = [self.survive.clone(), self.required_figures().map(String::from).collect()];
         choices.into_iter().find(|terms| !terms.is_empty()).unwrap_or(vec![DEFAULT_TERM.into()])
     }
 
@@ -87,15 +89,30 @@ impl Rules {
     pub fn keeps_rest_of_default(&self) -> bool {
         self.survive.is_empty()
             && self.required_figures().next().is_some()
-            && !self.required_figures().any(|term| term.starts_with("outcome"))
+            && !self.required_figures().any(|term| term.measure() == Measure::Outcome)
     }
 
-    fn required_figures(&self) -> impl Iterator<Item = &String> {
-        self.require.iter().filter(|term| !JUDGEMENTS.iter().any(|it| term.starts_with(it)))
+    fn required_figures(&self) -> impl Iterator<Item = Term> {
+        Term::all(&self.require).filter(|term| term.measure() != Measure::Judgement)
     }
 }
 
+/// What an observer can prove. The judge asks these, and never which kind it is.
 impl Counting {
+    pub fn sees_origin(self) -> bool {
+        self != Self::Unseen
+    }
+
+    /// Whether the origin's own account is read, which has its errors and refusals, and no query too quick to see.
+    pub fn reads_log(self) -> bool {
+        self == Self::Logged
+    }
+
+    /// Whether the count is a total, which tells neither when each query ran nor which process sent it.
+    pub fn by_totals(self) -> bool {
+        self == Self::Estimated
+    }
+
     /// Whether the query records are themselves the count.
     pub fn by_records(self) -> bool {
         matches!(self, Self::Logged | Self::Sampled | Self::Relayed)
@@ -137,10 +154,11 @@ impl Header {
 
 /// The highest count that could pass: the budget, or what the requirements allow if that is more.
 pub fn passing_count(budget: u64, requirements: &[String]) -> u64 {
-    let limits = requirements.iter().filter_map(|term| {
-        let comparison = term.strip_prefix("origin.queries")?;
-        let limit: f64 = comparison.trim_start_matches(['<', '=']).parse().ok()?;
-        Some(if comparison.contains('=') { limit } else { limit.ceil() - 1.0 } as u64)
+    let on_count = Term::all(requirements).filter(|term| term.measure() == Measure::Queries);
+    let limits = on_count.filter_map(|term| match (term.operator, term.limit.as_f64()?) {
+        (Operator::AtMost | Operator::Is, limit) => Some(limit as u64),
+        (Operator::Below, limit) => Some((limit.ceil() - 1.0) as u64),
+        _ => None,
     });
     limits.min().map_or(budget, |limit| limit.max(budget))
 }

@@ -1,12 +1,18 @@
-//! Reads into today's fields what the first histories of format 1 said only in words.
+//! Reads into today's fields what earlier histories said only in words, or under other names.
 
 use super::{Counting, Doubt, History, micros, millis};
+use crate::model::term;
 
 const NO_WARMER: &str = "This strategy has no warmer, so there was none to stop.";
 
 impl History {
     /// Changes nothing in a history that has those fields.
     pub(super) fn migrate(&mut self) {
+        let rules = &mut self.header.rules;
+        term::migrate_survival(&mut rules.survive);
+        term::migrate(&mut rules.require);
+        term::migrate(&mut rules.premise);
+        rules.requires_default |= matches!(rules.counting, Counting::Estimated | Counting::Unseen);
         self.migrate_count();
         self.migrate_faults();
         for doubt in &mut self.doubts {

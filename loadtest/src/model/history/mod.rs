@@ -92,7 +92,8 @@ impl History {
 
     pub fn from_records(header: Header, records: impl IntoIterator<Item = Record>) -> Self {
         let mut history = Self { header, ..Self::default() };
-        let (mut running, mut wrong) = (HashMap::new(), HashSet::new());
+        let mut running = HashMap::new();
+        let mut wrong = HashSet::new();
         for record in records {
             match record {
                 Record::Mark(mark) => history.marks.push(mark),
@@ -143,6 +144,11 @@ impl History {
     /// The requests of the streams that read the cache.
     pub fn reads(&self) -> impl Iterator<Item = &Request> {
         self.requests.iter().filter(|request| request.stream.reads_cache())
+    }
+
+    /// Whether each execution at the origin has its record.
+    pub fn is_counted_exactly(&self) -> bool {
+        self.origin_count.as_ref().is_some_and(|count| count.exact)
     }
 
     pub fn mark(&self, kind: MarkKind) -> Option<Micros> {

@@ -27,7 +27,9 @@ pub struct Clock {
 impl Clock {
     /// A clock that reads zero at `zero`, which may lie ahead.
     pub fn starting_at(zero: SystemTime) -> Self {
-        let (anchor, now, epoch_us) = (Instant::now(), unix_micros(SystemTime::now()), unix_micros(zero));
+        let anchor = Instant::now();
+        let now = unix_micros(SystemTime::now());
+        let epoch_us = unix_micros(zero);
         Self { anchor, at_anchor: now - epoch_us, epoch_us }
     }
 

@@ -9,7 +9,7 @@ use stampede_cache::Strategy;
 use super::{FaultKind, Prime, Scenario};
 use crate::model::pace::Spread;
 use crate::model::premise::Premise;
-use crate::model::requirement::Requirement;
+use crate::model::term::Term;
 
 const HOUR: Duration = Duration::from_secs(3600);
 const MINUTE: Duration = Duration::from_secs(60);
@@ -41,7 +41,7 @@ impl Scenario {
         self.check_audit()?;
         for (index, term) in self.judge.survive.iter().enumerate() {
             let field = format!("judge.survive[{index}]");
-            term.parse::<Requirement>().map_err(|why| Problem { field, why })?;
+            term.parse::<Term>().map_err(|why| Problem { field, why })?;
         }
         for (index, premise) in self.judge.premise.iter().enumerate() {
             let field = format!("judge.premise[{index}]");
@@ -119,7 +119,7 @@ impl Scenario {
         ensure(!audit.survive.is_empty(), "audit.survive", "it needs at least one term")?;
         for (index, term) in audit.terms([1; 4]).iter().enumerate() {
             let field = format!("audit.survive[{index}]");
-            term.parse::<Requirement>().map_err(|why| Problem { field, why })?;
+            term.parse::<Term>().map_err(|why| Problem { field, why })?;
         }
         for (index, premise) in audit.premise.iter().flatten().enumerate() {
             let field = format!("audit.premise[{index}]");
@@ -137,7 +137,8 @@ impl Scenario {
     fn check_faults(&self) -> Result<(), Problem> {
         within("fault", self.faults.len(), 0..=200)?;
         for (index, fault) in self.faults.iter().enumerate() {
-            let (field, name) = (|name| format!("fault[{index}].{name}"), fault.kind.name());
+            let field = |name| format!("fault[{index}].{name}");
+            let name = fault.kind.name();
             within(&field("at"), fault.at, ZERO..=HOUR)?;
             within(&field("for"), fault.lasts.unwrap_or(MS), MS..=HOUR)?;
             let repairable = fault.lasts.is_none() || fault.kind.can_be_repaired();

@@ -10,7 +10,8 @@ use toml::{Table, Value};
 
 use super::{Scenario, built_in};
 use crate::model::error::bad_input;
-use crate::model::requirement::nearest;
+use crate::model::names::nearest;
+use crate::model::term;
 
 pub const FORMAT: u32 = 1;
 const LARGEST: u64 = 256 * 1024;
@@ -46,10 +47,17 @@ impl ScenarioFile {
         }
         let mut scenario: Scenario = serde_path_to_error::deserialize(toml::Deserializer::from(table))
             .map_err(|error| {
-                let (field, error) = (error.path().to_string(), error.into_inner());
+                let field = error.path().to_string();
+                let error = error.into_inner();
                 let at = error.span().map(|span| span.start).or_else(|| locate(&root, &field));
                 self.mistake(at, &format!("`{field}`: {}", explain(error.message())))
             })?;
+        term::migrate_survival(&mut scenario.judge.survive);
+        term::migrate(&mut scenario.judge.premise);
+        if let Some(audit) = &mut scenario.audit {
+            term::migrate_survival(&mut audit.survive);
+            term::migrate(audit.premise.as_deref_mut().unwrap_or_default());
+        }
         scenario
             .check()
             .map_err(|problem| self.mistake(locate(&root, &problem.field), &problem.to_string()))?;
@@ -111,7 +119,8 @@ pub fn read_toml(path: &str, kind: &str) -> Result<String, String> {
 
 /// Where the value at a path such as `fault[1].at` begins, or else the nearest table around it.
 fn locate(root: &DeValue, field: &str) -> Option<usize> {
-    let (mut value, mut at) = (root, None);
+    let mut value = root;
+    let mut at = None;
     for step in field.split(['.', '[', ']']).filter(|step| !step.is_empty()) {
         let inner = step.parse::<usize>().map_or_else(|_| value.get(step), |index| value.get(index));
         let Some(inner) = inner else { break };

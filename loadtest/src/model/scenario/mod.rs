@@ -26,7 +26,7 @@ pub use tuning::{Tuning, flags_of};
 
 use crate::model::history::Stream;
 use crate::model::pace::{Keys, Spread};
-use crate::model::requirement::Requirement;
+use crate::model::term::{Measure, Term};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -162,15 +162,12 @@ pub struct Judge {
 impl Scenario {
     /// The longest that a reader may wait and the terms still hold.
     pub fn patience(&self) -> Duration {
-        let limit = |term: Requirement| {
-            let (stream, figure) = term.field.split_once('.')?;
-            let is_wait = ["requests", "herd", "steady"].contains(&stream) && figure.ends_with("_ms");
-            let limit_ms = term.wanted.as_f64().filter(|_| is_wait && term.operator.starts_with('<'))?;
-            Duration::try_from_secs_f64(limit_ms / 1000.0).ok()
-        };
-        let terms = &self.judge.survive;
-        let is_by_outcome = terms.is_empty() || terms.iter().any(|term| term.trim().starts_with("outcome"));
-        let limits = terms.iter().filter_map(|term| limit(term.parse().ok()?));
+        let terms: Vec<Term> = Term::all(&self.judge.survive).collect();
+        let is_by_outcome = terms.is_empty() || terms.iter().any(|term| term.measure() == Measure::Outcome);
+        let waits = terms.iter().filter(|term| {
+            term.measure() == Measure::Latency && matches!(term.parts(), ("requests" | "herd" | "steady", _))
+        });
+        let limits = waits.filter_map(|term| Duration::try_from_secs_f64(term.ceiling()? / 1000.0).ok());
         let gives_up = self.client.timeout.saturating_mul(u32::from(self.client.retries).saturating_add(1));
         limits.chain(self.judge.slo.filter(|_| is_by_outcome)).fold(gives_up, Duration::min)
     }

@@ -41,7 +41,8 @@ fn a_small_table_changes_only_what_it_names() {
 fn a_small_built_in_scenario_keeps_its_premise_and_its_terms() {
     for name in built_in::names() {
         let file = ScenarioFile::find(name).unwrap();
-        let (full, small) = (file.parse().unwrap().judge, file.small().unwrap().parse().unwrap().judge);
+        let full = file.parse().unwrap().judge;
+        let small = file.small().unwrap().parse().unwrap().judge;
         assert_eq!(
             (full.premise, full.slo, full.origin_budget),
             (small.premise, small.slo, small.origin_budget)
@@ -86,4 +87,12 @@ fn settings_tune_only_the_parts_that_a_strategy_has() {
     let [naive, shield] = [Strategy::naive(), Strategy::shield()].map(|preset| tuning.apply(preset, 4));
     assert_eq!((naive.ttl.as_secs(), naive.stale_for, naive.jitter), (7, Duration::ZERO, 0.0));
     assert_eq!((shield.stale_for.as_secs(), shield.jitter, shield.max_loads), (5, 0.5, Some(3)));
+}
+
+#[test]
+fn a_file_with_terms_on_removed_fields_still_opens() {
+    let text = "herd.users = 30\njudge.premise = ['origin.exact==true']\n\
+                judge.survive = ['outcome!=inconclusive', 'herd.failed==0']";
+    let judge = ScenarioFile { label: "old.toml".into(), text: text.into() }.parse().unwrap().judge;
+    assert_eq!([judge.premise, judge.survive], [["origin.at_most>=0"], ["herd.failed==0"]]);
 }

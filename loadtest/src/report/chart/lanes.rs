@@ -69,7 +69,8 @@ pub fn lanes(history: &History) -> Lanes {
         ends.chain(history.queries.iter().map(|query| query.end.unwrap_or(query.start))).max().unwrap_or(0);
     let starts =
         history.requests.iter().map(|request| request.planned).chain(history.faults.iter().map(|it| it.at));
-    let (start, end) = (starts.fold(trigger, Micros::min), end.max(trigger + SECOND));
+    let start = starts.fold(trigger, Micros::min);
+    let end = end.max(trigger + SECOND);
     let axis = Axis { start: start - (end - start) / 50, end: end + (end - start) / 25, trigger };
 
     let mut lanes: Vec<Lane> =
@@ -101,8 +102,8 @@ fn lane(history: &History, instance: u16, axis: &Axis) -> Lane {
     let own: Vec<_> = history.queries.iter().filter(|query| query.instance == Some(instance)).collect();
     let total =
         if own.len() == 1 { "1 query".into() } else { format!("{} queries", thousands(own.len() as u64)) };
-    let (mut lane, mut free_at) =
-        (Lane { name: format!("instance {instance}"), total, ..Lane::default() }, Vec::new());
+    let mut lane = Lane { name: format!("instance {instance}"), total, ..Lane::default() };
+    let mut free_at = Vec::new();
     for (index, query) in own.iter().enumerate().take(MOST_QUERIES) {
         let end = query.end.unwrap_or(axis.end);
         let row = free_at.iter().position(|free| *free <= query.start).unwrap_or(free_at.len());
@@ -146,8 +147,8 @@ fn lane(history: &History, instance: u16, axis: &Axis) -> Lane {
         slots.entry((read.done - axis.start) / width).or_default()[fate(read)] += 1;
     }
     lane.answers.extend(slots.into_iter().map(|(slot, counts)| {
-        let (worst, from) =
-            (counts.iter().rposition(|users| *users > 0).unwrap_or(0), axis.start + slot * width);
+        let worst = counts.iter().rposition(|users| *users > 0).unwrap_or(0);
+        let from = axis.start + slot * width;
         let label = format!("{} {} at {}", count(counts[worst], "user"), kinds[worst].1, axis.time(from));
         axis.span(from, from + width, kinds[worst].0, label)
     }));

@@ -138,7 +138,8 @@ impl Chart {
             let measured = self.series.iter().flat_map(|series| series.values.iter().flatten().copied());
             measured.chain(self.limit.as_ref().map(|limit| limit.at))
         };
-        let (low, high) = (values().reduce(f64::min).unwrap_or(0.0), values().fold(0.0, f64::max));
+        let low = values().reduce(f64::min).unwrap_or(0.0);
+        let high = values().fold(0.0, f64::max);
         Self { low, high, ..self }
     }
 }

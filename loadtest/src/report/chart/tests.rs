@@ -52,8 +52,8 @@ fn the_distribution_has_the_percentiles_of_the_summary() {
     let mut history = history("naive", 20, 3);
     history.requests.push(request(Stream::Herd, 0, 9000, Some(Failure::Transport)));
     history.requests.last_mut().unwrap().caught = true;
-    let (herd, drawn) =
-        (judge::summarize(&history).herd, distribution(&history, 1000.0).series.remove(0).values);
+    let herd = judge::summarize(&history).herd;
+    let drawn = distribution(&history, 1000.0).series.remove(0).values;
     assert_eq!(
         [drawn[3], drawn[6], drawn[7], drawn[9]],
         [herd.p50_ms, herd.p95_ms, herd.p99_ms, herd.max_ms]

@@ -98,9 +98,9 @@ impl Run<'_> {
     }
 
     fn origin(&self) -> Chart {
-        let about = match self.summary.origin.exact {
-            Some(true) => "Counted at Postgres. One query is enough to refill a key.",
-            _ => "Seen in samples, so short queries may be missing.",
+        let about = match self.history.is_counted_exactly() {
+            true => "Counted at Postgres. One query is enough to refill a key.",
+            false => "Seen in samples, so short queries may be missing.",
         };
         let running = (self.summary.origin.peak_concurrent)
             .map(|_| Series::new("running", PINK, Shape::Area, self.axis.running(&self.history.queries)));

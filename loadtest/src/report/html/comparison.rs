@@ -94,7 +94,8 @@ fn curves(entries: &[Entry]) -> Vec<Chart> {
             let shape = if index % 2 == 0 { Shape::Line } else { Shape::Dashes };
             Series::new(&line[0].label, index % (colour::GREY + 1), shape, labels.iter().map(at).collect())
         });
-        let (id, (title, about)) = (figure.name(), figure.words());
+        let id = figure.name();
+        let (title, about) = figure.words();
         let unit = if figure.is_time() { Unit::Ms } else { Unit::Count };
         Chart {
             x: X::Labels { labels: labels.clone() },
@@ -110,7 +111,9 @@ type Differing<'a> = Vec<(&'a str, Vec<Option<&'a str>>)>;
 /// The settings and versions on which all runs agree, and each run's value of the others.
 fn settings<'a>(runs: &[&'a Run]) -> (Shared<'a>, Differing<'a>) {
     let of = |run: &'a Run| run.header.settings.iter().chain(&run.header.versions);
-    let (mut seen, mut shared, mut differing) = (Vec::new(), Vec::new(), Vec::new());
+    let mut seen = Vec::new();
+    let mut shared = Vec::new();
+    let mut differing = Vec::new();
     for (name, value) in runs.iter().flat_map(|run| of(run)) {
         if seen.contains(&name) {
             continue;

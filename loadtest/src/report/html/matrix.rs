@@ -15,7 +15,7 @@ pub fn matrix(matrix: &Matrix) -> Result<String> {
             "state": cell.state,
             "sign": sign(cell.state),
             "reason": cell.reason,
-            "verdict": summary.map(|summary| &summary.verdict),
+            "sentence": summary.map(crate::report::sentence),
             "queries": summary.filter(|_| cell.state.is_judged()).and_then(|summary| summary.origin.queries),
             "link": cell.folder.as_deref().map(super::link),
         })

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::model::history::{Failure, History, Stream, millis};
-use crate::model::summary::{Outcome, Summary};
+use crate::model::summary::Summary;
 use crate::model::units::{count, duration};
 use crate::report::chart::{distribution, timelines};
 use crate::report::figures::{figures, streams};
@@ -27,6 +27,7 @@ pub fn render(history: &History, summary: &Summary) -> Result<String> {
     let headlines = [origin, failed, latency, pool, recovery, bystanders, median];
     let context = json!({
         "summary": summary,
+        "sentence": crate::report::sentence(summary),
         "terms": crate::report::own_terms(summary),
         "header": history.header,
         "name": crate::report::given_name(&history.header),
@@ -58,7 +59,7 @@ fn origin(summary: &Summary) -> Option<Headline> {
         label: "Origin queries",
         value: summary.origin.range()?.replace("at least", "≥"),
         detail: at_once.map(|most| format!("{} at once", count(most, ""))).or(at_rest).unwrap_or(how.into()),
-        bad: matches!(summary.outcome, Some(Outcome::Stampede | Outcome::Duplicated)),
+        bad: summary.is_overrun(),
     })
 }
 

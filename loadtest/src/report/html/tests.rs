@@ -13,7 +13,6 @@ fn report(history: &History) -> String {
 fn a_report_opens_with_its_verdict_and_five_numbers() {
     let page = report(&history("naive", 20, 80));
     assert!(page.contains("<h1>Lost, because 80 of 300 requests failed.</h1>"));
-    assert!(!page.contains("class=\"account\""), "the verdict would only repeat the headline");
     let values = page.split("class=\"value\">").skip(1).map(|rest| rest.split('<').next().unwrap());
     assert_eq!(values.collect::<Vec<_>>(), ["20", "80", "3.0 s", "20 of 20", "3.1 s"]);
     for said in

@@ -36,7 +36,8 @@ fn arrivals() -> Vec<(Micros, Record)> {
         records.push((end + delay + 50 * MS, Record::QueryEnd { id, at: end, error: None }));
     }
     for n in 0..1500 {
-        let (planned, fails) = (2 * SECOND + n * 300, n % 3 > 0);
+        let planned = 2 * SECOND + n * 300;
+        let fails = n % 3 > 0;
         let done = planned + if fails { 3 * SECOND } else { 4 * MS };
         let request = Request {
             planned,

@@ -2,14 +2,19 @@
 
 use crate::judge::Status;
 use crate::model::history::{Doubt, Failure, History, Stream};
-use crate::model::summary::Outcome;
+use crate::model::summary::{Outcome, Verdict};
 use crate::report::comparison::{csv, markdown, terminal};
 use crate::report::example::{history, request};
 use crate::report::html;
 use crate::study::compare::*;
 
 fn entry(label: &str, histories: &[History]) -> Entry {
-    Entry::new(label.into(), None, histories.iter().map(|history| Run::new(label.into(), history)).collect())
+    let run = |history: &History| Run {
+        folder: label.into(),
+        summary: crate::judge::summarize(history),
+        header: history.header.clone(),
+    };
+    Entry::new(label.into(), None, histories.iter().map(run).collect())
 }
 
 fn compare(entries: Vec<Entry>) -> Comparison {
@@ -53,7 +58,7 @@ fn repeats_give_a_median_and_range_the_worst_outcome_and_leave_out_the_inconclus
     let comparison = compare(vec![entry("x", &repeats)]);
     let entry = &comparison.entries[0];
     assert_eq!(entry.figures[&Figure::OriginQueries], Some(Spread { median: 2.0, min: 1.0, max: 9.0 }));
-    assert_eq!((entry.outcome, entry.survived), (Some(Outcome::Stampede), Some(false)));
+    assert_eq!((entry.outcome, entry.result), (Some(Outcome::Stampede), Verdict::Lost));
     assert!(terminal(&comparison).contains("2 (1 to 9)"));
     assert!(terminal(&comparison).starts_with("Comparison on expiry: 1 LOST\n"));
     assert!(terminal(&comparison).contains("x: LOST, because 7 of 300 requests failed."));
@@ -70,7 +75,7 @@ fn never_recovering_is_told_apart_from_not_being_measured() {
     let figures = &serde_json::to_value(&comparison).unwrap()["entries"][0]["figures"];
     assert_eq!(figures["recovery_ms"]["median"], "never");
     assert!(figures["redis_commands"].is_null());
-    assert!(csv(&comparison).unwrap().ends_with(",,,,never,never,never,lost\n"));
+    assert!(csv(&comparison).unwrap().ends_with(",,,,never,never,never\n"));
 }
 
 #[test]

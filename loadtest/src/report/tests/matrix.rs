@@ -89,12 +89,10 @@ fn only_a_completed_run_of_the_same_recipe_is_recalled() {
     let directory = tempfile::tempdir().unwrap();
     let folder = Folder::open(directory.path()).unwrap();
     let run = |sign| {
-        let save = |path: &std::path::Path| {
-            run_of(sign).write(path)?;
-            anyhow::ensure!(sign != '!', "interrupted");
-            Ok(summary(sign))
-        };
-        folder.run(&mut Cell::pending("../up", "naive"), "pool 20", save)
+        let name = folder.next_run(&Cell::pending("../up", "naive"));
+        run_of(sign).write(&crate::host::folder::create(Some(&folder.path.join(&name)), "")?)?;
+        anyhow::ensure!(sign != '!', "interrupted");
+        folder.complete(&name, "pool 20")
     };
     let recall = |recipe| {
         let mut cell = Cell::pending("../up", "naive");

@@ -134,7 +134,8 @@ mod tests {
     fn status(results: &str) -> u8 {
         let file = ScenarioFile::find("expiry").unwrap();
         let entry = |word: &str| {
-            let (is_named, is_accepted) = (word.contains('n'), word.contains('a'));
+            let is_named = word.contains('n');
+            let is_accepted = word.contains('a');
             let chosen =
                 Chosen { scenario: file.parse().unwrap(), file: file.clone(), is_named, is_accepted };
             let results = [Verdict::Survived, Verdict::Lost, Verdict::Inconclusive, Verdict::NotApplicable];

@@ -10,13 +10,14 @@ use serde::Serialize;
 pub use figure::{Figure, Spread};
 pub use rank::list;
 
-use crate::judge::{self, Status};
-use crate::model::history::{Header, History};
+use crate::host::folder;
+use crate::judge::Status;
+use crate::model::history::Header;
 use crate::model::summary::{Outcome, Summary, Verdict};
 use crate::model::units::duration;
 
 /// The version of `comparison.json`. Fields may be added within a version.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 pub const MOST_RUNS: usize = 100;
 /// The slowest time at rest over the fastest, beyond which runs did not meet the same query.
@@ -32,10 +33,14 @@ pub struct Run {
     pub header: Header,
 }
 
-impl Run {
-    pub fn new(folder: String, history: &History) -> Self {
-        Self { folder, summary: judge::summarize(history), header: history.header.clone() }
-    }
+/// The folder of a comparison's `number`th run.
+pub fn subfolder(number: usize, label: &str) -> String {
+    format!("{number}-{}", folder::slug(label))
+}
+
+/// A label, with its value if this is a sweep.
+pub fn title(label: &str, varied: Option<&str>, value: Option<&str>) -> String {
+    varied.zip(value).map_or(label.into(), |(setting, value)| format!("{label}, {setting} {value}"))
 }
 
 /// One row: a strategy or a saved run, at one value of a sweep, with its repeats.
@@ -48,7 +53,6 @@ pub struct Entry {
     /// The worst among the repeats that count.
     pub result: Verdict,
     pub outcome: Option<Outcome>,
-    pub survived: Option<bool>,
     pub figures: BTreeMap<Figure, Option<Spread>>,
     pub runs: Vec<Run>,
 }
@@ -63,7 +67,6 @@ impl Entry {
             rank: None,
             result: summaries().map(|summary| summary.result).max().unwrap_or_default(),
             outcome: summaries().filter_map(|summary| summary.outcome).max(),
-            survived: summaries().filter_map(|summary| summary.survived).min(),
             figures: Figure::ALL.map(|figure| (figure, spread(figure))).into(),
             runs,
         }
@@ -135,7 +138,8 @@ impl Comparison {
         let meant = self.scenario.is_none() || self.varied.as_deref() == Some("query-time");
         let Spread { min, max, .. } = Spread::of(self.runs().filter_map(|run| run.summary.query_ms))?;
         (!meant && max > UNEVEN * min).then(|| {
-            let (min, max) = (duration(min), duration(max));
+            let min = duration(min);
+            let max = duration(max);
             format!(
                 "The query took from {min} to {max} at rest, so small differences in time mean nothing. \
                  If the settings were the same, the machine was busy."
@@ -163,12 +167,8 @@ impl Comparison {
         self.runs().map(|run| Status::of(&run.summary)).max().unwrap_or(Status::Unproven)
     }
 
-    /// An entry's label, with its value if this is a sweep.
     pub fn title(&self, entry: &Entry) -> String {
-        match self.varied.as_ref().zip(entry.value.as_ref()) {
-            Some((setting, value)) => format!("{}, {setting} {value}", entry.label),
-            None => entry.label.clone(),
-        }
+        title(&entry.label, self.varied.as_deref(), entry.value.as_deref())
     }
 
     /// The doubts and failed requirements that the figures alone would hide.
@@ -185,7 +185,7 @@ impl Comparison {
                     doubt.problem, doubt.remedy
                 ));
             }
-            let failed = run.summary.requirements.iter().filter(|check| check.failed());
+            let failed = run.summary.required().filter(|check| check.failed());
             troubles.extend(failed.map(|check| format!("{who} failed the requirement {}.", check.broken())));
         }
         troubles

@@ -1,7 +1,7 @@
 //! The rule that orders entries, and the sentence that sums a comparison up. Neither looks at a name.
 
 use super::{Comparison, Entry, Figure};
-use crate::model::summary::Outcome;
+use crate::model::summary::{Outcome, Verdict};
 
 pub const RULE: &str = "Ranked by surviving the scenario, then by outcome (protected, duplicated, degraded, \
     stampede), then by fewest failed requests, stale reads and origin queries, then by p99 in steps of 100 ms. \
@@ -10,13 +10,13 @@ pub const RULE: &str = "Ranked by surviving the scenario, then by outcome (prote
 const P99_STEP_MS: f64 = 100.0;
 
 /// Lower is better. An entry without a verdict has no place.
-fn merit(entry: &Entry) -> Option<(bool, Outcome, [u64; 4])> {
-    let (survived, outcome) = (entry.survived?, entry.outcome.unwrap_or(Outcome::Inconclusive));
+fn merit(entry: &Entry) -> Option<(Verdict, u8, [u64; 4])> {
+    let outcome = entry.outcome.map_or(u8::MAX, |outcome| outcome as u8);
     // Doubled, because a median may end in a half. What was not measured comes last.
     let counted = |figure| entry.median(figure).map_or(u64::MAX, |median| (2.0 * median) as u64);
     let p99 = entry.median(Figure::P99Ms).map_or(u64::MAX, |ms| (ms / P99_STEP_MS) as u64);
     let figures = [counted(Figure::Failed), counted(Figure::StaleReads), counted(Figure::OriginQueries), p99];
-    Some((!survived, outcome, figures))
+    matches!(entry.result, Verdict::Survived | Verdict::Lost).then_some((entry.result, outcome, figures))
 }
 
 pub fn rank(entries: &mut [Entry]) {
@@ -46,7 +46,8 @@ pub fn verdict(comparison: &Comparison) -> String {
             format!("{} are level, with {}.", list(&level_with(first)), cost(first))
         }
         [first, .., last] => {
-            let (best, worst) = (list(&level_with(first)), list(&level_with(last)));
+            let best = list(&level_with(first));
+            let worst = list(&level_with(last));
             if cost(first) == cost(last) {
                 return format!("{best} did best and {worst} worst, each with {}.", cost(first));
             }
@@ -83,7 +84,7 @@ fn sweep(setting: &str, entries: &[Entry]) -> String {
                 .collect()
         };
         let protected = values(|outcome| outcome == Some(Outcome::Protected));
-        let unknown = values(|outcome| matches!(outcome, None | Some(Outcome::Inconclusive)));
+        let unknown = values(|outcome| outcome.is_none());
         let at = match protected.len() {
             0 if unknown.len() == row.len() => return format!("{} has no verdict", row[0].label),
             0 => "no value".into(),

@@ -53,20 +53,30 @@ pub struct Cell {
 
 impl Cell {
     pub fn pending(scenario: &str, strategy: &str) -> Self {
-        let (scenario, strategy) = (scenario.to_owned(), strategy.to_owned());
-        Self { scenario, strategy, state: State::Pending, reason: None, folder: None, summary: None }
+        Self {
+            scenario: scenario.into(),
+            strategy: strategy.into(),
+            state: State::Pending,
+            reason: None,
+            folder: None,
+            summary: None,
+        }
+    }
+
+    pub fn title(&self) -> String {
+        format!("{} on {}", self.strategy, self.scenario)
     }
 
     pub fn judge(&mut self, folder: String, summary: Summary) {
-        let failed: Vec<String> =
-            summary.survival.iter().filter(|term| term.failed()).map(Checked::broken).collect();
+        let failed: Vec<String> = summary.broken().map(Checked::broken).collect();
         (self.state, self.reason) = match summary.result {
             Verdict::Survived => (State::Survived, None),
             Verdict::Lost => (State::Lost, Some(failed.join(", "))),
             Verdict::NotApplicable => (State::NotApplicable, Some(summary.reason.clone())),
             Verdict::Inconclusive => (State::Inconclusive, Some(summary.reason.clone())),
         };
-        (self.folder, self.summary) = (Some(folder), Some(summary));
+        self.folder = Some(folder);
+        self.summary = Some(summary);
     }
 
     /// Saves a run that could show nothing, because none of its faults has anything to break.
@@ -196,10 +206,10 @@ impl Matrix {
     pub fn troubles(&self) -> Vec<String> {
         let mut troubles = Vec::new();
         for cell in &self.cells {
-            let who = format!("{} on {}", cell.strategy, cell.scenario);
+            let who = cell.title();
             let reason = cell.reason.as_ref().filter(|_| !cell.state.is_settled());
             troubles.extend(reason.map(|reason| format!("{who} has no verdict: {reason}.")));
-            let failed = cell.summary.iter().flat_map(|run| &run.requirements).filter(|check| check.failed());
+            let failed = cell.summary.iter().flat_map(Summary::required).filter(|check| check.failed());
             troubles.extend(failed.map(|check| format!("{who} failed the requirement {}.", check.broken())));
         }
         let open = self.cells.iter().filter(|cell| !cell.state.is_settled()).count() as u64;

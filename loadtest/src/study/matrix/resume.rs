@@ -12,7 +12,6 @@ use crate::host::folder;
 use crate::judge;
 use crate::model::error::bad_input;
 use crate::model::history::History;
-use crate::model::summary::Summary;
 
 const LOCK: &str = "matrix.lock";
 /// Everything that a run depends on. It is written last, so it also says that the run was completed.
@@ -51,19 +50,14 @@ impl Folder {
         }
     }
 
-    /// Makes a cell's run in a new folder.
-    pub fn run(
-        &self,
-        cell: &mut Cell,
-        recipe: &str,
-        run: impl FnOnce(&Path) -> Result<Summary>,
-    ) -> Result<()> {
-        let name = attempt(cell, self.last_attempt(cell) + 1);
-        let path = folder::create(Some(&self.path.join(&name)), "")?;
-        let summary = run(&path)?;
-        folder::write(&path.join(RECIPE), recipe)?;
-        cell.judge(name, summary);
-        Ok(())
+    /// The folder of a cell's next run, within this one.
+    pub fn next_run(&self, cell: &Cell) -> String {
+        attempt(cell, self.last_attempt(cell) + 1)
+    }
+
+    /// Marks a run as one that may be recalled.
+    pub fn complete(&self, run: &str, recipe: &str) -> Result<()> {
+        folder::write(&self.path.join(run).join(RECIPE), recipe)
     }
 
     /// The highest number in use, which need not be the count: a user may have deleted a run.

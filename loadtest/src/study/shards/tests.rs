@@ -6,7 +6,7 @@ use super::*;
 use crate::judge;
 use crate::model::history::{Header, Record, Request, Shard};
 use crate::model::pace::{self, Keys, share};
-use crate::model::summary::Outcome;
+use crate::model::summary::Verdict;
 use crate::observe::estimate_offset;
 
 /// A finished shard of two, whose requests took these milliseconds.
@@ -49,7 +49,7 @@ fn percentiles_are_of_all_requests_not_of_the_shards_percentiles() {
 
 #[test]
 fn a_missing_or_unfinished_shard_proves_nothing() {
-    assert_eq!(judge::summarize(&shard(0, 1..9)).outcome, Some(Outcome::Inconclusive));
+    assert_eq!(judge::summarize(&shard(0, 1..9)).result, Verdict::Inconclusive);
     assert_eq!(first_doubt(vec![shard(0, 1..9)]).unwrap(), "shard 1 of 2 is missing");
     let cut = History { marks: Vec::new(), ..shard(1, 1..9) };
     assert_eq!(first_doubt(vec![shard(0, 1..9), cut]).unwrap(), "the history of shard 1 is cut short");

@@ -7,7 +7,7 @@ use stampede_cache::Writes;
 
 use super::Demo;
 use crate::model::history::{Key, Record, Recorder, Stored};
-use crate::model::units::lasting;
+use crate::model::units::shown;
 
 const FLUSHED_WITHIN: Duration = Duration::from_secs(15);
 const STORED_VERSIONS: &str = "SELECT 0, trending_version FROM stampede.tuning \
@@ -27,7 +27,7 @@ impl Demo {
             if !wanted.is_zero() && time.abs_diff(wanted) > wanted / 5 {
                 recorder.note(format!(
                     "The query took {} at rest, not the {wanted:?} asked for: the machine was busy, or too slow.",
-                    lasting(*time)
+                    shown(*time)
                 ));
             }
         }

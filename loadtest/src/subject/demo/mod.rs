@@ -27,7 +27,7 @@ use crate::host::{interrupt, progress};
 use crate::load::{Endpoint, Target};
 use crate::model::history::{Header, Record, Recorder, micros, millis};
 use crate::model::scenario::{FaultKind, Prime};
-use crate::model::units::{count, lasting};
+use crate::model::units::{count, shown};
 use crate::rig::{Log, Needs, Servers};
 
 /// Runs that share this run on the same data, with the same timing.
@@ -195,7 +195,7 @@ async fn seed(
             Some(rows) => shop.cover(query, *rows).await?,
             None => shop.calibrate(query, wanted).await?,
         };
-        let (time, rows) = (lasting(cost.time), count(cost.rows.into(), "order"));
+        let (time, rows) = (shown(cost.time), count(cost.rows.into(), "order"));
         progress::step(format_args!("the query takes {time} over {rows}"));
         calibrations.rows.insert((query, wanted), cost.rows);
         times.insert(query, cost.time);

@@ -108,6 +108,7 @@ impl RunPlan {
                 premise: scenario.judge.premise.clone(),
                 survive: scenario.judge.survive.clone(),
                 require: self.require.clone(),
+                requires_default: false,
             },
             ..Header::default()
         }

@@ -9,7 +9,7 @@ use super::RunPlan;
 use crate::host::{folder, progress};
 use crate::model::error::bad_input;
 use crate::model::history::{Counting, Header, Recorder};
-use crate::model::units::{count, lasting};
+use crate::model::units::{count, shown};
 use crate::rig::Servers;
 use crate::subject::sql::{Measured, Sql};
 
@@ -44,7 +44,7 @@ impl UserQuery {
         if let Some((foreign, (_, free))) = sql.foreign().zip(slots) {
             scenario.pool.size = foreign.pool_size(scenario, sql.was_given("pool"), free)?;
         }
-        let takes = format!("the query takes {}", lasting(measured.time));
+        let takes = format!("the query takes {}", shown(measured.time));
         scenario.check().map_err(|problem| bad_input(format!("{takes}, and scaled to that, {problem}")))?;
         progress::step(format_args!("{takes}, so the scenario's times are multiplied by {factor}"));
         plan.strategy = scenario.cache.apply(Strategy::named(plan.strategy.name)?, scenario.pool.size);
@@ -76,7 +76,7 @@ impl UserQuery {
             if time < scenario.herd.window { time.div_duration_f64(scenario.herd.window) } else { 1.0 };
         let crowd = f64::from(scenario.herd.users) * of_herd + scenario.steady.rate * time.as_secs_f64();
         if crowd < CROWD {
-            let (time, reads) = (lasting(time), count(crowd as u64, "read"));
+            let (time, reads) = (shown(time), count(crowd as u64, "read"));
             recorder.doubt(
                 format!("only about {reads} arrive in the {time} that the query takes ({CROWD} are needed)"),
                 "test on data of production's size, raise --users, or shorten --window",

@@ -138,6 +138,7 @@ impl AttackPlan {
                 origin_budget: self.origin_budget,
                 slo_ms: self.slo.map(|slo| slo.as_secs_f64() * 1000.0),
                 require: self.require.clone(),
+                requires_default: true,
                 ..Rules::default()
             },
             ..Header::default()

@@ -11,7 +11,7 @@ fn a_lock_passes_in_one_process_with_a_warning_and_fails_in_two() {
 
         let alone = attack(&format!("{} {flags}", one.top)).is("protected").says("per-process lock");
         assert_eq!((alone.number("origin.queries"), alone.number("herd.ok")), (1, 100));
-        assert_eq!((&alone.summary["origin"]["exact"], alone.number("origin.at_most")), (&false.into(), 1));
+        assert_eq!(alone.number("origin.at_most"), 1);
         assert!(alone.file("run/history.jsonl").contains(r#""trigger":"cold miss""#));
 
         let both = attack(&format!("{} {} {flags}", one.top, two.top)).is("duplicated");
@@ -107,7 +107,7 @@ fn with_no_view_of_the_origin_only_latency_and_errors_can_pass() {
     let backend = Backend::plain();
     let shop = Shop::start(&backend, QUICK_LOCKED);
     let flags = format!("{} {}", shop.top, backend.expire());
-    let blind = attack(&flags).exits(1).says("The origin was not watched");
+    let blind = attack(&flags).exits(1).says("the origin was not watched");
     assert!(blind.summary["outcome"].is_null() && blind.summary["origin"]["queries"].is_null());
     assert_eq!(blind.number("herd.ok"), 100);
     attack(&format!("{flags} --require 'origin.queries<=1'")).exits(1);

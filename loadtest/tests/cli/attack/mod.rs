@@ -32,7 +32,8 @@ fn attack_patiently(flags: &str) -> Ended {
 impl Ended {
     #[track_caller]
     fn is(self, outcome: &str) -> Self {
-        assert_eq!(self.summary["outcome"], outcome, "{}{}", self.stderr, self.account());
+        let field = if outcome == "inconclusive" { "result" } else { "outcome" };
+        assert_eq!(self.summary[field], outcome, "{}{}", self.stderr, self.account());
         self.exits(match outcome {
             "protected" => 0,
             "inconclusive" => 3,

@@ -14,19 +14,20 @@ use crate::run::serve::{Service, command, seeded};
 use crate::servers::Redis;
 
 /// Figures that were wrong as released: they claimed more or less than the run had shown.
-const CORRECTED: [(&str, &[&str]); 6] = [
+const CORRECTED: [(&str, &[&str]); 5] = [
     // Nothing was written, so no read could have been stale.
     ("protected", &["freshness.stale_reads", "freshness.max_stale_ms"]),
     ("stampede", &["freshness.stale_reads", "freshness.max_stale_ms"]),
     // Nor did its fault touch anything.
-    ("untouched", &["freshness.stale_reads", "freshness.max_stale_ms", "outcome", "survived"]),
+    ("untouched", &["freshness.stale_reads", "freshness.max_stale_ms", "outcome"]),
     // It served a replaced value to its end.
     ("stale", &["recovered", "recovery_ms"]),
     // Samples give no upper bound.
     ("attack-sampled", &["outcome"]),
-    // Its requirement is now its term.
-    ("attack-counted", &["survived"]),
 ];
+
+/// What format 2 of the summary changed. Each has its step in the changelog.
+const REPLACED: [&str; 6] = ["format", "verdict", "survived", "origin.exact", "survival", "requirements"];
 
 fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/released").join(name)
@@ -56,11 +57,19 @@ fn run_folders_open_with_every_field_and_figure() {
     for run in runs {
         let then: Value = serde_json::from_slice(&fs::read(run.join("summary.json")).unwrap()).unwrap();
         let now = stampede(&format!("report {} --json --out copy", run.display())).summary;
-        for field in include_str!("summary-fields.txt").lines() {
+        assert_eq!(now["format"], 2);
+        let terms = now["terms"].as_array().unwrap();
+        for (list, role) in [("survival", "decides_result"), ("requirements", "required")] {
+            for old in then[list].as_array().unwrap() {
+                let is_kept = terms.iter().any(|new| new["term"] == old["requirement"] && new[role] == true);
+                assert!(is_kept, "{run:?}: {old} is gone");
+            }
+        }
+        for field in include_str!("summary-fields.txt").lines().filter(|field| !REPLACED.contains(field)) {
             let pointer = format!("/{}", field.replace('.', "/"));
             let (now, then) = (now.pointer(&pointer), then.pointer(&pointer));
             assert!(now.is_some(), "{field} is gone");
-            let is_words = field == "verdict" || then.is_some_and(Value::is_array);
+            let is_words = then.is_some_and(Value::is_array);
             let corrected =
                 CORRECTED.iter().any(|(name, known)| run.ends_with(name) && known.contains(&field));
             assert!(is_words || corrected != (now == then), "{run:?}: {field} was {then:?}, and is {now:?}");

@@ -67,9 +67,9 @@ fn one_run_is_drawn_again_in_place_and_judged_again_in_a_copy() {
     let saved: Value = serde_json::from_slice(&fs::read(here.join("a/summary.json")).unwrap()).unwrap();
     assert_eq!(saved, json_of(&redrawn));
     let mut copy = json_of(&report(here, &["b", "--json"]));
-    assert_eq!(copy["requirements"][0]["actual"], 20);
+    assert_eq!(copy["terms"][0]["actual"], 20);
     // This history has no terms of its own, so its requirement took their place.
-    for judged in ["requirements", "survival", "reason"] {
+    for judged in ["terms", "reason"] {
         copy[judged] = saved[judged].clone();
     }
     assert_eq!(copy, saved);
@@ -92,7 +92,7 @@ fn several_runs_are_ranked_in_a_folder_that_stands_alone() {
     assert_eq!(comparison["notes"], json!(["=1+1 failed the requirement herd.failed==0 (was 80)."]));
     assert!(here.join("c").join(best["runs"][0]["folder"].as_str().unwrap()).join("report.html").exists());
     let read = |name: &str| fs::read_to_string(here.join("c").join(name)).unwrap();
-    assert!(read("comparison.csv").contains("\n2,'=1+1,,,stampede,false,1,true,20,20,20,80,80,80,"));
+    assert!(read("comparison.csv").contains("\n2,'=1+1,,,stampede,lost,1,20,20,20,80,80,80,"));
     assert!(read("comparison.md").contains(r"| 1 | \<script\> | survived | protected |"));
 }
 

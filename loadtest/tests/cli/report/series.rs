@@ -52,7 +52,7 @@ fn compare_repeats_each_strategy_on_the_same_arrivals_and_holds_each_to_the_requ
     );
     assert_eq!(of("mutex", "/summary/origin/queries"), json!([1, 1]));
     assert_eq!(of("none", "/summary/origin/queries"), json!([6, 6]));
-    assert_eq!(of("none", "/summary/requirements/0/held"), json!([false, false]));
+    assert_eq!(of("none", "/summary/terms/0/held"), json!([false, false]));
 
     let read = |name: &str| fs::read_to_string(here.join("c").join(name)).unwrap();
     let arrivals = |run: &str| {

@@ -15,7 +15,7 @@ herd = { users = 60, window = '50ms' }
 fn assert_outcome(ended: &Ended, outcome: &str, queries: u64) {
     let found = (ended.summary["outcome"].as_str(), ended.number("origin.queries"));
     assert_eq!(found, (Some(outcome), queries), "{}", ended.account());
-    assert_eq!(ended.summary["origin"]["exact"], true);
+    assert_eq!(ended.number("origin.at_least"), ended.number("origin.at_most"));
 }
 
 #[test]
@@ -105,7 +105,7 @@ fault = [
     let ended = run(faults, "--strategy redlock --acquire-timeout 30s").exits(0);
     assert_eq!(ended.file("run/history.jsonl").matches(r#""repair":true"#).count(), 4);
     assert!(ended.number("origin.queries") > 0, "the log was lost in the restart");
-    assert_eq!(ended.summary["origin"]["exact"], true);
+    assert_eq!(ended.number("origin.at_least"), ended.number("origin.at_most"));
 }
 
 #[test]
@@ -135,5 +135,5 @@ origin.query_time = '10ms'
 steady.rate = 20
 fault = [{ kind = 'kill-holder', at = '0s' }]";
     let ended = run(idle, "--strategy mutex").exits(3).says("no instance was loading");
-    assert_eq!(ended.summary["outcome"], "inconclusive");
+    assert_eq!(ended.summary["result"], "inconclusive");
 }

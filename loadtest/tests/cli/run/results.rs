@@ -25,8 +25,8 @@ fn a_fault_that_touches_nothing_is_never_survived() {
         let requirement = if strategy == "naive" { "--require freshness.stale_reads==0" } else { "" };
         let ended = run_beside_others(&scenario, &format!("--strategy {strategy} {requirement}"))
             .exits((strategy == "naive").into());
-        let fields = ["result", "outcome", "survived"].map(|field| ended.summary[field].clone());
-        assert_eq!(fields, [json!("not_applicable"), Value::Null, Value::Null], "{fault} under {strategy}");
+        let fields = ["result", "outcome"].map(|field| ended.summary[field].clone());
+        assert_eq!(fields, [json!("not_applicable"), Value::Null], "{fault} under {strategy}");
         assert!(ended.summary["freshness"]["stale_reads"].is_null());
         ended.says("NOT APPLICABLE, because the service uses no");
     }
@@ -42,7 +42,7 @@ fn a_lease_that_the_query_did_not_outlast_was_not_tested() {
 fn a_run_that_served_replaced_data_opens_with_its_loss_everywhere() {
     let ended =
         built_in("holder-pauses", "--strategy mutex --duration 10s --junit j.xml --markdown m.md").exits(0);
-    assert_eq!((&ended.summary["result"], &ended.summary["survived"]), (&json!("lost"), &json!(false)));
+    assert_eq!(ended.summary["result"], "lost");
     assert_ne!(ended.summary["recovery_ms"], 0.0);
     let heading = format!("LOST, because {}", ended.summary["reason"].as_str().unwrap());
     assert!(heading.contains("returned a replaced value"), "{heading}");

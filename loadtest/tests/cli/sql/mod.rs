@@ -76,7 +76,7 @@ fn a_dump_and_a_query_with_parameters_work_as_windows_saves_them() {
     let summary =
         folder.summary(&format!("run {SMALL} --strategy singleflight --schema ./dump.sql {parameters}"));
 
-    assert_eq!((&summary["origin"]["queries"], &summary["origin"]["exact"]), (&1.into(), &true.into()));
+    assert_eq!((&summary["origin"]["queries"], &summary["origin"]["at_most"]), (&1.into(), &1.into()));
     assert_eq!(summary["herd"]["ok"], 100);
     assert!(summary["query_ms"].as_f64() >= Some(300.0));
 }
@@ -121,10 +121,7 @@ fn on_their_database_the_count_is_a_floor_and_the_pool_is_capped() {
 
     let origin = &summary["origin"];
     assert_eq!([&summary["pool"]["size"], &origin["peak_concurrent"]], [4, 4], "{summary}");
-    assert_eq!(
-        [&origin["exact"], &origin["cpu_peak"], &origin["failed"]],
-        [&false.into(), &Value::Null, &Value::Null]
-    );
+    assert_eq!([&origin["cpu_peak"], &origin["failed"]], [&Value::Null, &Value::Null]);
     let calls =
         postgres.number("SELECT sum(calls)::int8 FROM pg_stat_statements WHERE query LIKE '%pg_sleep%'");
     // At least two of those calls timed the query.
@@ -136,7 +133,7 @@ fn a_query_too_quick_to_test_anything_never_passes() {
     let postgres = Postgres::start();
     let flags = SMALL.replace("--users 100", "--users 10");
     let summary = Folder::with("SELECT 1").summary(&format!("run {flags} {}", on(&postgres)));
-    assert_eq!(summary["outcome"], "inconclusive");
+    assert_eq!(summary["result"], "inconclusive");
     assert!(summary["doubts"].to_string().contains("(20 are needed)"), "{summary}");
 }
 

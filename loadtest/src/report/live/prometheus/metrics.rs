@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use super::series::Registry;
 use crate::model::history::{
-    Counting, Failure, Header, InstanceSample, MarkKind, Micros, Record, Request, SECOND, Source, Stream,
+    Failure, Header, InstanceSample, MarkKind, Micros, Record, Request, SECOND, Source, Stream,
 };
 use crate::report::live::ticks::Tick;
 
@@ -39,7 +39,8 @@ impl Metrics {
 
     fn start_at_zero(&mut self) {
         self.requests(&[]);
-        let (header, registry) = (&self.header, &mut self.registry);
+        let header = &self.header;
+        let registry = &mut self.registry;
         registry.set("stampede_run_start_timestamp_seconds", &[], seconds(header.epoch_us));
         for stream in Stream::ALL.map(Stream::name) {
             registry.counter(SENT, &[("stream", stream)]);
@@ -54,7 +55,7 @@ impl Metrics {
         if by_records {
             registry.set(RUNNING, &[], 0.0);
         }
-        if header.rules.counting == Counting::Logged {
+        if header.rules.counting.reads_log() {
             registry.counter(REFUSED, &[]);
         }
         for instance in 0..self.header.instances {
@@ -83,7 +84,8 @@ impl Metrics {
     }
 
     fn record(&mut self, record: &Record) {
-        let (header, registry) = (&self.header, &mut self.registry);
+        let header = &self.header;
+        let registry = &mut self.registry;
         let by_records = header.rules.counting.by_records();
         match record {
             Record::Mark(mark) if mark.kind == MarkKind::Trigger => {
@@ -129,7 +131,8 @@ impl Metrics {
     }
 
     fn instance(&mut self, sample: &InstanceSample) {
-        let (registry, name) = (&mut self.registry, sample.instance.to_string());
+        let registry = &mut self.registry;
+        let name = sample.instance.to_string();
         let labels = [("instance", name.as_str())];
         registry.level("stampede_pool_in_use", &labels, sample.in_use);
         registry.level("stampede_pool_waiting", &labels, sample.waiting);
@@ -170,13 +173,15 @@ impl Metrics {
             *self.registry.counter(FAILURES, &[("stream", stream.name()), ("cause", cause.name())]) += count;
         }
         for ((instance, source), count) in reads {
-            let (instance, source) = (instance.to_string(), source.map_or(NO_SOURCE, Source::name));
+            let instance = instance.to_string();
+            let source = source.map_or(NO_SOURCE, Source::name);
             *self.registry.counter(CACHE_READS, &[("instance", &instance), ("source", source)]) += count;
         }
     }
 
     fn latencies(&mut self, stream: &str, latencies: &[f64]) {
-        let (registry, labels) = (&mut self.registry, [("stream", stream)]);
+        let registry = &mut self.registry;
+        let labels = [("stream", stream)];
         for bound in BUCKETS {
             let le = if bound.is_finite() { bound.to_string() } else { "+Inf".into() };
             *registry.counter("stampede_request_duration_seconds_bucket", &[labels[0], ("le", &le)]) +=

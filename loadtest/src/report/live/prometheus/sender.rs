@@ -86,7 +86,8 @@ impl Sender {
     pub fn finish(&mut self, patience: Duration) -> u64 {
         self.queue = None;
         let _ = self.ended.recv_timeout(patience);
-        let (batches, lost) = (self.batches, self.batches - self.delivered.load(Ordering::Relaxed));
+        let batches = self.batches;
+        let lost = self.batches - self.delivered.load(Ordering::Relaxed);
         if lost > 0 {
             progress::step(format!(
                 "Prometheus at {:?} lacks {lost} of this run's {batches} batches of samples. \

@@ -76,7 +76,8 @@ impl Registry {
 
     /// Reports a level. The next sample is the highest reported since the last, so no spike is lost.
     pub fn level(&mut self, name: &str, labels: Labels, value: impl Into<f64>) {
-        let (series, value) = (self.series(name, labels), value.into());
+        let series = self.series(name, labels);
+        let value = value.into();
         let earlier = series.value.filter(|_| series.reported);
         series.value = Some(earlier.map_or(value, |earlier| earlier.max(value)));
         series.reported = true;

@@ -63,7 +63,8 @@ fn receive(header: &Header, batches: &[(Micros, Vec<Record>)], outages: usize) -
 
 #[test]
 fn totals_and_peaks_are_the_summarys_even_after_an_outage() {
-    let (received, summary) = (receive(&header(), &batches(), 2), summary());
+    let received = receive(&header(), &batches(), 2);
+    let summary = summary();
     assert_eq!((summary.origin.queries, summary.origin.peak_concurrent), (Some(13), Some(12)));
     assert_eq!(received.peak("origin_queries_total"), Some(13));
     assert_eq!(received.peak("origin_queries_running"), Some(12));

@@ -81,7 +81,8 @@ impl Scene {
     }
 
     fn push(&mut self, tick: &Tick) {
-        let (mut pool, mut failed) = (None, 0);
+        let mut pool = None;
+        let mut failed = 0;
         for record in &tick.records {
             match record {
                 Record::Instance(sample) => {

@@ -23,7 +23,8 @@ pub fn frame(picture: &Buffer, colour: bool, last: bool) -> String {
     for row in picture.content.chunks(picture.area.width.max(1).into()) {
         let _ = write!(text, "{}\r\n", Clear(ClearType::UntilNewLine));
         let used = row.iter().rposition(|cell| cell.symbol() != " ").map_or(0, |last| last + 1);
-        let (mut ink, mut column) = (Color::Reset, 0);
+        let mut ink = Color::Reset;
+        let mut column = 0;
         while column < used {
             let cell = &row[column];
             if colour && cell.fg != ink {

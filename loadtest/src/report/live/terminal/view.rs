@@ -25,7 +25,8 @@ struct Chart {
 }
 
 pub fn render(scene: &Scene, now: Micros, width: u16, height: u16) -> Buffer {
-    let (charts, width) = (charts(scene), width.min(WIDEST));
+    let charts = charts(scene);
+    let width = width.min(WIDEST);
     let rows = (height.saturating_sub(FRAME) / charts.len() as u16).min(4);
     if rows < 2 || width < LEGEND + 20 {
         let mut picture = Buffer::empty(Rect::new(0, 0, width, 1));
@@ -59,7 +60,8 @@ fn charts(scene: &Scene) -> Vec<Chart> {
     let size = scene.header.pool_size.map(u64::from);
     let mut charts = Vec::new();
     if scene.sees_origin() {
-        let (total, full) = (scene.origin_total(), size.unwrap_or(10));
+        let total = scene.origin_total();
+        let full = size.unwrap_or(10);
         charts.push(level("Origin queries", |step| step.running, total, full, Color::Magenta));
     }
     if let Some(size) = size {
@@ -113,7 +115,8 @@ fn draw(chart: &Chart, scene: &Scene, span: &Span, area: Rect, picture: &mut Buf
 }
 
 fn axis(scene: &Scene, span: &Span, picture: &mut Buffer) {
-    let (rule, labels) = (picture.area.bottom() - 2, picture.area.bottom() - 1);
+    let rule = picture.area.bottom() - 2;
+    let labels = picture.area.bottom() - 1;
     let mut write = |column: u16, y, text: &str, colour| {
         let text = plain::line(text);
         text.fg(colour).render(Rect::new(LEGEND + column, y, span.columns - column, 1), picture);
