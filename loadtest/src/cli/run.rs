@@ -8,8 +8,9 @@ use super::plan::PlanArgs;
 use crate::engine::Runner;
 use crate::host::folder;
 use crate::judge::Status;
+use crate::report;
+use crate::study;
 use crate::subject::demo::RunPlan;
-use crate::{report, study};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -125,7 +125,7 @@ fn a_mistake_in_any_run_is_refused_before_the_first() {
     let directory = with_small_scenario();
     for (line, said) in [
         ("compare --strategies naive,sheild", "shield"),
-        ("compare --strategies naive,cache-aside", "twice"),
+        ("compare --strategies naive,NAIVE", "twice"),
         ("compare --repeat 17", "lower --repeat"),
         ("sweep --vary beta=1", "two or more values"),
         ("sweep --vary betta=1,2", "the nearest is `beta`"),
