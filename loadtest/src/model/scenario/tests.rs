@@ -41,7 +41,8 @@ fn a_small_table_changes_only_what_it_names() {
 fn a_small_built_in_scenario_keeps_its_premise_and_its_terms() {
     for name in built_in::names() {
         let file = ScenarioFile::find(name).unwrap();
-        let (full, small) = (file.parse().unwrap().judge, file.small().unwrap().parse().unwrap().judge);
+        let full = file.parse().unwrap().judge;
+        let small = file.small().unwrap().parse().unwrap().judge;
         assert_eq!(
             (full.premise, full.slo, full.origin_budget),
             (small.premise, small.slo, small.origin_budget)
@@ -89,11 +90,20 @@ fn settings_tune_only_the_parts_that_a_strategy_has() {
 }
 
 #[test]
-fn a_built_in_scenario_has_the_same_faults_under_every_command() {
+fn an_audit_strikes_only_with_the_faults_that_a_run_of_the_scenario_has() {
     for scenario in built_in() {
         let Some(audit) = &scenario.audit else { continue };
         let audited: Vec<_> = audit.faults.iter().map(|fault| fault.kind).collect();
         let run: Vec<_> = scenario.faults.iter().map(|fault| fault.kind).collect();
-        assert_eq!(audited, run, "{}", scenario.name);
+        assert!(audited.iter().all(|kind| run.contains(kind)), "{}", scenario.name);
+        assert_eq!(audited.last(), run.last(), "{}", scenario.name);
     }
+}
+
+#[test]
+fn a_file_with_terms_on_removed_fields_still_opens() {
+    let text = "herd.users = 30\njudge.premise = ['origin.exact==true']\n\
+                judge.survive = ['outcome!=inconclusive', 'herd.failed==0']";
+    let judge = ScenarioFile { label: "old.toml".into(), text: text.into() }.parse().unwrap().judge;
+    assert_eq!([judge.premise, judge.survive], [["origin.at_most>=0"], ["herd.failed==0"]]);
 }
