@@ -125,10 +125,14 @@ fn block_comment(bytes: &[u8]) -> Option<usize> {
     while depth > 0 {
         match bytes[at..] {
             [] => return None,
-            [b'/', b'*', ..] => (depth, at) = (depth + 1, at + 2),
-            [b'*', b'/', ..] => (depth, at) = (depth - 1, at + 2),
-            _ => at += 1,
+            [b'/', b'*', ..] => depth += 1,
+            [b'*', b'/', ..] => depth -= 1,
+            _ => {
+                at += 1;
+                continue;
+            }
         }
+        at += 2;
     }
     Some(at)
 }

@@ -6,7 +6,8 @@ const SHOWN_CHARACTERS: usize = 200;
 
 /// Whether the statement holds the wanted text. Its tables may have a schema that the text leaves out.
 pub fn matches(statement: &str, wanted: &str) -> bool {
-    let (statement, wanted) = (folded(statement), folded(wanted));
+    let statement = folded(statement);
+    let wanted = folded(wanted);
     statement.contains(&wanted) || without_schemas(&statement).contains(&wanted)
 }
 
@@ -48,10 +49,21 @@ pub fn shown(text: &str) -> String {
 
 /// What tells a statement from others: all but its constants, and the comments within it. It is not to be shown.
 pub fn identity(text: &str) -> String {
+    without_constants(text) + &comments(text)
+}
+
+/// Those within the statement, without their constants. They are not to be shown.
+pub fn comments(text: &str) -> String {
     let tokens = lexer::tokens(text, Backslash::Plain);
     let within = tokens.skip_while(|token| token.kind == Kind::Space || token.text.starts_with("--"));
     let comments = within.filter(|token| token.kind == Kind::Comment);
-    comments.fold(without_constants(text), |all, comment| all + &without_constants(&comment.text[2..]))
+    comments.map(|comment| without_constants(&comment.text[2..])).collect()
+}
+
+pub fn without_comments(text: &str) -> String {
+    lexer::tokens(text, Backslash::Plain)
+        .map(|token| if token.is_layout() { " " } else { token.text })
+        .collect()
 }
 
 fn without_constants(text: &str) -> String {

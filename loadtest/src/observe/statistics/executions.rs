@@ -4,15 +4,18 @@
 //! transactions, with look-ups of their own between. So a step counts only if it waits for a lock or is seen running
 //! twice, and one that closely follows a brief step of the same session belongs to the same execution.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::model::history::{Key, Micros, Record};
+use crate::net::sql::text as sql_text;
 
 const MOST_STEPS: u8 = 3;
 /// A step that ran for longer than this, not counting waits, did more than prepare.
 const BRIEF: Micros = 100_000;
 /// A session is idle for less than this between the steps of one query.
 const CLOSELY: Micros = 250_000;
+/// Our load reaches two endpoints. So many different comments name requests, and not endpoints.
+pub const MANY_COMMENTS: usize = 8;
 
 /// A session's latest statement, in one sample.
 #[derive(Clone, Debug, Default)]
@@ -61,6 +64,8 @@ pub struct Executions {
     pub repeating: HashMap<i32, (usize, Micros)>,
     /// How many statements each session was seen to begin, however briefly they ran.
     pub begun: HashMap<i32, u64>,
+    /// The different comments of those statements, up to `MANY_COMMENTS`.
+    pub comments: HashSet<String>,
     /// Executions that waited for no lock.
     pub unheld: u64,
     /// Executions that were given up while they waited for a lock that was still held.
@@ -80,7 +85,8 @@ impl Executions {
         stalled: bool,
         rows: &[Activity],
     ) -> Vec<Record> {
-        let (mut records, mut before) = (Vec::new(), std::mem::take(&mut self.sessions));
+        let mut records = Vec::new();
+        let mut before = std::mem::take(&mut self.sessions);
         let stalled = std::mem::replace(&mut self.was_stalled, stalled) && stalled;
         for row in rows {
             let mut session = before.remove(&row.pid).unwrap_or_default();
@@ -94,6 +100,9 @@ impl Executions {
             }
             if row.matches {
                 *self.begun.entry(row.pid).or_default() += u64::from(is_new);
+                if is_new && self.comments.len() < MANY_COMMENTS {
+                    self.comments.insert(sql_text::comments(&row.text));
+                }
                 if row.blocked || row.active && session.previous.active && !is_new {
                     records.extend(self.see_running(&mut session.execution, row, at));
                 }

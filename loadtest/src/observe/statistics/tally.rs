@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::executions::Executions;
+use super::executions::{Executions, MANY_COMMENTS};
 use super::scope::{HIDDEN, Scope, is_legible};
 use super::view::{Total, Totals};
 use crate::model::history::{Doubt, OriginCount, Statement, millis};
@@ -43,8 +43,8 @@ impl Tally {
         let seen = &self.executions;
         let rises: Vec<&Total> =
             self.rises.iter().flatten().filter(|rise| scope.matches(&rise.text)).collect();
-        let (completed, sampled) =
-            (rises.iter().map(|rise| rise.calls).sum::<u64>(), seen.counted.len() as u64);
+        let completed: u64 = rises.iter().map(|rise| rise.calls).sum();
+        let sampled = seen.counted.len() as u64;
         let by_statement = match completed >= sampled {
             true => merged(rises.iter().map(|rise| (&rise.text, rise.calls))),
             false => merged(seen.counted.iter().map(|text| (text, 1))),
@@ -64,7 +64,8 @@ impl Tally {
             }
         };
         let mut closing = OriginCount { queries: Some(queries), method, ..OriginCount::default() };
-        (closing.at_most, closing.gap) = (at_most.clone().ok(), at_most.err());
+        closing.at_most = at_most.clone().ok();
+        closing.gap = at_most.err();
         if self.turnstile.is_some() && closing.gap.is_none() && !seen.repeats.is_empty() {
             closing.repeats = seen.repeats.clone();
             closing.gap = Some(Doubt::new(
@@ -80,6 +81,21 @@ impl Tally {
             closing.statements = by_statement.into_iter().take(STATEMENTS_SHOWN).collect();
         } else if queries == 0 {
             closing.statements = self.listed();
+        }
+        // pg_stat_statements adds up statements that differ only by a comment, under the text that it saw first.
+        let surely_cached = if completed > 0 && (2..MANY_COMMENTS).contains(&seen.comments.len()) {
+            1
+        } else if rises.iter().any(|rise| !scope.matches(&sql_text::without_comments(&rise.text))) {
+            sampled
+        } else {
+            queries
+        };
+        if surely_cached < queries {
+            closing.unsure = closing.unsure.max(queries - surely_cached);
+            closing.gap.get_or_insert(Doubt::new(
+                "pg_stat_statements counts statements that differ only by a comment as one",
+                "match the cached statement's own comment and add --stall TABLE, or count with --origin-metric",
+            ));
         }
         closing
     }

@@ -49,7 +49,8 @@ const DUPLICATES: [&str; 2] = ["42P06", "42P07"];
 pub async fn load(dump: &Script, options: &PgConnectOptions) -> Result<()> {
     let unlogged = options.clone().options([("log_statement", "none"), ("log_duration", "off")]);
     let mut connection = database::connect(&unlogged.disable_statement_logging()).await?;
-    let (mut is_empty, mut databases) = (true, 0);
+    let mut is_empty = true;
+    let mut databases = 0;
     for statement in dump.statements() {
         databases += usize::from(statement.text.starts_with("\\connect") && !is_empty);
         if is_left_out(&statement) || is_empty && clears(&statement) {
@@ -84,7 +85,7 @@ pub async fn load(dump: &Script, options: &PgConnectOptions) -> Result<()> {
 
 fn is_left_out(statement: &Statement) -> bool {
     let Statement { text, opening, .. } = statement;
-    let changes_owner = opening.starts_with("ALTER ") && text.to_ascii_uppercase().contains(" OWNER TO ");
+    let changes_owner = opening.starts_with("ALTER ") && statement.has_words("OWNER", "TO");
     let object = ["CREATE ", "ALTER ", "DROP "].iter().find_map(|verb| opening.strip_prefix(verb));
     let command = text.strip_prefix('\\').and_then(|command| command.split_whitespace().next());
     changes_owner
@@ -111,4 +112,18 @@ async fn execute(statement: &Statement<'_>, connection: &mut PgConnection) -> sq
         copy.send(chunk).await?;
     }
     copy.finish().await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_of_owner_is_left_out_and_a_string_that_speaks_of_one_is_not() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let sql = "ALTER TABLE t\nOWNER TO app; ALTER TABLE t ALTER note SET DEFAULT 'ask the owner to call'";
+        std::fs::write(&file, sql).unwrap();
+        let script = Script::read(file.path()).unwrap();
+        assert_eq!(script.statements().map(|it| is_left_out(&it)).collect::<Vec<_>>(), [true, false]);
+    }
 }

@@ -29,13 +29,15 @@ pub fn only_statement(script: &Script) -> Result<Statement<'_>> {
 
 /// Nothing of the user's is executed here.
 pub async fn prepare(sql: &Sql, connection: &mut PgConnection) -> Result<OwnQuery> {
-    let (script, statement) = (&sql.query, only_statement(&sql.query)?);
+    let script = &sql.query;
+    let statement = only_statement(script)?;
     // First as it was written, so that an error points into the file.
     let prepared = connection.prepare(AssertSqlSafe(statement.text).into_sql_str()).await;
     let prepared = prepared.map_err(|error| script.refusal(&statement, error))?;
     let types = prepared.parameters().and_then(|known| known.left()).unwrap_or_default();
     if types.len() != sql.parameters.len() {
-        let (wanted, given) = (count(types.len() as u64, "parameter"), sql.parameters.len());
+        let wanted = count(types.len() as u64, "parameter");
+        let given = sql.parameters.len();
         return Err(bad_input(format!(
             "{} has {wanted}, and --param gives {given}: give one for each of $1, $2, … in order",
             script.name
@@ -77,7 +79,9 @@ pub async fn time(sql: &Sql, query: &OwnQuery, connection: &mut PgConnection) ->
         let answer = query.rows_as_json(connection).await.map_err(|error| failure(sql, error))?;
         times.push(began.elapsed());
         if answer.len() > LARGEST_ANSWER {
-            let (name, size, most) = (&sql.query.name, answer.len() as f64 / 1e6, LARGEST_ANSWER / 1_000_000);
+            let name = &sql.query.name;
+            let size = answer.len() as f64 / 1e6;
+            let most = LARGEST_ANSWER / 1_000_000;
             return Err(bad_input(format!(
                 "{name} returns {size:.1} MB, and every user would be sent it: keep it under {most} MB"
             )));

@@ -35,10 +35,20 @@ pub struct Statement<'a> {
 }
 
 impl Statement<'_> {
+    fn tokens(&self) -> Vec<&str> {
+        let tokens = lexer::tokens(self.text, Backslash::Plain);
+        tokens.filter(|token| !token.is_layout()).map(|token| token.text).collect()
+    }
+
+    pub fn has_words(&self, first: &str, second: &str) -> bool {
+        let is_pair =
+            |two: &[&str]| two[0].eq_ignore_ascii_case(first) && two[1].eq_ignore_ascii_case(second);
+        self.tokens().windows(2).any(is_pair)
+    }
+
     /// Whether a query may have a parameter as drivers write them: `?`, `%s`, `%(name)s` or `:name`.
     fn has_placeholder(&self) -> bool {
-        let mut cursor = Cursor { text: self.text, at: 0 };
-        let tokens: Vec<&str> = std::iter::from_fn(|| cursor.token()).chain([""]).collect();
+        let tokens = [self.tokens(), vec![""]].concat();
         let is_one = |three: &[&str]| match three {
             [_, "?", _] | [_, "%", "s" | "("] => true,
             [before, ":", name] => *before != ":" && name.starts_with(char::is_alphabetic),
@@ -127,8 +137,12 @@ impl<'a> Cursor<'a> {
                 ..Statement::default()
             });
         }
-        let (mut opening, mut words, mut depth, mut end) = (String::new(), 0, 0_usize, offset);
-        let (mut previous, mut takes_rows, mut in_body) = ("", false, false);
+        let mut opening = String::new();
+        let mut depth = 0_usize;
+        let mut end = offset;
+        let mut previous = "";
+        let mut takes_rows = false;
+        let mut in_body = false;
         while token != ";" || depth > 0 {
             let is = |word: &str| token.eq_ignore_ascii_case(word);
             let follows = |word: &str| previous.eq_ignore_ascii_case(word);
@@ -140,10 +154,11 @@ impl<'a> Cursor<'a> {
                 depth = depth.saturating_sub(1);
             }
             takes_rows |= opening.starts_with("COPY ") && follows("FROM") && is("STDIN");
-            if words < WORDS_KEPT && token.bytes().all(is_of_a_word) {
-                (opening, words) = (opening + &token.to_ascii_uppercase() + " ", words + 1);
+            if opening.matches(' ').count() < WORDS_KEPT && token.bytes().all(is_of_a_word) {
+                opening = opening + &token.to_ascii_uppercase() + " ";
             }
-            (previous, end) = (token, self.at);
+            previous = token;
+            end = self.at;
             let Some(next) = self.token() else { break };
             token = next;
         }

@@ -133,3 +133,26 @@ fn a_listed_statement_shows_no_literal() {
     super::results::assert_no_secret(&ended, 5);
     ended.says(r#"SELECT pg_sleep(?) AS "a--b", ?"#);
 }
+
+#[test]
+fn another_endpoints_statement_with_another_comment_convicts_no_lock() {
+    const TOP: &str = "SELECT pg_sleep(0.3) /* page:top */ FROM other RIGHT JOIN (SELECT) AS one ON true";
+    const NEWS: &str = "SELECT pg_sleep(0.01) /* page:news */ FROM other RIGHT JOIN (SELECT) AS one ON true";
+    let backend = Backend::with_statistics();
+    // pg_stat_statements keeps the text that it sees first.
+    backend.postgres.execute(TOP);
+    let pool = crate::servers::block_on(sqlx::PgPool::connect(&backend.postgres.url)).unwrap();
+    let news = async move || sqlx::query(NEWS).execute(&pool).await.map(drop).unwrap();
+    let news = serve(axum::Router::new().fallback(news));
+    let shop = Shop::warm(&backend, Kind { guard: Guard::After(TOP), ..QUICK_LOCKED });
+    let flags = format!(
+        "{} {} --database-url {} --bystander-url {} --duration 2s",
+        shop.top,
+        backend.expire(),
+        backend.postgres.url,
+        news.url
+    );
+    for wanted in ["page:top", "from other"] {
+        attack(&format!("{flags} --match '{wanted}'")).exits(3).says("differ only by a comment");
+    }
+}
