@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::attack::shop::serve;
-use crate::program::stampede;
+use crate::program::{spawn_with, stampede};
 use crate::run::serve::{Service, command, seeded};
 use crate::servers::Redis;
 
@@ -66,6 +66,46 @@ fn run_folders_open_with_every_field_and_figure() {
             assert!(is_words || corrected != (now == then), "{run:?}: {field} was {then:?}, and is {now:?}");
         }
     }
+}
+
+#[test]
+fn the_runs_of_an_audit_keep_their_results_reasons_and_counts() {
+    let audit: Value = serde_json::from_str(include_str!("audit/audit.json")).unwrap();
+    let results = audit["results"].as_array().unwrap();
+    let said: Vec<&Value> = results.iter().map(|entry| &entry["result"]).collect();
+    assert_eq!(said, ["survived", "lost", "not_applicable"]);
+    for entry in &results[..2] {
+        let run = path("audit").join(entry["scenario"].as_str().unwrap());
+        let now = stampede(&format!("report {} --json --out copy", run.display())).summary;
+        let fields = [
+            "/result",
+            "/reason",
+            "/origin/queries",
+            "/origin/peak_concurrent",
+            "/requests/ok",
+            "/requests/failed",
+            "/herd/ok",
+        ];
+        for field in fields {
+            assert_eq!(
+                now.pointer(field).expect(field),
+                entry["summary"].pointer(field).expect(field),
+                "{field}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_settings_file_is_still_understood() {
+    // The folder is checked after all the settings have been.
+    let running = spawn_with("audit --out .", |command| {
+        let folder = command.get_current_dir().unwrap();
+        fs::copy(path("audit/stampede.toml"), folder.join("stampede.toml")).unwrap();
+        fs::write(folder.join("schema.sql"), "").unwrap();
+        command.env("PASSWORD", "any");
+    });
+    running.end().exits(2).says("never overwrites");
 }
 
 #[test]
