@@ -70,23 +70,6 @@ pub fn distinct(flag: &str, names: &[impl AsRef<str>]) -> Result<()> {
     }
 }
 
-/// This command as it was typed, without where its results went: a Prometheus URL may hold a password.
-pub fn command() -> String {
-    let mut words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
-    let mut kept = Vec::new();
-    while let Some(word) = words.next() {
-        let is_destination = |flag| matches!(flag, "--out" | "--prometheus-url");
-        match word.split_once('=') {
-            Some((flag, _)) if is_destination(flag) => {}
-            None if is_destination(&word) => drop(words.next()),
-            // Whoever repeats the command is to be asked too.
-            None if word == "--yes" => {}
-            _ => kept.push(word),
-        }
-    }
-    super::command_line(kept)
-}
-
 impl Row {
     pub fn new(args: &PlanArgs, strategy: &'static str, value: Option<&str>) -> Result<Self> {
         Ok(Self { strategy, value: value.map(Into::into), plan: args.plan(strategy)?, runs: Vec::new() })
@@ -116,7 +99,8 @@ impl SeriesArgs {
         rows.retain(|row| !row.runs.is_empty());
         let entries = rows.into_iter().map(|row| Entry::new(row.strategy.into(), row.value, row.runs));
         let name = self.output.name.clone().unwrap_or_default();
-        let mut comparison = Comparison::new(name, command(), varied.map(Into::into), entries.collect());
+        let mut comparison =
+            Comparison::new(name, super::given::repeated(), varied.map(Into::into), entries.collect());
         let Some(error) = stopped else { return super::report::present(&self.output, &folder, &comparison) };
         // Finished runs may have taken minutes, so they are compared all the same.
         if let made @ 1.. = comparison.runs().count() {

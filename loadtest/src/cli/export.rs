@@ -9,7 +9,7 @@ use crate::model::error::bad_input;
 use crate::model::summary::Summary;
 use crate::report::{junit, markdown};
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args, serde::Deserialize)]
 pub struct ExportArgs {
     /// Write the requirements as JUnit XML
     #[arg(long, value_name = "FILE", help_heading = "Results")]

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use stampede_cache::Strategy;
 
-use super::compare::{command, distinct, strategy};
+use super::compare::{distinct, strategy};
 use super::output::OutputArgs;
 use super::plan::Settings;
 use crate::engine::Runner;
@@ -67,7 +67,11 @@ pub fn main(args: Args) -> Result<Status> {
     progress::step(format_args!("{to_run} to run, {kept} already in {}", folder.path.display()));
 
     let save = |cells: &[Cell]| {
-        let matrix = Matrix::new(args.output.name.clone().unwrap_or_default(), command(), cells.to_vec());
+        let matrix = Matrix::new(
+            args.output.name.clone().unwrap_or_default(),
+            super::given::repeated(),
+            cells.to_vec(),
+        );
         report::matrix::save(&folder.path, &matrix).map(|()| matrix)
     };
     let mut matrix = save(&cells)?;

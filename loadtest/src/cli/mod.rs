@@ -3,15 +3,16 @@
 mod attack;
 mod audit;
 mod compare;
-
 mod doctor;
 mod export;
+mod given;
 mod lab;
 mod list;
 mod matrix;
 mod output;
 mod plan;
 mod report;
+mod request;
 mod run;
 mod seed;
 mod serve;
@@ -20,6 +21,7 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 mod tuning;
+mod value;
 mod watch;
 
 use std::io::{IsTerminal, Write};
@@ -145,19 +147,6 @@ fn print(text: impl std::fmt::Display) {
 /// For plain text to which we have added colours. A reader that has gone, as `head` does, is no error.
 fn print_coloured(text: &str) {
     let _ = writeln!(std::io::stdout(), "{text}");
-}
-
-/// The command that these arguments make, quoted for a shell. The caller has removed secrets,
-/// but for those of a database's URL.
-fn command_line(arguments: impl IntoIterator<Item = String>) -> String {
-    let quoted = |word: String| shlex::try_quote(&word).map_or_else(|_| format!("{word:?}"), Into::into);
-    ["stampede".to_owned()]
-        .into_iter()
-        .chain(arguments)
-        .map(sql::without_login)
-        .map(quoted)
-        .collect::<Vec<_>>()
-        .join(" ")
 }
 
 fn completions(shell: clap_complete::Shell) -> Result<Status> {

@@ -8,6 +8,7 @@ use serde::Serialize;
 use stampede_cache::Strategy;
 use stampede_service::seed::Query;
 
+use super::given::{self, Given};
 use super::sql::SqlArgs;
 use super::watch::WatchArgs;
 use crate::host::{cpus, limits};
@@ -126,8 +127,7 @@ pub struct Overrides {
 impl PlanArgs {
     /// Refuses, before anything starts, whatever could not be run.
     pub fn plan(&self, strategy: &str) -> Result<RunPlan> {
-        let flags = flags_of(&self.settings.load).into_iter().chain(flags_of(&self.settings.cache));
-        let names = flags.filter_map(|flag| Some(flag.strip_prefix("--")?.split_once('=')?.0.to_owned()));
+        let names = self.settings.overrides().map(|flag| flag.name);
         self.sql.add_to(self.settings.plan(ScenarioFile::find(&self.scenario)?, strategy)?, names.collect())
     }
 
@@ -154,6 +154,13 @@ impl PlanArgs {
 }
 
 impl Settings {
+    fn overrides(&self) -> impl Iterator<Item = Given> {
+        flags_of(&self.load).into_iter().chain(flags_of(&self.cache)).filter_map(|flag| {
+            let (name, value) = flag.strip_prefix("--")?.split_once('=')?;
+            Some(Given::flag(name, Some(value)))
+        })
+    }
+
     pub fn plan(&self, source: ScenarioFile, strategy: &str) -> Result<RunPlan> {
         let preset = Strategy::named(strategy).map_err(bad_input)?;
         let source = if self.small { source.small()? } else { source };
@@ -170,15 +177,11 @@ impl Settings {
                 "this machine has {cpus} CPUs, and the load needs one: lower --db-cpus"
             )));
         }
-        let chosen = ["run".into(), source.label.clone(), "--strategy".into(), strategy.name.into()];
-        let flags = flags_of(&self.load).into_iter().chain(flags_of(&self.cache));
-        let flags = self.small.then(|| "--small".to_owned()).into_iter().chain(flags);
-        let flags = flags.flat_map(|flag| match flag.split_once('=') {
-            Some((name, value)) if name != "--sliding" => vec![name.to_owned(), value.to_owned()],
-            _ => vec![flag],
-        });
+        let mut chosen = vec![Given::plain(&source.label), Given::flag("strategy", Some(strategy.name))];
+        chosen.extend(self.small.then(|| Given::flag("small", None)));
+        chosen.extend(self.overrides());
         Ok(RunPlan {
-            command: super::command_line(chosen.into_iter().chain(flags)),
+            command: given::command_line("run", &chosen),
             source,
             scenario,
             strategy,

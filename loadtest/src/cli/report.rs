@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::export::ExportArgs;
+use super::given::{self, Given};
 use super::output::OutputArgs;
 use crate::host::folder;
 use crate::judge::Status;
@@ -93,8 +94,8 @@ fn compare(paths: &[PathBuf], runs: &[(&Path, History)], output: &OutputArgs) ->
         report::conclude(&folder.join(&name), history)?;
         entries.push(Entry::new(label, None, vec![Run::new(name, history)]));
     }
-    let paths = paths.iter().map(|path| path.display().to_string());
-    let command = super::command_line(["report".to_owned()].into_iter().chain(paths));
+    let paths: Vec<Given> = paths.iter().map(|path| Given::plain(&path.to_string_lossy())).collect();
+    let command = given::command_line("report", &paths);
     let comparison = Comparison::new(output.name.clone().unwrap_or_default(), command, None, entries);
     present(output, &folder, &comparison)
 }

@@ -7,11 +7,11 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::ArgGroup;
 use stampede_service::seed::Query;
-use url::Url;
 
+use super::given::{self, Given};
 use crate::model::error::bad_input;
 use crate::model::scenario::FaultKind;
-use crate::model::{secrets, units};
+use crate::model::units;
 use crate::rig::foreign;
 use crate::subject::demo::RunPlan;
 use crate::subject::sql::{Data, Foreign, Sql};
@@ -40,15 +40,6 @@ pub struct SqlArgs {
     /// When Postgres cancels the query [default: 60s]
     #[arg(long, value_name = "D", requires = "sql", value_parser = timeout)]
     statement_timeout: Option<Duration>,
-}
-
-/// A word of a command line, as it may be saved.
-pub fn without_login(word: String) -> String {
-    let value = word.strip_prefix("--database-url=").unwrap_or(&word);
-    match Url::parse(value) {
-        Ok(url) if url.scheme().starts_with("postgres") => word.replace(value, &secrets::url(&url)),
-        _ => word,
-    }
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {
@@ -81,26 +72,26 @@ impl SqlArgs {
                 )));
             }
         }
-        plan.command += super::command_line(self.flags(&sql)).trim_start_matches("stampede");
+        plan.command += &given::words(&self.flags(&sql));
         Ok(RunPlan { sql: Some(Arc::new(sql)), ..plan })
     }
 
-    /// Without `--yes`, so that whoever repeats the command is asked too.
-    fn flags(&self, sql: &Sql) -> Vec<String> {
+    fn flags(&self, sql: &Sql) -> Vec<Given> {
         let data = match &sql.data {
-            Data::Dump(path) => ("--schema", path.display().to_string()),
-            foreign => ("--database-url", foreign.to_string()),
+            Data::Dump(path) => ("schema", path.display().to_string()),
+            Data::Foreign(foreign) => ("database-url", foreign.url.to_string()),
         };
         let timeout =
-            self.statement_timeout.map(|time| ("--statement-timeout", format!("{}ms", time.as_millis())));
-        let parameters = self.param.iter().map(|value| ("--param", value.clone()));
-        let flags = [("--sql", sql.name().into()), data].into_iter().chain(parameters).chain(timeout);
-        flags.flat_map(|(name, value)| [name.into(), value]).collect()
+            self.statement_timeout.map(|time| ("statement-timeout", format!("{}ms", time.as_millis())));
+        let parameters = self.param.iter().map(|value| ("param", value.clone()));
+        let flags = [("sql", sql.name().into()), data].into_iter().chain(parameters).chain(timeout);
+        flags.map(|(name, value)| Given::flag(name, Some(&value))).collect()
     }
 }
 
 fn check(RunPlan { scenario, .. }: &RunPlan, sql: &Sql) -> Result<(), String> {
-    let (name, foreign) = (&scenario.name, sql.foreign().is_some());
+    let name = &scenario.name;
+    let foreign = sql.foreign().is_some();
     let has_fault = |kind| scenario.faults.iter().any(|fault| fault.kind == kind);
     if sql.was_given("query-time") {
         Err("--sql measures how long the query takes: leave out --query-time".into())

@@ -14,7 +14,8 @@ use crate::host::{interrupt, progress, scratch};
 /// The lines of Postgres's log, as they are written.
 pub type Log = mpsc::UnboundedReceiver<String>;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Backend {
     /// Docker if an engine answers and the images can be had, else local
     #[default]

@@ -8,6 +8,7 @@ use clap::{ArgGroup, value_parser};
 
 use crate::cli::export::ExportArgs;
 use crate::cli::output::OutputArgs;
+use crate::cli::request::{REQUEST, RequestArgs};
 use crate::cli::watch::WatchArgs;
 use crate::model::history::Shard;
 use crate::model::units::{parse_duration, parse_positive, parse_positive_duration};
@@ -30,7 +31,6 @@ Examples:
 It requires outcome==protected: queries within the budget, no failure, and each p99 within the SLO.
 A --require replaces only the part about its own figure.";
 
-const REQUEST: &str = "The request";
 const LOAD: &str = "The load";
 const MISS: &str = "The miss (without one, the service is taken as cold)";
 const ORIGIN: &str = "The origin";
@@ -48,25 +48,8 @@ pub struct AttackArgs {
     #[arg(long)]
     pub allow_remote: bool,
 
-    /// [default: GET, or POST with a body]
-    #[arg(long, help_heading = REQUEST)]
-    pub method: Option<String>,
-    /// A header for every request; may be repeated
-    #[arg(long, value_name = "NAME: VALUE", help_heading = REQUEST)]
-    pub header: Vec<String>,
-    /// The request's body
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = REQUEST)]
-    pub body: Option<String>,
-    /// The request's body, from a file
-    #[arg(long, value_name = "FILE", conflicts_with = "body", help_heading = REQUEST)]
-    pub body_file: Option<PathBuf>,
-    /// Statuses that are a success besides 2xx, such as 304,404
-    #[arg(long, value_name = "CODES", value_delimiter = ',', value_parser = value_parser!(u16).range(200..600))]
-    #[arg(help_heading = REQUEST)]
-    pub ok_status: Vec<u16>,
-    /// An answer is wrong unless its body holds this text
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = REQUEST)]
-    pub expect: Option<String>,
+    #[command(flatten)]
+    pub request: RequestArgs,
     /// Also trust the certificate authorities in this PEM file
     #[arg(long, value_name = "FILE", help_heading = REQUEST)]
     pub ca_cert: Option<PathBuf>,

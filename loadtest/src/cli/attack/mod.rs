@@ -1,36 +1,30 @@
 //! `stampede attack`: the whole run, one shard of it, or a Job that runs the shards.
 
+mod addresses;
 mod args;
-mod filled;
-mod given;
+mod job;
 mod plan;
 
 use std::path::Path;
-use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
 pub use args::AttackArgs;
 
+use super::given;
 use crate::engine::attack;
 use crate::host::{folder, progress, scratch};
 use crate::judge::Status;
-use crate::model::error::bad_input;
 use crate::model::history::{self, History, MarkKind, Shard};
 use crate::model::units::count;
 use crate::report;
-use crate::study::kubernetes;
 use crate::subject::remote::AttackPlan;
-
-/// Time for a cluster to place the pods and pull their image.
-const SCHEDULING: Duration = Duration::from_secs(120);
 
 pub fn main(args: &AttackArgs) -> Result<Status> {
     args.export.begin()?;
-    let given = given::read()?;
-    let plan = plan::make(args, super::command_line(given::saved(&given)))?;
+    let plan = plan::make(args, given::repeated())?;
     if let Some(shards) = args.kubernetes {
-        return print_job(args, &plan, &given, shards);
+        return job::print(&plan, shards, &args.image);
     }
     let runtime = tokio::runtime::Runtime::new()?;
     let status = run(args, &plan, &runtime);
@@ -74,26 +68,4 @@ fn end_shard(shard: Shard, history: &History) -> Status {
     }
     let sound = history.doubts.is_empty() && history.mark(MarkKind::Finished).is_some();
     if sound { Status::Held } else { Status::Unproven }
-}
-
-fn print_job(args: &AttackArgs, plan: &AttackPlan, given: &[given::Given], shards: u16) -> Result<Status> {
-    if !plan.allow_remote {
-        return Err(bad_input(
-            "a Job's target is beyond its loopback: add --allow-remote if it is yours to load",
-        ));
-    }
-    let start = plan.start_at.unwrap_or_else(|| SystemTime::now() + SCHEDULING);
-    if start < SystemTime::now() {
-        return Err(bad_input("--start-at has passed: choose a time by which every pod can be running"));
-    }
-    let (words, sources) = given::for_job(given);
-    super::print(kubernetes::job(plan, &words, shards, &args.image, start)?);
-    if !sources.is_empty() {
-        let sources = shlex::try_join(sources.iter().map(String::as_str))?;
-        progress::step(format_args!(
-            "the Job needs this Secret, with each *** filled in:\n  kubectl create secret generic stampede {sources}"
-        ));
-    }
-    progress::step(format_args!("the shards start at {}", humantime::format_rfc3339_seconds(start)));
-    Ok(Status::Held)
 }

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use bytes::Bytes;
-use http::Method;
 use url::Url;
 
-use super::AttackArgs;
-use super::filled::Filler;
+use super::{AttackArgs, addresses};
+use crate::cli::request;
 use crate::model::error::bad_input;
 use crate::model::history::DEFAULT_TERM;
+use crate::model::secrets::Known;
 use crate::observe::Selector;
 use crate::subject::remote::{AttackPlan, Count, Eviction, LEAD_IN};
 
@@ -20,12 +19,15 @@ const LONGEST_STALL: Duration = Duration::from_secs(60);
 const LONGEST_SETTLE: Duration = Duration::from_secs(600);
 
 pub fn make(args: &AttackArgs, command: String) -> Result<AttackPlan> {
-    let mut filler = Filler::default();
+    let mut secrets = Known::default();
     let miss = match &args.redis_url {
-        Some(text) => Some(Eviction::Expire { redis: filler.redis(text)?, keys: args.expire.clone() }),
+        Some(text) => {
+            Some(Eviction::Expire { redis: addresses::redis(text, &mut secrets)?, keys: args.expire.clone() })
+        }
         None => args.trigger.clone().map(Eviction::Trigger),
     };
-    let mut url = |flag: &str, text: &str, schemes: &[&str]| filler.url(flag, text, schemes);
+    let mut url =
+        |flag: &str, text: &str, schemes: &[&str]| addresses::url(flag, text, schemes, &mut secrets);
     let urls = args.urls.iter().map(|text| url("the target", text, WEB)).collect::<Result<Vec<_>>>()?;
     let bystander_url =
         args.bystander_url.as_ref().map(|text| url("--bystander-url", text, WEB)).transpose()?;
@@ -42,18 +44,18 @@ pub fn make(args: &AttackArgs, command: String) -> Result<AttackPlan> {
         None if counters.is_empty() => Count::Nowhere,
         None => Count::Metrics(counters),
     };
-    let warm_url = args.warm_url.as_ref().map(|text| filler.warm_url(text, &urls)).transpose()?;
-    let body = body(args)?;
-    filler.secrets.add(str::from_utf8(&body).unwrap_or_default());
+    let warm_url =
+        args.warm_url.as_ref().map(|text| addresses::warm_url(text, &urls, &mut secrets)).transpose()?;
+    let exchange = args.request.read(&mut secrets)?;
     let required = Some(args.output.requirements()).filter(|required| !required.is_empty());
 
     let plan = AttackPlan {
         urls,
-        method: method(args)?,
-        headers: filler.headers("--header", &args.header)?,
-        body,
-        ok_statuses: args.ok_status.clone(),
-        expect: args.expect.clone(),
+        method: exchange.method.unwrap_or_default(),
+        headers: exchange.headers,
+        body: exchange.body,
+        ok_statuses: exchange.ok_statuses,
+        expect: exchange.expect,
         ca_cert: args.ca_cert.clone(),
         warm_url,
         bystander_url,
@@ -68,7 +70,7 @@ pub fn make(args: &AttackArgs, command: String) -> Result<AttackPlan> {
         fresh_for: args.fresh_for,
         database_url,
         count,
-        metric_headers: filler.headers("--metric-header", &args.metric_header)?,
+        metric_headers: request::headers("--metric-header", &args.metric_header, &mut secrets)?,
         settle: args.settle,
         stall: args.stall.clone().map(|table| (table, args.stall_for)),
         shard: args.shard,
@@ -78,7 +80,7 @@ pub fn make(args: &AttackArgs, command: String) -> Result<AttackPlan> {
         origin_budget: args.origin_budget,
         slo: args.slo,
         require: required.unwrap_or_else(|| vec![DEFAULT_TERM.into()]),
-        secrets: filler.secrets,
+        secrets,
     };
     refusal(args, &plan).map_or(Ok(plan), |refusal| Err(bad_input(refusal)))
 }
@@ -94,7 +96,6 @@ fn refusal(args: &AttackArgs, plan: &AttackPlan) -> Option<&'static str> {
             "--duration ends before the miss, which comes after --fresh-for, or else after 1s",
         ),
         (blank(&args.matching), "--match is empty, so it would match every statement"),
-        (blank(&args.expect), "--expect is empty, so every answer would hold it"),
         (args.settle > Some(LONGEST_SETTLE), "--settle can be 10m at most"),
         (blank(&args.trigger), "--trigger is empty, so it would make no miss"),
         (
@@ -115,20 +116,4 @@ fn counts_some_instances_only(plan: &AttackPlan) -> bool {
     let Count::Metrics(counters) = &plan.count else { return false };
     let counted = |target: &Url| counters.iter().any(|(url, _)| url.origin() == target.origin());
     plan.urls.iter().any(counted) && !plan.urls.iter().all(counted)
-}
-
-fn method(args: &AttackArgs) -> Result<Method> {
-    match &args.method {
-        Some(method) => (method.to_uppercase().parse().ok().filter(|method| method != Method::CONNECT))
-            .ok_or_else(|| bad_input("--method must be one such as GET or POST")),
-        None if args.body.is_some() || args.body_file.is_some() => Ok(Method::POST),
-        None => Ok(Method::GET),
-    }
-}
-
-fn body(args: &AttackArgs) -> Result<Bytes> {
-    let Some(path) = &args.body_file else { return Ok(args.body.clone().unwrap_or_default().into()) };
-    let body =
-        std::fs::read(path).map_err(|error| bad_input(format!("--body-file {}: {error}", path.display())));
-    Ok(body?.into())
 }

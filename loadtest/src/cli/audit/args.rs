@@ -1,13 +1,13 @@
-//! The flags of `stampede audit`. One that may hold a secret is taken as text and parsed later,
-//! because clap repeats a value that it refuses.
+//! The audit's settings. Each field is both a flag and a key of `stampede.toml`. One that may hold a secret is
+//! taken as text and parsed later, because clap and serde repeat a value that they refuse.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use clap::value_parser;
+use serde::Deserialize;
 
 use crate::cli::export::ExportArgs;
-use crate::model::units::{parse_duration, parse_positive, parse_positive_duration};
+use crate::cli::request::{REQUEST, RequestArgs};
+use crate::cli::value::{Instances, PositiveTime, Queries, Rate, Time, Users};
 use crate::rig::Backend;
 
 const AFTER_HELP: &str = "\
@@ -25,20 +25,16 @@ Exit status, without the accepted scenarios: 1 one was lost; else 3 one is incon
 does not apply, or none applied; else 0. 2 is bad input.";
 
 const SERVICE: &str = "The service";
-const REQUESTS: &str = "The requests";
 const LOAD: &str = "The load";
 const TERMS: &str = "The terms";
 const RESULTS: &str = "Results";
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Deserialize)]
 #[command(after_help = AFTER_HELP, args_override_self = true)]
 pub struct AuditArgs {
     /// Scenarios by name, or files of your own [default: all ten]
     #[arg(value_name = "SCENARIO")]
     pub scenarios: Vec<String>,
-    /// The command line has replaced the scenarios of the settings file.
-    #[arg(skip)]
-    pub names_others: bool,
     /// A file of these flags, and of the sign-in [default: stampede.toml, if it is there]
     #[arg(long, value_name = "FILE")]
     pub settings: Option<PathBuf>,
@@ -59,20 +55,20 @@ pub struct AuditArgs {
     #[arg(long, value_name = "NAME=VALUE", help_heading = SERVICE)]
     pub env: Vec<String>,
     /// [default: 3]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=32), help_heading = SERVICE)]
-    pub instances: Option<u16>,
+    #[arg(long, value_name = "N", help_heading = SERVICE)]
+    pub instances: Option<Instances>,
     /// An uncached path that succeeds once an instance is ready
     #[arg(long, value_name = "PATH", help_heading = SERVICE)]
     pub health: Option<String>,
     /// How long an instance may take to start [default: 60s]
-    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, help_heading = SERVICE)]
-    pub start_timeout: Option<Duration>,
+    #[arg(long, value_name = "TIME", help_heading = SERVICE)]
+    pub start_timeout: Option<PositiveTime>,
     /// Where the service keeps its cache
     #[arg(long, value_enum, default_value_t = Cache::Redis, help_heading = SERVICE)]
     pub cache: Cache,
     /// How long an entry is fresh; expiry and origin-down need it, and wait that long
-    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, help_heading = SERVICE)]
-    pub fresh_for: Option<Duration>,
+    #[arg(long, value_name = "TIME", help_heading = SERVICE)]
+    pub fresh_for: Option<PositiveTime>,
     /// Text in the cached statement, in place of the one that the audit chooses
     #[arg(long = "match", value_name = "TEXT", allow_hyphen_values = true, help_heading = SERVICE)]
     pub matching: Option<String>,
@@ -81,55 +77,41 @@ pub struct AuditArgs {
     pub backend: Backend,
 
     /// The cached endpoint
-    #[arg(long, help_heading = REQUESTS)]
+    #[arg(long, help_heading = REQUEST)]
     pub path: Option<String>,
-    /// [default: GET, or POST with a body]
-    #[arg(long, help_heading = REQUESTS)]
-    pub method: Option<String>,
-    /// A header for every request, in which {env.NAME} is that variable; may be repeated
-    #[arg(long, value_name = "NAME: VALUE", help_heading = REQUESTS)]
-    pub header: Vec<String>,
-    /// The body of a request to --path
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = REQUESTS)]
-    pub body: Option<String>,
-    /// Statuses that are a success besides 2xx, such as 304,404
-    #[arg(long, value_name = "CODES", value_delimiter = ',', value_parser = value_parser!(u16).range(200..600))]
-    #[arg(help_heading = REQUESTS)]
-    pub ok_status: Vec<u16>,
-    /// Text that every good answer has
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = REQUESTS)]
-    pub expect: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub request: RequestArgs,
     /// A request that changes what --path shows, such as 'POST /price?to={version}'; write-race and
     /// holder-pauses need it
-    #[arg(long, value_name = "REQUEST", help_heading = REQUESTS)]
+    #[arg(long, value_name = "REQUEST", help_heading = REQUEST)]
     pub write: Option<String>,
     /// Its body, which may hold the {version} instead
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = REQUESTS)]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = REQUEST)]
     pub write_body: Option<String>,
 
     /// Users in a herd [default: 300]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(2..=100_000), help_heading = LOAD)]
-    pub users: Option<u32>,
+    #[arg(long, value_name = "N", help_heading = LOAD)]
+    pub users: Option<Users>,
     /// Steady requests a second, besides the herd [default: 50 where a scenario needs them]
-    #[arg(long, value_name = "N", value_parser = parse_positive, help_heading = LOAD)]
-    pub rate: Option<f64>,
+    #[arg(long, value_name = "N", help_heading = LOAD)]
+    pub rate: Option<Rate>,
     /// How long the cached statement is made to take
-    #[arg(long, value_name = "TIME", default_value = "800ms", value_parser = parse_positive_duration)]
-    #[arg(help_heading = LOAD)]
-    pub query_time: Duration,
+    #[arg(long, value_name = "TIME", default_value = "800ms", help_heading = LOAD)]
+    pub query_time: PositiveTime,
     /// How long a user waits for an answer [default: two and a half times the SLO]
-    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, help_heading = LOAD)]
-    pub timeout: Option<Duration>,
+    #[arg(long, value_name = "TIME", help_heading = LOAD)]
+    pub timeout: Option<PositiveTime>,
 
     /// The slowest acceptable answer [default: three times a fill, and at least 1s]
-    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, help_heading = TERMS)]
-    pub slo: Option<Duration>,
+    #[arg(long, value_name = "TIME", help_heading = TERMS)]
+    pub slo: Option<PositiveTime>,
     /// The most queries after one miss, before what a fault adds [default: 1]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1_000_000), help_heading = TERMS)]
-    pub origin_budget: Option<u64>,
+    #[arg(long, value_name = "N", help_heading = TERMS)]
+    pub origin_budget: Option<Queries>,
     /// How long after a write the old value may still be served
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_duration, help_heading = TERMS)]
-    pub stale_ok: Duration,
+    #[arg(long, value_name = "TIME", default_value = "1s", help_heading = TERMS)]
+    pub stale_ok: Time,
     /// A known loss, which is still run and shown but left out of the exit status; may be repeated
     #[arg(long, value_name = "SCENARIO", value_delimiter = ',', help_heading = TERMS)]
     pub accept: Vec<String>,
@@ -144,10 +126,12 @@ pub struct AuditArgs {
     #[arg(long, help_heading = RESULTS)]
     pub name: Option<String>,
     #[command(flatten)]
+    #[serde(flatten)]
     pub export: ExportArgs,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Cache {
     /// In Redis, with or without a layer in memory
     Redis,

@@ -16,11 +16,11 @@ use crate::study::audit::Auditor;
 pub fn main(given: &AuditArgs) -> Result<Status> {
     // Before the settings file is read too, so that a broken one leaves no earlier pass standing.
     given.export.begin()?;
-    let settings = settings::read(given)?;
+    let settings = settings::read(given.settings.as_deref())?;
     let args = &settings.args;
     args.export.begin()?;
-    let plan = plan::make(&settings, super::command_line(settings.saved.clone()))?;
-    let chosen = plan::choose(args)?;
+    let plan = plan::make(&settings)?;
+    let chosen = plan::choose(&settings)?;
     let folder = folder::create(args.out.as_deref(), "audit")?;
 
     let auditor = Auditor { plan: &plan, folder: &folder, conclude: &report::conclude };

@@ -4,90 +4,81 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use http::Method;
 
 use super::args::{AuditArgs, Cache};
 use super::settings::Settings;
+use crate::cli::request::{in_flag, variable};
 use crate::host::{dotenv, folder, limits};
 use crate::model::error::bad_input;
 use crate::model::requirement::nearest;
 use crate::model::scenario::{AUDITED, Scenario, ScenarioFile};
 use crate::model::secrets;
 use crate::study::audit::Chosen;
-use crate::subject::app::request::{self, Request};
+use crate::subject::app::request::Request;
 use crate::subject::app::{Addresses, AuditPlan, Environment, USERS, Write, template};
 
 /// Figures that only our own service reports.
 const UNSEEN: [&str; 7] =
     ["pool.", "cache.", "warmer.", "redis.", "freshness.lost_writes", "origin.cpu", "origin.peak_conn"];
 
-pub fn make(settings: &Settings, command: String) -> Result<AuditPlan> {
-    plan(settings, command).map_err(bad_input)
-}
-
-fn plan(Settings { args, sign_in, .. }: &Settings, command: String) -> Result<AuditPlan, String> {
+pub fn make(Settings { args, sign_in, command, .. }: &Settings) -> Result<AuditPlan> {
     let given = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
-    let start = given(&args.start).ok_or(
-        "give --start, the shell command that runs your service on $PORT, or put `start` in stampede.toml",
-    )?;
-    let path = given(&args.path).ok_or("give --path, the cached endpoint, such as /top")?;
+    let no_start =
+        "give --start, the shell command that runs your service on $PORT, or put `start` in stampede.toml";
+    let start = given(&args.start).ok_or_else(|| bad_input(no_start))?;
+    let path =
+        given(&args.path).ok_or_else(|| bad_input("give --path, the cached endpoint, such as /top"))?;
     if let Some(refusal) = refusal(args) {
-        return Err(refusal.into());
+        return Err(bad_input(refusal));
     }
-    limits::check_herd(args.users.unwrap_or(USERS), 1).map_err(|error| error.to_string())?;
-    Environment::new(&Addresses::default(), &args.env).map_err(|why| format!("--env: {why}"))?;
+    let users = args.users.map(|users| users.0);
+    limits::check_herd(users.unwrap_or(USERS), 1).map_err(bad_input)?;
+    Environment::new(&Addresses::default(), &args.env).map_err(in_flag("--env"))?;
 
     let mut secrets = known_secrets(args);
-    sign_in.iter().try_for_each(|sign_in| sign_in.check(&mut secrets))?;
-    // Other braces are the text's own, as in a query that holds JSON.
-    let mut value = |name: &str| match template::from_environment(name) {
-        Some(value) => value.inspect(|value| secrets.add(value)),
-        None => Ok(format!("{{{name}}}")),
-    };
-    let headers = request::headers(&args.header, &mut value).map_err(|why| format!("--header: {why}"))?;
-    let mut read = Request::parse(&path, &mut value).map_err(|why| format!("--path: {why}"))?;
-    if let Some(method) = args.method.as_deref().or(args.body.as_ref().map(|_| "POST")) {
-        let method = method.to_uppercase().parse().ok().filter(|method| method != Method::CONNECT);
-        read.method = method.ok_or("--method must be one such as GET or POST")?;
-    }
+    sign_in.iter().try_for_each(|sign_in| sign_in.check(&mut secrets)).map_err(bad_input)?;
+    let exchange = args.request.read(&mut secrets)?;
+    let mut value = |name: &str| variable(name, &mut secrets);
+    let mut read = Request::parse(&path, &mut value).map_err(in_flag("--path"))?;
+    read.method = exchange.method.unwrap_or(read.method);
     let health = args.health.as_ref().map(|health| Request::parse(health, &mut value));
-    let health = health.transpose().map_err(|why| format!("--health: {why}"))?.map(|health| health.path);
+    let health = health.transpose().map_err(in_flag("--health"))?.map(|health| health.path);
     if health.as_ref().is_some_and(|health| health.path() == read.path.path()) {
-        return Err("--health must not be --path, since asking it would fill the cache".into());
+        return Err(bad_input("--health must not be --path, since asking it would fill the cache"));
     }
     let write =
         args.write.clone().map(|line| Write { line, body: args.write_body.clone().unwrap_or_default() });
     if let Some(write) = &write {
-        write.build(&mut value).map_err(|why| format!("--write: {why}"))?;
+        write.build(&mut value).map_err(in_flag("--write"))?;
     }
     Ok(AuditPlan {
         start,
         setup: given(&args.setup),
         schema: args.schema.clone(),
         env: args.env.clone(),
-        instances: args.instances,
-        start_timeout: args.start_timeout,
+        instances: args.instances.map(|instances| instances.0),
+        start_timeout: args.start_timeout.map(|time| time.0),
         backend: args.backend,
         in_memory: args.cache == Cache::Memory,
         trusts_settings: args.trust_settings,
-        read: read.with_body(args.body.clone().unwrap_or_default().into()),
-        headers,
+        read: read.with_body(exchange.body),
+        headers: exchange.headers,
         health,
         write,
         sign_in: sign_in.clone(),
-        ok_statuses: args.ok_status.clone(),
-        expect: args.expect.clone(),
-        users: args.users,
-        rate: args.rate,
-        timeout: args.timeout,
-        query_time: args.query_time,
-        fresh_for: args.fresh_for,
+        ok_statuses: exchange.ok_statuses,
+        expect: exchange.expect,
+        users,
+        rate: args.rate.map(|rate| rate.0),
+        timeout: args.timeout.map(|time| time.0),
+        query_time: args.query_time.0,
+        fresh_for: args.fresh_for.map(|time| time.0),
         matching: args.matching.clone(),
-        origin_budget: args.origin_budget,
-        slo: args.slo,
-        stale_ok: args.stale_ok,
+        origin_budget: args.origin_budget.map(|queries| queries.0),
+        slo: args.slo.map(|time| time.0),
+        stale_ok: args.stale_ok.0,
         name: args.name.clone().unwrap_or_default(),
-        command,
+        command: command.clone(),
         secrets,
     })
 }
@@ -95,7 +86,8 @@ fn plan(Settings { args, sign_in, .. }: &Settings, command: String) -> Result<Au
 fn refusal(args: &AuditArgs) -> Option<&'static str> {
     let has_version =
         [&args.write, &args.write_body].into_iter().flatten().any(|text| text.contains("{version}"));
-    let (seconds, hour) = (Duration::from_secs, Duration::from_secs(3600));
+    let seconds = Duration::from_secs;
+    let hour = seconds(3600);
     let refusals = [
         (args.write_body.is_some() && args.write.is_none(), "--write-body needs --write"),
         (
@@ -106,26 +98,25 @@ fn refusal(args: &AuditArgs) -> Option<&'static str> {
             args.matching.as_ref().is_some_and(|text| text.trim().is_empty()),
             "--match is empty, so it would match every statement",
         ),
-        (args.expect.iter().any(String::is_empty), "--expect is empty, so every answer would have it"),
         (args.schema.as_ref().is_some_and(|path| !path.is_file()), "--schema names no file"),
         (
-            !(Duration::from_millis(100)..=seconds(8)).contains(&args.query_time),
+            !(Duration::from_millis(100)..=seconds(8)).contains(&args.query_time.0),
             "--query-time must be from 100ms to 8s",
         ),
         (
-            args.fresh_for.is_some_and(|life| life < seconds(1) || life > hour),
+            args.fresh_for.is_some_and(|life| !(seconds(1)..=hour).contains(&life.0)),
             "--fresh-for must be from 1s to 1h",
         ),
-        (args.stale_ok > hour, "--stale-ok can be 1h at most"),
+        (args.stale_ok.0 > hour, "--stale-ok can be 1h at most"),
         (
-            [args.slo, args.timeout].into_iter().flatten().any(|time| time > seconds(600)),
+            [args.slo, args.timeout].into_iter().flatten().any(|time| time.0 > seconds(600)),
             "--slo and --timeout can be 10m at most",
         ),
         (
-            args.timeout.is_some_and(|timeout| timeout <= args.query_time),
+            args.timeout.is_some_and(|timeout| timeout.0 <= args.query_time.0),
             "--timeout must be longer than --query-time",
         ),
-        (args.rate.is_some_and(|rate| !(1.0..=10_000.0).contains(&rate)), "--rate must be from 1 to 10000"),
+        (args.rate.is_some_and(|rate| !(1.0..=10_000.0).contains(&rate.0)), "--rate must be from 1 to 10000"),
     ];
     refusals.into_iter().find_map(|(applies, refusal)| applies.then_some(refusal))
 }
@@ -140,25 +131,21 @@ fn known_secrets(args: &AuditArgs) -> secrets::Known {
     for (_, value) in args.env.iter().filter_map(|pair| pair.split_once('=')) {
         known.add_setting(&template::own_text(value));
     }
-    for line in &args.header {
-        known.add_header(&template::own_text(line));
-    }
     for line in [&args.path, &args.health, &args.write].into_iter().flatten() {
         known.add_query(&template::own_text(line.split_once('?').map_or("", |(_, query)| query)));
     }
-    for body in [&args.body, &args.write_body].into_iter().flatten() {
-        // With a number in its place, JSON can be taken apart.
-        known.add(&body.replace("{version}", "0"));
-    }
+    // With a number in its place, JSON can be taken apart.
+    known.add(&args.write_body.as_deref().unwrap_or_default().replace("{version}", "0"));
     dotenv::variables().iter().for_each(|(_, value)| known.add_setting(value));
     known
 }
 
-pub fn choose(args: &AuditArgs) -> Result<Vec<Chosen>> {
+pub fn choose(Settings { args, names_others, .. }: &Settings) -> Result<Vec<Chosen>> {
     let is_named = !args.scenarios.is_empty();
     let labels: Vec<&str> =
         if is_named { args.scenarios.iter().map(String::as_str).collect() } else { AUDITED.into() };
-    let (mut chosen, mut folders) = (Vec::new(), HashSet::new());
+    let mut chosen = Vec::new();
+    let mut folders = HashSet::new();
     for label in labels {
         if !label.contains(['/', '.']) && !AUDITED.contains(&label) && !std::path::Path::new(label).exists() {
             return Err(bad_input(format!(
@@ -183,7 +170,7 @@ pub fn choose(args: &AuditArgs) -> Result<Vec<Chosen>> {
     let names = || chosen.iter().flat_map(|it| [it.scenario.name.as_str(), &it.file.label]).chain(AUDITED);
     let is_typo = |accepted: &&String| {
         let is_near = names().any(|name| strsim::levenshtein(name, accepted) <= 2);
-        !names().any(|name| name == *accepted) && (is_near || !args.names_others)
+        !names().any(|name| name == *accepted) && (is_near || !names_others)
     };
     if let Some(unknown) = args.accept.iter().find(is_typo) {
         let nearest = nearest(unknown, names()).unwrap_or_default();

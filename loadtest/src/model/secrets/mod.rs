@@ -32,7 +32,7 @@ pub fn url(url: &Url) -> String {
 
 /// The same for a URL that may be relative, or have several hosts as a Cluster's does. Its query is hidden whole.
 pub fn reference(text: &str) -> String {
-    if let Ok(whole) = Url::parse(text) {
+    if let Some(whole) = Url::parse(text).ok().filter(|whole| !spills_login(whole)) {
         return url(&whole);
     }
     let path = text.split(['?', '#']).next().unwrap_or_default();
@@ -43,6 +43,15 @@ pub fn reference(text: &str) -> String {
         (Some((scheme, _)), None) if text.contains('@') => format!("{scheme}://{HIDDEN}"),
         _ => format!("{path}{query}"),
     }
+}
+
+/// A password with a bare `/`, `?` or `#` ends the login early. Part of it would be taken for the host, and shown.
+pub fn spills_login(url: &Url) -> bool {
+    let first_option = url.query().and_then(|query| query.split('=').next());
+    let after_host = [Some(url.path()), first_option, url.fragment()];
+    url.has_host()
+        && !url.scheme().starts_with("http")
+        && after_host.iter().flatten().any(|part| part.contains('@'))
 }
 
 /// A cache key or the like. The service made it from its data, so we cannot know what is secret in it.

@@ -25,13 +25,13 @@ impl Request {
     /// Without a method it is a GET. What is put in for a placeholder is percent-encoded.
     pub fn parse(line: &str, value: &mut dyn FnMut(&str) -> Result<String, String>) -> Result<Self, String> {
         let line = line.trim();
-        let (method, path) = line.split_once(' ').filter(|_| !line.starts_with('/')).unwrap_or(("GET", line));
+        let (verb, path) = line.split_once(' ').filter(|_| !line.starts_with('/')).unwrap_or(("GET", line));
         let encoded = |name: &str| value(name).map(|value| template::percent_encoded(&value));
         let path = template::fill(path.trim(), encoded)?;
         let url = Url::parse(&format!("http://instance{path}")).ok().filter(|_| path.starts_with('/'));
         let path = url.and_then(|url| url[Position::BeforePath..Position::AfterQuery].parse().ok());
         Ok(Self {
-            method: method.to_uppercase().parse().map_err(|_| "that is not an HTTP method")?,
+            method: method(verb)?,
             ..Self::get(
                 path.ok_or("write a path that starts with `/`, with no host: the audit chooses the address")?,
             )
@@ -45,15 +45,24 @@ impl Request {
     }
 }
 
+pub fn method(text: &str) -> Result<Method, String> {
+    let method = text.to_uppercase().parse().ok().filter(|method| method != Method::CONNECT);
+    method.ok_or("write a method such as GET or POST".into())
+}
+
 pub fn headers(
     lines: &[String],
     value: &mut dyn FnMut(&str) -> Result<String, String>,
 ) -> Result<HeaderMap, String> {
-    let header = |line: &String| {
-        let (name, text) = line.split_once(':').ok_or("write a header as `Name: value`")?;
-        let name: HeaderName = name.trim().parse().map_err(|_| "a header's name is not valid")?;
-        let text = HeaderValue::try_from(template::fill(text.trim(), &mut *value)?);
-        Ok((name.clone(), text.map_err(|_| format!("the header `{name}` has a control character in it"))?))
+    let header = |line: String| {
+        let (name, text) = line.split_once(':')?;
+        name.trim().parse::<HeaderName>().ok().zip(HeaderValue::try_from(text.trim()).ok())
     };
-    lines.iter().map(header).collect()
+    let mut headers = HeaderMap::new();
+    for (line, number) in lines.iter().zip(1..) {
+        let (name, text) = header(template::fill(line, &mut *value)?)
+            .ok_or_else(|| format!("header number {number} must be one line such as 'Accept: text/html'"))?;
+        headers.try_append(name, text).map_err(|error| error.to_string())?;
+    }
+    Ok(headers)
 }
