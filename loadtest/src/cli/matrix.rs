@@ -63,7 +63,8 @@ pub fn main(args: Args) -> Result<Status> {
         cells.iter_mut().zip(&plans).for_each(|(cell, plan)| cell.skip_if_untouched(plan));
     }
     let open: Vec<usize> = (0..cells.len()).filter(|index| !cells[*index].state.is_settled()).collect();
-    let (to_run, kept) = (count(open.len() as u64, "cell"), cells.len() - open.len());
+    let to_run = count(open.len() as u64, "cell");
+    let kept = cells.len() - open.len();
     progress::step(format_args!("{to_run} to run, {kept} already in {}", folder.path.display()));
 
     let save = |cells: &[Cell]| {
@@ -75,9 +76,11 @@ pub fn main(args: Args) -> Result<Status> {
         report::matrix::save(&folder.path, &matrix).map(|()| matrix)
     };
     let mut matrix = save(&cells)?;
-    let (mut runner, mut errors) = (Runner::keeping_postgres(), 0);
+    let mut runner = Runner::keeping_postgres();
+    let mut errors = 0;
     for (index, number) in open.iter().zip(1..) {
-        let (cell, plan) = (&mut cells[*index], &plans[*index]);
+        let cell = &mut cells[*index];
+        let plan = &plans[*index];
         let who = plain::line(&format!("{} on {}", cell.strategy, cell.scenario));
         progress::step(format_args!("run {number} of {}: {who}", open.len()));
         let made =
@@ -112,7 +115,8 @@ impl Args {
             true => scenario::built_in().into_iter().map(|scenario| scenario.name).collect(),
             false => self.scenarios.clone(),
         };
-        let (mut cells, mut folders) = (Vec::new(), Vec::new());
+        let mut cells = Vec::new();
+        let mut folders = Vec::new();
         for label in &labels {
             let source = ScenarioFile::find(label)?;
             let scenario = source.parse()?;

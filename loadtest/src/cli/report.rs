@@ -65,7 +65,8 @@ fn read(paths: &[PathBuf]) -> Result<Vec<(&Path, History)>> {
     let mut runs = Vec::new();
     for path in paths {
         if path.is_dir() && !path.join(history::FILE).exists() {
-            let (path, file) = (path.display(), history::FILE);
+            let path = path.display();
+            let file = history::FILE;
             return Err(bad_input(format!("{path} holds no {file}: name the folder of each run itself")));
         }
         runs.push((path.as_path(), History::read(path).map_err(bad_input)?));
