@@ -8,6 +8,8 @@ use super::plan::PlanArgs;
 use crate::engine::Runner;
 use crate::host::folder;
 use crate::judge::Status;
+use crate::report;
+use crate::study;
 use crate::subject::demo::RunPlan;
 
 #[derive(clap::Args)]
@@ -28,12 +30,14 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<Status> {
-    let (name, require) = (args.output.name.clone(), args.output.requirements());
+    let name = args.output.name.clone();
+    let require = args.output.requirements();
     let plan = RunPlan { name, require, ..args.plan.plan(&args.strategy)? };
     let label = format!("{}-{}", plan.scenario.name, plan.strategy.name);
     let folder = folder::create(args.output.out.as_deref(), &label)?;
     args.export.begin()?;
-    let (_, summary) = args.plan.settings.watch.run(&mut Runner::default(), &plan, &folder)?;
+    let run = || args.plan.settings.watch.during(&folder, |output| Runner::default().run(&plan, output));
+    let (_, summary) = study::once(&folder, report::conclude, run)?;
     args.export.write(&summary)?;
     args.output.present(&folder, &summary)
 }

@@ -41,7 +41,8 @@ fn a_small_table_changes_only_what_it_names() {
 fn a_small_built_in_scenario_keeps_its_premise_and_its_terms() {
     for name in built_in::names() {
         let file = ScenarioFile::find(name).unwrap();
-        let (full, small) = (file.parse().unwrap().judge, file.small().unwrap().parse().unwrap().judge);
+        let full = file.parse().unwrap().judge;
+        let small = file.small().unwrap().parse().unwrap().judge;
         assert_eq!(
             (full.premise, full.slo, full.origin_budget),
             (small.premise, small.slo, small.origin_budget)
@@ -97,4 +98,12 @@ fn an_audit_strikes_only_with_the_faults_that_a_run_of_the_scenario_has() {
         assert!(audited.iter().all(|kind| run.contains(kind)), "{}", scenario.name);
         assert_eq!(audited.last(), run.last(), "{}", scenario.name);
     }
+}
+
+#[test]
+fn a_file_with_terms_on_removed_fields_still_opens() {
+    let text = "herd.users = 30\njudge.premise = ['origin.exact==true']\n\
+                judge.survive = ['outcome!=inconclusive', 'herd.failed==0']";
+    let judge = ScenarioFile { label: "old.toml".into(), text: text.into() }.parse().unwrap().judge;
+    assert_eq!([judge.premise, judge.survive], [["origin.at_most>=0"], ["herd.failed==0"]]);
 }

@@ -28,7 +28,7 @@ use crate::host::{interrupt, progress};
 use crate::load::{self, Endpoint};
 use crate::model::history::{Header, Record, Recorder, micros, millis};
 use crate::model::scenario::{FaultKind, Prime, Target};
-use crate::model::units::{count, lasting};
+use crate::model::units::{count, shown};
 use crate::rig::{Log, Needs, Part, Servers};
 
 /// Runs that share this run on the same data, with the same timing.
@@ -223,7 +223,7 @@ async fn seed(
             Some(rows) => shop.cover(query, *rows).await?,
             None => shop.calibrate(query, wanted).await?,
         };
-        let (time, rows) = (lasting(cost.time), count(cost.rows.into(), "order"));
+        let (time, rows) = (shown(cost.time), count(cost.rows.into(), "order"));
         progress::step(format_args!("the query takes {time} over {rows}"));
         calibrations.rows.insert((query, wanted), cost.rows);
         times.insert(query, cost.time);

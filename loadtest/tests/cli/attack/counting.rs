@@ -11,7 +11,7 @@ fn a_lock_passes_in_one_process_with_a_warning_and_fails_in_two() {
 
         let alone = attack(&format!("{} {flags}", one.top)).is("protected").says("per-process lock");
         assert_eq!((alone.number("origin.queries"), alone.number("herd.ok")), (1, 100));
-        assert_eq!((&alone.summary["origin"]["exact"], alone.number("origin.at_most")), (&false.into(), 1));
+        assert_eq!(alone.number("origin.at_most"), 1);
         assert!(alone.file("run/history.jsonl").contains(r#""trigger":"cold miss""#));
 
         let both = attack(&format!("{} {} {flags}", one.top, two.top)).is("duplicated");
@@ -107,7 +107,7 @@ fn with_no_view_of_the_origin_only_latency_and_errors_can_pass() {
     let backend = Backend::plain();
     let shop = Shop::start(&backend, QUICK_LOCKED);
     let flags = format!("{} {}", shop.top, backend.expire());
-    let blind = attack(&flags).exits(1).says("The origin was not watched");
+    let blind = attack(&flags).exits(1).says("the origin was not watched");
     assert!(blind.summary["outcome"].is_null() && blind.summary["origin"]["queries"].is_null());
     assert_eq!(blind.number("herd.ok"), 100);
     attack(&format!("{flags} --require 'origin.queries<=1'")).exits(1);
@@ -132,4 +132,27 @@ fn a_listed_statement_shows_no_literal() {
     let ended = attack(&format!("{} --database-url {}", web.url, backend.postgres.url));
     super::results::assert_no_secret(&ended, 5);
     ended.says(r#"SELECT pg_sleep(?) AS "a--b", ?"#);
+}
+
+#[test]
+fn another_endpoints_statement_with_another_comment_convicts_no_lock() {
+    const TOP: &str = "SELECT pg_sleep(0.3) /* page:top */ FROM other RIGHT JOIN (SELECT) AS one ON true";
+    const NEWS: &str = "SELECT pg_sleep(0.01) /* page:news */ FROM other RIGHT JOIN (SELECT) AS one ON true";
+    let backend = Backend::with_statistics();
+    // pg_stat_statements keeps the text that it sees first.
+    backend.postgres.execute(TOP);
+    let pool = crate::servers::block_on(sqlx::PgPool::connect(&backend.postgres.url)).unwrap();
+    let news = async move || sqlx::query(NEWS).execute(&pool).await.map(drop).unwrap();
+    let news = serve(axum::Router::new().fallback(news));
+    let shop = Shop::warm(&backend, Kind { guard: Guard::After(TOP), ..QUICK_LOCKED });
+    let flags = format!(
+        "{} {} --database-url {} --bystander-url {} --duration 2s",
+        shop.top,
+        backend.expire(),
+        backend.postgres.url,
+        news.url
+    );
+    for wanted in ["page:top", "from other"] {
+        attack(&format!("{flags} --match '{wanted}'")).exits(3).says("differ only by a comment");
+    }
 }

@@ -52,7 +52,7 @@ fn compare_repeats_each_strategy_on_the_same_arrivals_and_holds_each_to_the_requ
     );
     assert_eq!(of("mutex", "/summary/origin/queries"), json!([1, 1]));
     assert_eq!(of("none", "/summary/origin/queries"), json!([6, 6]));
-    assert_eq!(of("none", "/summary/requirements/0/held"), json!([false, false]));
+    assert_eq!(of("none", "/summary/terms/0/held"), json!([false, false]));
 
     let read = |name: &str| fs::read_to_string(here.join("c").join(name)).unwrap();
     let arrivals = |run: &str| {
@@ -125,7 +125,7 @@ fn a_mistake_in_any_run_is_refused_before_the_first() {
     let directory = with_small_scenario();
     for (line, said) in [
         ("compare --strategies naive,sheild", "shield"),
-        ("compare --strategies naive,cache-aside", "twice"),
+        ("compare --strategies naive,NAIVE", "twice"),
         ("compare --repeat 17", "lower --repeat"),
         ("sweep --vary beta=1", "two or more values"),
         ("sweep --vary betta=1,2", "the nearest is `beta`"),
