@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, stream};
 use goose::GooseAttack;
 use goose::client::GooseClientBuilder;
 use goose::config::GooseConfiguration;
 use goose::goose::{GooseUser, Scenario, Transaction};
+use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 /// Launches users, each of which is given its number from 0, and returns when `until` does. They go on after that.
@@ -15,8 +18,43 @@ pub async fn launch<Visit: Future<Output = ()> + Send + 'static, T>(
     visit: impl Fn(usize) -> Visit + Send + Sync + 'static,
     until: impl Future<Output = T>,
 ) -> Result<T> {
+    let visit = Transaction::new(Arc::new(move |user: &mut GooseUser| {
+        let visit = visit(user.weighted_users_index);
+        Box::pin(async move {
+            visit.await;
+            Ok(())
+        })
+    }));
+    run(users, visit, until).await
+}
+
+/// Returns what each user's visit gave, in the users' order. Dropping this ends the visits.
+pub async fn collect<T: Send + 'static>(
+    users: usize,
+    visit: impl Fn(&mut GooseUser) -> BoxFuture<'_, T> + Send + Sync + 'static,
+) -> Result<Vec<T>> {
+    let (sender, mut receiver) = mpsc::unbounded_channel();
+    let visit = Transaction::new(Arc::new(move |user: &mut GooseUser| {
+        let sender = sender.clone();
+        let number = user.weighted_users_index;
+        let visit = visit(user);
+        Box::pin(async move {
+            tokio::select! {
+                given = visit => drop(sender.send((number, given))),
+                () = sender.closed() => {}
+            }
+            Ok(())
+        })
+    }));
+    let all = stream::poll_fn(|context| receiver.poll_recv(context)).take(users);
+    let mut all: Vec<_> = run(users, visit, all.collect()).await?;
+    all.sort_by_key(|(number, _)| *number);
+    Ok(all.into_iter().map(|(_, given)| given).collect())
+}
+
+async fn run<T>(users: usize, visit: Transaction, until: impl Future<Output = T>) -> Result<T> {
     let mut settings = GooseConfiguration::default();
-    // goose insists on a host, but the users send through connections of their own.
+    // goose insists on a host, but the users send through connections or clients of their own.
     settings.host = Some("http://127.0.0.1".into());
     settings.users = Some(users);
     settings.increase_rate = Some("1000000".into());
@@ -26,15 +64,8 @@ pub async fn launch<Visit: Future<Output = ()> + Send + 'static, T>(
     settings.no_print_metrics = true;
     settings.no_telnet = true;
 
-    let visit = Transaction::new(Arc::new(move |user: &mut GooseUser| {
-        let visit = visit(user.weighted_users_index);
-        Box::pin(async move {
-            visit.await;
-            Ok(())
-        })
-    }))
     // Once for each user. With `iterations` instead, goose prints a line on standard output.
-    .set_on_start();
+    let visit = visit.set_on_start();
     // It never sends. One that verified would load the CA store, which a small image does not have.
     let unused_client = GooseClientBuilder::new().without_cookies().accept_invalid_certs(true);
     let attack = GooseAttack::initialize_with_config(settings)?

@@ -1,6 +1,5 @@
 //! A service that we start from the user's own command, unchanged, behind relays to our servers.
 
-mod cookies;
 mod discovery;
 mod environment;
 mod foreign;
@@ -8,16 +7,21 @@ mod group;
 mod instance;
 mod isolation;
 mod keys;
+#[allow(dead_code)]
+mod looks;
 mod plan;
 mod probe;
+#[allow(dead_code)]
+mod recording;
 pub mod request;
-mod sign_in;
 mod site;
 mod stage;
 mod stores;
 mod tap;
 pub mod template;
 mod trial;
+#[allow(dead_code, unused_imports)]
+mod visitor;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -31,12 +35,12 @@ pub use environment::{Addresses, Environment};
 pub use keys::Key;
 pub use plan::{AuditPlan, Write};
 pub use probe::Findings;
-pub use sign_in::SignIn;
 use site::Site;
 pub use stage::{Deployment, Stage};
 pub use tap::{Seen, Sent};
 use trial::Ending;
 pub use trial::{Pace, Trial, USERS, Untried};
+pub use visitor::SignIn;
 
 use super::{Start, Subject};
 use crate::host::progress;

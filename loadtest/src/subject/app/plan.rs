@@ -8,8 +8,8 @@ use http::HeaderMap;
 use http::uri::PathAndQuery;
 
 use super::request::Request;
-use super::sign_in::{Session, SignIn};
 use super::template;
+use super::visitor::{Session, SignIn};
 use crate::model::secrets;
 use crate::rig::Backend;
 

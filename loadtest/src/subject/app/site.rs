@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue};
 use super::AuditPlan;
 use super::plan::Write;
 use super::request::Request;
-use super::sign_in::{Session, SignIn};
+use super::visitor::Session;
 use crate::load::{Answer, Broken, Call, Endpoint, Fleet, HttpRequest, Miscoded, Reading, Target};
 use crate::model::history::{Failure, Stream};
 use crate::model::secrets::Known;
@@ -62,11 +62,12 @@ impl Site {
     fn build(&self, instance: usize, request: &Request, session: Option<&Session>) -> HttpRequest {
         let mut headers = self.headers.clone();
         headers.extend(request.headers.clone());
-        headers.extend(session.map(|session| session.headers.clone()).unwrap_or_default());
+        let own = session.map(|session| session.headers(request.path.path())).unwrap_or_default();
+        headers.extend(own.clone());
         // Only a sign-in step chooses its own content type. That of a read or a write is a guess.
         headers
             .extend(session.and(self.headers.get(CONTENT_TYPE)).map(|given| (CONTENT_TYPE, given.clone())));
-        let cookies = [&self.headers, session.map_or(&request.headers, |session| &session.headers)];
+        let cookies = [&self.headers, &own];
         if let [Some(given), Some(own)] = cookies.map(|from| from.get(COOKIE)) {
             let both = HeaderValue::from_bytes(&[given.as_bytes(), own.as_bytes()].join(&b"; "[..]));
             headers.extend(both.map(|both| (COOKIE, both)));
@@ -111,20 +112,6 @@ impl Site {
             return Err("--path answered without the text of --expect: check its case and spacing".into());
         }
         Ok(answer)
-    }
-
-    /// Takes a session through the steps. What it was given stays in it, even if a step fails.
-    pub async fn sign_in(&self, sign_in: &SignIn, session: &mut Session) -> Result<(), String> {
-        for (step, place) in sign_in.steps.iter().zip(1..) {
-            let taken = async {
-                let request = session.request(step)?;
-                let answer = self.ask(0, &request, None, PATIENCE).await?;
-                session.take_cookies(request.path.path(), answer.headers());
-                session.take(step, answer.status().as_u16(), answer.headers(), answer.body())
-            };
-            taken.await.map_err(|why| format!("sign-in step {place} failed: {why}"))?;
-        }
-        session.finish(sign_in, self.read.path.path()).map_err(|why| format!("sign_in: {why}"))
     }
 
     /// Writes outside the load, and returns the version.

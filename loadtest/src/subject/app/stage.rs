@@ -6,12 +6,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 use futures_util::future::try_join_all;
-use futures_util::{StreamExt, stream};
 use rand::distr::{Alphanumeric, SampleString};
 use sqlx::Connection;
 use sqlx::postgres::PgConnectOptions;
 use stampede_service::database;
-use tokio::sync::{Semaphore, mpsc};
 
 use super::AuditPlan;
 use super::environment::{Addresses, Environment};
@@ -21,11 +19,10 @@ use super::instance::{Instance, START_TIMEOUT};
 use super::isolation::SETUP;
 use super::keys::{Keyspace, Saved};
 use super::request::Request;
-use super::sign_in::Session;
 use super::site::Site;
 use super::tap::Tap;
+use super::visitor::{self, Session};
 use crate::host::{interrupt, progress};
-use crate::load::users;
 use crate::model::error::bad_input;
 use crate::model::secrets;
 use crate::net::postgres::{PostgresRelay, RedisRelay};
@@ -34,8 +31,6 @@ use crate::rig::leftovers::{self, MARK, MARK_LENGTH};
 use crate::rig::{Launcher, Servers, free_port};
 use crate::subject::sql;
 
-/// Hashing a password is slow, and those who queued behind many others would time out.
-const SIGNING_IN_AT_ONCE: usize = 2;
 /// The pools of three instances with a few workers each would not fit in the usual 100 connections.
 const POSTGRES: [&str; 3] = ["fsync=off", "lc_messages=C", "max_connections=500"];
 /// The role's settings come last, since they win over the database's.
@@ -268,28 +263,14 @@ impl<'a> Stage<'a> {
             crate::model::units::count(sign_in.sessions.into(), "time")
         ));
         let before = self.keyspace.list().await?;
-        let site = self.site(&deployment.addresses, &self.sessions);
-        let shared = Arc::new((site, sign_in.clone(), Semaphore::new(SIGNING_IN_AT_ONCE)));
-        let (sender, mut receiver) = mpsc::unbounded_channel();
-        let visit = move |user: usize| {
-            let (shared, sender) = (shared.clone(), sender.clone());
-            async move {
-                let ((site, sign_in, turns), mut session) = (&*shared, Session::new(user as u16 + 1));
-                let _turn = turns.acquire().await;
-                let signed = site.sign_in(sign_in, &mut session).await;
-                let _ = sender.send((user, session, signed));
-            }
-        };
-        let all = stream::poll_fn(|context| receiver.poll_recv(context)).take(sign_in.sessions.into());
-        let mut all: Vec<_> = users::launch(sign_in.sessions.into(), visit, all.collect()).await?;
-        all.sort_by_key(|(user, ..)| *user);
-        for secret in all.iter().flat_map(|(_, session, _)| &session.secrets) {
+        let (sessions, signed) = visitor::sign_in(deployment.addresses[0], &self.plan.headers, sign_in).await;
+        for secret in sessions.iter().flat_map(|session| &session.secrets) {
             self.secrets.borrow_mut().add(secret);
         }
-        if let Some(why) = all.iter().find_map(|(.., signed)| signed.as_ref().err()) {
+        if let Err(why) = signed {
             return Err(self.blame(&deployment.instances[0], why).await);
         }
-        self.sessions = all.into_iter().map(|(_, session, _)| session).collect();
+        self.sessions = sessions;
         self.session_keys = self.keyspace.save().await?;
         self.session_keys.retain(|key, _| !before.contains_key(key));
         self.kept.extend(self.session_keys.clone());

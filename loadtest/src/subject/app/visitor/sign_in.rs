@@ -1,4 +1,4 @@
-//! A short sequence of requests that signs a user in, and the headers that the user sends from then on.
+//! A short sequence of requests that signs a user in, as the settings file gives it.
 
 use std::collections::BTreeMap;
 
@@ -9,10 +9,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::form_urlencoded;
 
-use super::cookies::Cookies;
-use super::request::{self, Request};
-use super::template;
+use super::Session;
+use crate::load::Answer;
 use crate::model::secrets::Known;
+use crate::subject::app::request::{self, Request};
+use crate::subject::app::template;
 
 /// Where well-known frameworks keep the id of a session.
 const SESSION_COOKIES: [&str; 6] =
@@ -60,18 +61,6 @@ enum Source {
     /// The field at this path, with dots between its parts.
     Json(String),
     Header(String),
-}
-
-/// What one user has been given so far.
-#[derive(Clone, Default)]
-pub struct Session {
-    /// What it sends with every request once signed in.
-    pub headers: HeaderMap,
-    number: u16,
-    cookies: Cookies,
-    kept: BTreeMap<String, String>,
-    /// Every value that it was given, even if another has replaced it.
-    pub secrets: Vec<String>,
 }
 
 impl SignIn {
@@ -127,12 +116,15 @@ impl SignIn {
         let mut headers = request::headers(&self.header, &mut value).unwrap_or_default();
         let cookies = SESSION_COOKIES.map(|name| format!("{name}={MADE_UP}")).join("; ");
         headers.extend(HeaderValue::try_from(cookies).map(|cookies| (COOKIE, cookies)));
-        Session { headers, ..Session::default() }
+        Session::with_headers(headers)
     }
 }
 
 impl Step {
-    fn build(&self, value: &mut dyn FnMut(&str) -> Result<String, String>) -> Result<Request, String> {
+    pub(super) fn build(
+        &self,
+        value: &mut dyn FnMut(&str) -> Result<String, String>,
+    ) -> Result<Request, String> {
         let mut request = Request::parse(&self.request, value)?;
         let content_type = match (&self.form, &self.json) {
             (Some(_), Some(_)) => return Err("give `form` or `json`, not both".into()),
@@ -156,6 +148,23 @@ impl Step {
         request.headers.extend(request::headers(&self.header, value)?);
         Ok(request)
     }
+
+    pub(super) fn check_status(&self, status: u16) -> Result<(), String> {
+        match self.status {
+            Some(wanted) if status != wanted => {
+                Err(format!("it was answered with status {status}, not {wanted}"))
+            }
+            None if status >= 400 => Err(format!("it was answered with status {status}")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Each value to keep from the answer, with its name.
+    pub(super) fn kept(&self, answer: &Answer) -> impl Iterator<Item = Result<(String, String), String>> {
+        self.keep
+            .iter()
+            .map(|(name, source)| Ok((name.clone(), source.find(answer.headers(), answer.body())?)))
+    }
 }
 
 fn fill_strings(
@@ -169,56 +178,6 @@ fn fill_strings(
         _ => {}
     }
     Ok(())
-}
-
-impl Session {
-    pub fn new(number: u16) -> Self {
-        Self { number, ..Self::default() }
-    }
-
-    pub fn value(&self, name: &str) -> Result<String, String> {
-        if let Some(cookie) = name.strip_prefix("cookie.") {
-            return self.cookies.value(cookie);
-        }
-        let own =
-            self.kept.get(name).cloned().or_else(|| (name == "session").then(|| self.number.to_string()));
-        own.map(Ok).or_else(|| template::from_environment(name)).unwrap_or_else(|| {
-            Err(format!("there is no {{{name}}}: `keep` it in an earlier sign-in step, or use {{env.NAME}}"))
-        })
-    }
-
-    pub fn request(&self, step: &Step) -> Result<Request, String> {
-        let mut request = step.build(&mut |name| self.value(name))?;
-        let cookies = self.cookies.header(request.path.path())?;
-        request.headers.extend(cookies.map(|cookies| (COOKIE, cookies)));
-        Ok(request)
-    }
-
-    pub fn take_cookies(&mut self, path: &str, headers: &HeaderMap) {
-        self.secrets.extend(self.cookies.take(path, headers));
-    }
-
-    /// Takes the kept values from the answer to a step.
-    pub fn take(&mut self, step: &Step, status: u16, headers: &HeaderMap, body: &[u8]) -> Result<(), String> {
-        if step.status.map_or(status >= 400, |wanted| status != wanted) {
-            let wanted = step.status.map_or(String::new(), |wanted| format!(", not {wanted}"));
-            return Err(format!("it was answered with status {status}{wanted}"));
-        }
-        for (name, source) in &step.keep {
-            let value = source.find(headers, body)?;
-            self.secrets.push(value.clone());
-            self.kept.insert(name.clone(), value);
-        }
-        Ok(())
-    }
-
-    /// Settles the headers for the audited `path`, after the last step.
-    pub fn finish(&mut self, sign_in: &SignIn, path: &str) -> Result<(), String> {
-        let mut headers = request::headers(&sign_in.header, &mut |name| self.value(name))?;
-        headers.extend(self.cookies.header(path)?.map(|cookies| (COOKIE, cookies)));
-        self.headers = headers;
-        Ok(())
-    }
 }
 
 impl Source {
@@ -250,71 +209,5 @@ fn field(body: &[u8], path: &str) -> Option<String> {
         Value::String(text) => Some(text.clone()),
         Value::Number(number) => Some(number.to_string()),
         _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use http::header::SET_COOKIE;
-
-    use super::*;
-
-    const STEPS: &str = r#"
-        header = ["Authorization: Bearer {token}"]
-        [[step]]
-        request = "GET /login"
-        keep = { csrf = { input = "csrf" } }
-        [[step]]
-        request = "POST /login?t={csrf}"
-        form = { user = "ann{session}", csrf = "{csrf}" }
-        keep = { token = { json = "data.0.token" } }
-        [[step]]
-        request = "PUT /second"
-        header = ["X-Csrf: {cookie.a}"]
-        json = { proof = ["{csrf}"], remember = true }
-        status = 204
-    "#;
-
-    fn cookies(lines: &[&'static str]) -> HeaderMap {
-        lines.iter().map(|line| (SET_COOKIE, HeaderValue::from_static(line))).collect()
-    }
-
-    #[test]
-    fn values_pass_from_one_answer_to_later_requests_and_stay_text() {
-        let sign_in: SignIn = toml::from_str(STEPS).unwrap();
-        sign_in.check(&mut Known::default()).unwrap();
-        let ([first, second, third], mut session) = (sign_in.steps.first_chunk().unwrap(), Session::new(2));
-        let page = br#"<!-- <input name=csrf value=old> --><INPUT value='a&amp;"b' name=csrf>"#;
-        session.take_cookies("/login", &cookies(&["a=1; Secure", "b=2"]));
-        session.take(first, 200, &HeaderMap::new(), page).unwrap();
-
-        let request = session.request(second).unwrap();
-        assert_eq!(
-            (request.path.as_str(), &request.body[..]),
-            ("/login?t=a%26%22b", &b"csrf=a%26%22b&user=ann2"[..])
-        );
-        assert_eq!(request.headers[COOKIE], "a=1; b=2");
-        session.take_cookies("/login", &cookies(&["b=x; Max-Age=0", "id=7"]));
-        session.take(second, 302, &HeaderMap::new(), br#"{"data":[{"token":"t"}]}"#).unwrap();
-
-        let request = session.request(third).unwrap();
-        assert_eq!(request.body, r#"{"proof":["a&\"b"],"remember":true}"#);
-        assert_eq!(request.headers["x-csrf"], "1");
-        let refused = session.take(third, 200, &HeaderMap::new(), b"");
-        assert_eq!(refused.unwrap_err(), "it was answered with status 200, not 204");
-
-        session.finish(&sign_in, "/").unwrap();
-        assert_eq!([&session.headers[COOKIE], &session.headers["authorization"]], ["a=1; id=7", "Bearer t"]);
-    }
-
-    #[test]
-    fn a_value_that_no_earlier_step_keeps_is_refused_beforehand() {
-        let sign_in: SignIn = toml::from_str(&STEPS.replace("GET /login", "GET /login?t={token}")).unwrap();
-        assert!(
-            sign_in
-                .check(&mut Known::default())
-                .unwrap_err()
-                .starts_with("sign-in step 1: there is no {token}")
-        );
     }
 }
