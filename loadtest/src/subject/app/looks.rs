@@ -116,7 +116,8 @@ pub fn like_destroying(text: &str) -> bool {
 }
 
 fn has_any(text: &str, parts: &[&str]) -> bool {
-    parts.iter().any(|part| text.contains(part))
+    // It runs for each line of a log, and on short texts this is far quicker than `str::contains`.
+    parts.iter().any(|part| memchr::memmem::find(text.as_bytes(), part.as_bytes()).is_some())
 }
 
 /// In lower case, each between single spaces: `/Special:UserLogout` is ` special user logout `.

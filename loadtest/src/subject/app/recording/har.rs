@@ -48,9 +48,9 @@ struct Content {
     mime_type: Option<String>,
 }
 
-/// A log in JSON lines may have a `log` field too, but not these within it.
-pub fn begins(head: &[u8]) -> bool {
-    let head: String = String::from_utf8_lossy(head).split_whitespace().collect();
+/// `head` is the start of a file, without its white space.
+pub fn begins(head: &str) -> bool {
+    // A log in JSON lines may have a `log` field too, but not these.
     let has_parts = head.contains(r#""entries":"#) || head.contains(r#""creator":"#);
     head.starts_with('{') && head.contains(r#""log":{"#) && has_parts
 }

@@ -1,7 +1,8 @@
 //! One line of a log in JSON. Each server names the fields in its own way, and some nest them.
 
-use std::collections::BTreeMap;
+use std::fmt;
 
+use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::line::{self, Page, Skipped};
@@ -19,7 +20,8 @@ const TARGET: [&str; 9] = [
     "path",
 ];
 const QUERY: [&str; 3] = ["args", "query_string", "query"];
-const METHOD: [&str; 5] = ["method", "request_method", "requestMethod", "http_method", "verb"];
+const METHOD: [&str; 6] =
+    ["method", "request_method", "requestMethod", "RequestMethod", "http_method", "verb"];
 const STATUS: [&str; 6] =
     ["status", "status_code", "statusCode", "DownstreamStatus", "response_code", "response_status"];
 /// Where Docker and log shippers put a whole line of a common log.
@@ -28,36 +30,48 @@ const NESTS: [&str; 7] = ["request", "req", "response", "res", "http", "httpRequ
 const DEEPEST: usize = 2;
 
 /// The values stay unparsed, since few of them are wanted.
-struct Fields<'a>(Vec<(&'a str, &'a str)>);
+#[derive(Default)]
+struct Fields<'a> {
+    found: Vec<(&'a str, &'a str)>,
+    depth: usize,
+}
 
 pub fn logged(line: &str) -> Page {
-    let mut fields = Fields(Vec::new());
-    fields.add(line, 0);
+    let mut fields = Fields::default();
+    serde_json::Deserializer::from_str(line)
+        .deserialize_map(&mut fields)
+        .map_err(|_| Skipped::NotUnderstood)?;
     match fields.request().zip(fields.status()) {
         Some(((method, target), status)) => line::answered(&method, &target, status),
         None => line::logged(&fields.text(&WRAPPED).ok_or(Skipped::NotUnderstood)?),
     }
 }
 
-impl<'a> Fields<'a> {
-    fn add(&mut self, object: &'a str, depth: usize) {
-        let fields: BTreeMap<&str, &RawValue> = serde_json::from_str(object).unwrap_or_default();
-        for (name, value) in fields {
-            let value = value.get();
-            if !value.starts_with('{') {
-                self.0.push((name.rsplit_once('.').map_or(name, |(_, last)| last), value));
-            } else if depth < DEEPEST && NESTS.contains(&name) {
-                self.add(value, depth + 1);
-            }
-        }
+impl<'a> Visitor<'a> for &mut Fields<'a> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("an object")
     }
 
+    fn visit_map<A: MapAccess<'a>>(self, mut object: A) -> Result<(), A::Error> {
+        while let Some((name, value)) = object.next_entry::<&str, &RawValue>()? {
+            if value.get().as_bytes().first() != Some(&b'{') {
+                let last_part = memchr::memrchr(b'.', name.as_bytes()).map_or(name, |dot| &name[dot + 1..]);
+                self.found.push((last_part, value.get()));
+            } else if self.depth < DEEPEST && NESTS.contains(&name) {
+                self.depth += 1;
+                value.deserialize_map(&mut *self).map_err(A::Error::custom)?;
+                self.depth -= 1;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Fields<'a> {
     fn values(&self, names: &[&str]) -> impl Iterator<Item = &'a str> {
-        let named = |wanted: &&str| {
-            let wanted = *wanted;
-            self.0.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| *value)
-        };
-        names.iter().filter_map(named)
+        names.iter().filter_map(|wanted| Some(self.found.iter().find(|(name, _)| name == wanted)?.1))
     }
 
     /// nginx writes `-` or nothing for a value that it lacks.

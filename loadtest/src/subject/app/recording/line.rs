@@ -56,6 +56,8 @@ pub fn request_line(request: &str) -> Option<(&str, &str)> {
 }
 
 pub fn status(text: &str) -> Option<u16> {
+    // A tool that rewrites JSON may turn every number into a fraction.
+    let text = text.strip_suffix(".0").unwrap_or(text);
     text.parse().ok().filter(|_| text.len() == 3)
 }
 

@@ -39,11 +39,15 @@ fn read(bytes: impl Read) -> Result<Recorded, String> {
     let text = text::decoded(bytes).map_err(unreadable)?;
     let (head, text) = text::peek(text, HEAD).map_err(unreadable)?;
     let text = BufReader::new(text);
+    let head: String = String::from_utf8_lossy(&head).split_whitespace().collect();
     if har::begins(&head) {
         return har::read(text)?.finish();
     }
+    if head.starts_with("[{") {
+        return Err("is a JSON array: put each request on a line of its own, as `jq -c '.[]'` does".into());
+    }
     match read_lines(text).map_err(unreadable)? {
-        tally if tally.understood() == 0 && head.contains(&0) => {
+        tally if tally.understood() == 0 && head.contains('\0') => {
             Err("is not text: unpack it, unless it is gzip, and save it as UTF-8".into())
         }
         tally => tally.finish(),

@@ -85,7 +85,7 @@ impl Browser {
         if headers.contains_key(COOKIE) {
             let own = self.jar.header(request.path.path());
             let all = given.get_all(COOKIE).iter().chain(request.headers.get_all(COOKIE)).chain(&own);
-            headers.extend(jar::joined(all).map(|all| (COOKIE, all)));
+            jar::set_header(&mut headers, all);
         }
         // Some servers refuse an empty POST that does not give its length.
         if !request.method.is_safe() {

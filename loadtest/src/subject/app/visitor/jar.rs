@@ -4,7 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use http::HeaderValue;
+use http::header::COOKIE;
+use http::{HeaderMap, HeaderValue};
 use percent_encoding::percent_decode_str;
 use reqwest::cookie::{CookieStore, Jar};
 use url::Url;
@@ -98,9 +99,13 @@ impl CookieStore for SiteJar {
 }
 
 /// A request has one `Cookie` header.
-pub fn joined<'a>(headers: impl IntoIterator<Item = &'a HeaderValue>) -> Option<HeaderValue> {
-    let parts: Vec<_> = headers.into_iter().map(HeaderValue::as_bytes).collect();
-    HeaderValue::from_bytes(&parts.join(&b"; "[..])).ok().filter(|header| !header.is_empty())
+pub fn set_header<'a>(headers: &mut HeaderMap, cookies: impl Iterator<Item = &'a HeaderValue>) {
+    let parts: Vec<_> = cookies.map(HeaderValue::as_bytes).collect();
+    if let Ok(all) = HeaderValue::from_bytes(&parts.join(&b"; "[..]))
+        && !all.is_empty()
+    {
+        headers.insert(COOKIE, all);
+    }
 }
 
 fn pair(text: &str) -> (&str, &str) {

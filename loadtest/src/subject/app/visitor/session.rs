@@ -43,8 +43,7 @@ impl Session {
     pub fn headers(&self, path: &str) -> HeaderMap {
         let mut headers = self.headers.clone();
         let own = self.jar.header(path);
-        let all = jar::joined(self.headers.get_all(COOKIE).iter().chain(&own));
-        headers.extend(all.map(|all| (COOKIE, all)));
+        jar::set_header(&mut headers, self.headers.get_all(COOKIE).iter().chain(&own));
         headers
     }
 

@@ -122,7 +122,7 @@ async fn values_and_cookies_pass_from_each_answer_to_later_requests() {
     assert_eq!(site.paths(), ["/form", "/api/login?t=a%26%22b", "/second"]);
     let asked = site.asked.lock().unwrap();
     assert_eq!(asked[1].body(), "csrf=a%26%22b&user=ann1");
-    assert_eq!(asked[1].headers()[COOKIE], "theme=dark; XSRF=a+b%3D; old=1");
+    assert_eq!(Vec::from_iter(asked[1].headers().get_all(COOKIE)), ["theme=dark; XSRF=a+b%3D; old=1"]);
     assert_eq!(asked[1].headers()["host"], "shop.example");
     assert_eq!(asked[1].headers()["accept-encoding"], "gzip");
     assert_eq!(asked[2].body(), r#"{"proof":["a&\"b"],"remember":true}"#);
