@@ -116,7 +116,7 @@ pub fn like_destroying(text: &str) -> bool {
 }
 
 fn has_any(text: &str, parts: &[&str]) -> bool {
-    // It runs for each line of a log, and on short texts this is far quicker than `str::contains`.
+    // It runs for each line of a log, and on short texts this is quicker than `str::contains`.
     parts.iter().any(|part| memchr::memmem::find(text.as_bytes(), part.as_bytes()).is_some())
 }
 
