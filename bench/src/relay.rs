@@ -26,7 +26,7 @@ impl Listener for Answered {
 /// Prints its count of executions when it is told to end.
 pub async fn serve(postgres_port: u16) -> Result<()> {
     let (answered, mut told) = (Arc::new(Answered(0.into())), signal(SignalKind::terminate())?);
-    let link = Link::open(0, postgres_port, PostgresRelay::new(&[], answered.clone()), Client::Node(0))?;
+    let link = Link::open(0, postgres_port, PostgresRelay::new(answered.clone()), Client::Node(0))?;
     println!("127.0.0.1:{}", link.port);
     told.recv().await;
     println!("{}", answered.0.load(Ordering::Relaxed));

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::model::units::{parse_duration, parse_positive, parse_positive_duration};
+use crate::subject::app::FreshFor;
 
 /// Makes a type that both clap and serde read from text.
 macro_rules! value {
@@ -32,6 +33,10 @@ macro_rules! value {
 
 value!(Time(Duration), parse_duration);
 value!(PositiveTime(Duration), parse_positive_duration);
+value!(Freshness(FreshFor), |text: &str| match text {
+    "ttl" => Ok(FreshFor::Ttl),
+    _ => parse_positive_duration(text).map(FreshFor::Time).map_err(|why| format!("{why}, or write ttl")),
+});
 value!(Rate(f64), parse_positive);
 value!(Instances(u16), |text| within(text, 1..=32));
 value!(Users(u32), |text| within(text, 2..=100_000));

@@ -1,26 +1,22 @@
-//! The parts of one scenario of `audit`: fresh instances of the user's command, the relay's count, its faults.
+//! The parts of one scenario of `audit`: a page on the user's instances, and the count that their links keep.
 
 use anyhow::Result;
 use futures_util::FutureExt;
 
 use super::{Experiment, Output, Workload};
-use crate::host::interrupt;
 use crate::model::history::{Generator, History};
 use crate::observe::{Observer, Relayed};
-use crate::subject::app::{App, Findings, Stage, Trial};
+use crate::subject::app::App;
 
 const SEED: u64 = 1;
 
-/// The instances have ended when this returns.
-pub async fn run(stage: &Stage<'_>, found: &Findings, trial: &Trial, output: &Output<'_>) -> Result<History> {
-    let deployment = interrupt::unless(stage.deploy(trial.scenario.instances)).await?;
-    let service = App::new(stage, found, trial, &deployment)?;
-    let secrets = stage.secrets.borrow().clone();
-    let ending = trial.ending.map(|ending| service.end(ending).boxed_local());
-    let workload = Workload { ending, ..Workload::new(trial.scenario.clone(), SEED) };
-    let origin: Option<Box<dyn Observer>> = Some(Box::new(Relayed::new(&service)));
+pub async fn run(app: &App<'_>, output: &Output<'_>) -> Result<History> {
+    let secrets = &app.stage.secrets.borrow().clone();
+    let ending = app.trial.ending.map(|ending| app.end(ending).boxed_local());
+    let workload = Workload { ending, ..Workload::new(app.trial.scenario.clone(), SEED) };
+    let origin: Option<Box<dyn Observer>> = Some(Box::new(Relayed::new(app)));
     let generator = Generator::default();
-    Experiment { subject: &service, workload, origin, gauges: Vec::new(), generator, secrets: &secrets }
+    Experiment { subject: app, workload, origin, gauges: Vec::new(), generator, secrets }
         .conduct(output)
         .await
 }

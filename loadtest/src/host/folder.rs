@@ -1,6 +1,6 @@
 //! The folder that a run is saved in. An earlier run is never written over.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -25,6 +25,18 @@ pub fn create(out: Option<&Path>, label: &str) -> Result<PathBuf> {
         )));
     }
     Ok(out.to_owned())
+}
+
+/// Keeps a second command from the folder while it is still empty, for as long as the result is kept.
+pub fn claim(folder: &Path) -> Result<File> {
+    let claim = File::open(folder)?;
+    if let Err(TryLockError::WouldBlock) = claim.try_lock() {
+        let folder = folder.display();
+        return Err(bad_input(format!(
+            "another stampede is writing to {folder}: give --out a folder of its own"
+        )));
+    }
+    Ok(claim)
 }
 
 fn create_under_runs(label: &str) -> Result<PathBuf> {

@@ -43,6 +43,11 @@ pub fn of(group: Pid, mark: &str) -> Vec<Member> {
     members
 }
 
+/// The same for processes that are in no group of ours, as a container's are.
+pub fn marked(mark: &str) -> Vec<Member> {
+    of(Pid::from_raw(-1), mark)
+}
+
 /// Those that carry the mark of an owner that has ended.
 pub fn abandoned() -> Vec<Pid> {
     let is_abandoned = |variable: &String| {

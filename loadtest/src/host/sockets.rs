@@ -14,6 +14,8 @@ pub struct Sockets {
     pub ports: BTreeSet<u16>,
     /// What they have connected to, or are connecting to, other than each other.
     pub servers: BTreeSet<SocketAddr>,
+    /// The ports at their own end of each connection.
+    pub own_ports: BTreeSet<u16>,
 }
 
 pub fn of(members: &[Member]) -> Sockets {
@@ -51,7 +53,8 @@ fn read(is_wanted: impl Fn(&str) -> bool) -> Sockets {
     let own: HashSet<_> = connections.iter().map(|(local, _)| local).collect();
     let outer = connections.iter().filter(|(local, peer)| !is_inner(local, peer) && !own.contains(peer));
     let servers = outer.map(|(_, peer)| *peer).collect();
-    Sockets { ports, servers }
+    let own_ports = own.iter().map(|local| local.port()).collect();
+    Sockets { ports, servers, own_ports }
 }
 
 /// Each four bytes of the host are written as a number in this machine's byte order.

@@ -5,6 +5,7 @@
 
 use serde_json::Value;
 
+use super::entries::{self, ByTerms};
 use super::requirements::{self, Possible};
 use super::terms::{self, Terms};
 use super::{coverage, generator, outcome, premise, wording};
@@ -39,7 +40,9 @@ pub(super) fn judge(history: &History, summary: &mut Summary) {
     doubts.extend(history.doubts.iter().cloned().chain(doubt));
     let untouched = untouched(history);
     if untouched.is_none() && doubts.iter().all(|doubt| !doubt.of_generator) {
-        doubts.extend(premise::doubts(history, summary));
+        doubts.extend(
+            entries::without_sql(history).map_or_else(|| premise::doubts(history, summary), |it| vec![it]),
+        );
     }
     let mut evidence = Evidence::new(history, summary, &doubts);
     summary.outcome = evidence.outcomes.first().copied();
@@ -51,6 +54,11 @@ pub(super) fn judge(history: &History, summary: &mut Summary) {
             checked.iter().find(|term| !term.held).filter(|_| !is_lost).map(|term| undecided(history, term)),
         );
     }
+    let mut by_entries = entries::judge(history, &ByTerms { is_lost, checked: &checked, doubts: &doubts });
+    let is_lost_by_entries = !is_lost && by_entries.is_lost();
+    let is_lost = is_lost || is_lost_by_entries;
+    doubts.append(&mut by_entries.doubts);
+    summary.entries = by_entries.results;
     summary.result = match idle {
         Some(_) => Verdict::NotApplicable,
         None if is_lost => Verdict::Lost,
@@ -61,12 +69,13 @@ pub(super) fn judge(history: &History, summary: &mut Summary) {
     let is_blind = !history.header.rules.counting.sees_origin() && evidence.trust == Trust::Full;
     let has_outcome = !is_blind && matches!(summary.result, Verdict::Survived | Verdict::Lost);
     let is_proved = |best: &Outcome| *best != Outcome::Protected || evidence.outcomes.len() == 1;
-    summary.outcome = summary.outcome.filter(|best| has_outcome && is_proved(best));
+    summary.outcome = summary.outcome.filter(|best| has_outcome && is_proved(best) && !is_lost_by_entries);
     let trust = if idle.is_some() { Trust::None } else { evidence.trust };
     let checked = Evidence { trust, ..evidence.clone() }.check(&terms, summary);
     summary.terms = checked.into_iter().map(|term| Checked { decides_result: true, ..term }).collect();
     report_doubts(history, summary, doubts);
-    summary.reason = idle.unwrap_or_else(|| wording::reason(history, summary));
+    summary.reason =
+        idle.unwrap_or_else(|| entries::reason(history, summary, wording::reason(history, summary)));
     // An outcome that was never tested fails a requirement, as any other figure does.
     if is_blind || summary.result == Verdict::NotApplicable {
         evidence.outcomes.clear();

@@ -3,6 +3,7 @@
 pub mod audit;
 mod checker;
 mod coverage;
+mod entries;
 pub mod evidence;
 pub mod generator;
 mod origin;

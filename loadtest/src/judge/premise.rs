@@ -14,6 +14,8 @@ use crate::model::summary::Summary;
 use crate::model::units::{count, duration};
 
 const CROWD: usize = 20;
+/// A service may back off from a database that has failed, but for no longer.
+const REFILLS_WITHIN: Micros = 7 * SECOND;
 /// A read that was sent before a query began was held by it if both went on for this long.
 /// Any less, and the read may only have been on its way.
 const HELD: Micros = 50_000;
@@ -224,6 +226,17 @@ fn miss_during_fault(history: &History) -> Option<Doubt> {
     let problem = "the service never tried Postgres during the fault, so its entry had not expired";
     (!outages(history).any(|(_, from, to)| tries().any(|at| (from..to).contains(at))))
         .then(|| Doubt::new(problem, "check that --fresh-for is the whole time for which an entry is fresh"))
+}
+
+/// Says so if the entry had expired during an outage, and readers went on asking long after it with no fill.
+pub fn never_filled_again(history: &History) -> Option<String> {
+    let expects_one = history.header.rules.premise.iter().any(|it| it == Event::MissDuringFault.name());
+    let repaired = history.faults.iter().rfind(|fault| fault.repair)?.at;
+    let asked_for = history.reads().map(|read| read.sent - repaired).max()?;
+    let has_none = tested(history).is_empty() && miss_during_fault(history).is_none();
+    (expects_one && has_none && asked_for >= REFILLS_WITHIN).then(|| {
+        format!("the entry had not been filled again {} after the outage", duration(millis(asked_for)))
+    })
 }
 
 /// A reader's own fill could store the new value over what the first one left, before anyone saw that.

@@ -55,6 +55,9 @@ pub struct Entry {
     /// Its fill is no more than a few quick lookups.
     #[serde(skip)]
     pub is_small: bool,
+    /// One of its statements has the text of `--match`.
+    #[serde(skip)]
+    pub is_matched: bool,
     #[serde(skip)]
     pub fill_ms: f64,
     /// Its key's TTL.
@@ -82,6 +85,8 @@ pub struct Waterfall {
 pub struct Bar {
     pub kind: BarKind,
     pub label: String,
+    /// For a statement, its tables in place of its columns.
+    pub short: String,
     pub from_ms: f64,
     pub to_ms: f64,
     /// How many fills it lies within.

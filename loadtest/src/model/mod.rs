@@ -2,6 +2,7 @@
 
 pub mod error;
 pub mod history;
+pub mod map;
 pub mod names;
 pub mod pace;
 pub mod plain;

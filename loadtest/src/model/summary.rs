@@ -42,6 +42,9 @@ pub struct Summary {
     pub warmer: Warmer,
     pub redis: Redis,
     pub generator: Generator,
+    /// Of a page whose entries were told apart, the costliest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub entries: Vec<EntryResult>,
     pub violations: Vec<Violation>,
     pub doubts: Vec<Doubt>,
     pub notes: Vec<String>,
@@ -211,6 +214,18 @@ pub struct Generator {
     pub send_span_ms: Option<f64>,
     /// The widest gap between two shards' clocks.
     pub clock_offset_ms: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EntryResult {
+    pub id: String,
+    pub result: Verdict,
+    /// At least so many.
+    pub fills: u64,
+    pub reason: String,
+    /// Whether the page's result depends on it.
+    pub decides: bool,
 }
 
 /// A broken promise, with the few events that prove its worst case.

@@ -29,8 +29,18 @@ pub fn count(number: u64, noun: &str) -> String {
     match (number, noun) {
         (_, "") => thousands(number),
         (1, _) => format!("1 {noun}"),
+        _ if noun.ends_with("ry") => format!("{} {}ies", thousands(number), &noun[..noun.len() - 1]),
         _ => format!("{} {noun}s", thousands(number)),
     }
+}
+
+/// "a", "a and b", "a, b and 4 more".
+pub fn listed(names: &[impl AsRef<str>], most: usize) -> String {
+    let shown = if names.len() > most { most - 1 } else { names.len() };
+    let mut words: Vec<String> = names[..shown].iter().map(|name| name.as_ref().into()).collect();
+    words.extend((shown < names.len()).then(|| format!("{} more", names.len() - shown)));
+    let last = words.pop().unwrap_or_default();
+    if words.is_empty() { last } else { format!("{} and {last}", words.join(", ")) }
 }
 
 pub fn thousands(number: u64) -> String {

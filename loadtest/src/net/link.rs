@@ -83,7 +83,7 @@ impl Link {
         let listener = listen(port)?;
         let shared = Arc::new(Shared {
             protocol: Box::new(protocol),
-client,
+            client,
             route: watch::Sender::new(Route { server, ..Route::default() }),
             bytes_sent: 0.into(),
             connections: 0.into(),

@@ -1,11 +1,12 @@
 //! Postgres and Redis as containers, through testcontainers.
 
+use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::signal::Signal;
 use testcontainers::bollard::Docker;
 use testcontainers::bollard::errors::Error;
@@ -15,13 +16,14 @@ use testcontainers::core::client::docker_client_instance;
 use testcontainers::core::{ContainerPort, ContainerRequest, Mount};
 use testcontainers::runners::AsyncRunner;
 use testcontainers::{ContainerAsync, GenericImage, ImageExt};
-use tokio::io::AsyncBufReadExt;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 use tokio::sync::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::timeout;
 
 use super::Node;
 use crate::host::cpus::Cpus;
+use crate::host::output::Output;
 use crate::host::{owner, progress};
 
 const ANSWERS_WITHIN: Duration = Duration::from_secs(6);
@@ -32,6 +34,8 @@ pub struct Container {
     inner: ContainerAsync<GenericImage>,
     /// Where its log goes, and how many lines have gone there.
     log: Option<(UnboundedSender<String>, Arc<Mutex<usize>>)>,
+    /// The name of a variable by which its processes are known, where this machine shows them.
+    pub(super) mark: Option<String>,
 }
 
 /// Those of Postgres and Redis.
@@ -116,7 +120,7 @@ pub(super) async fn postgres(
         .with_mount(Mount::volume_mount("", "/var/lib/postgresql"))
         .with_shm_size(256 << 20);
     let inner = start(request).await.with_context(|| format!("cannot start a container of {name}"))?;
-    let container = Container { inner, log: Some((log, Arc::default())) };
+    let container = Container { inner, log: Some((log, Arc::default())), mark: None };
     container.follow_log();
     Ok((Node::Container(Box::new(container)), database.is_some()))
 }
@@ -125,7 +129,41 @@ pub(super) async fn redis(port: u16, settings: Vec<String>, cpus: &Cpus) -> Resu
     let [_, name] = images();
     let request = request(&name, (port, 6379), cpu_sets(cpus).await?.1).with_cmd(settings);
     let inner = start(request).await.with_context(|| format!("cannot start a container of {name}"))?;
-    Ok(Node::Container(Box::new(Container { inner, log: None })))
+    Ok(Node::Container(Box::new(Container { inner, log: None, mark: None })))
+}
+
+/// A container of the user's image, which runs `command` in a shell, or else what the image says.
+/// It shares this machine's network, so that it meets the same addresses as a process would.
+pub async fn service(
+    name: &str,
+    command: Option<&str>,
+    variables: &[(String, String)],
+    mark: String,
+    output: &Output,
+) -> Result<Node> {
+    engine().await.context("--image needs Docker")?;
+    let image = if command.is_some() { image(name).with_entrypoint("/bin/sh") } else { image(name) };
+    let request = image
+        .with_cmd(command.into_iter().flat_map(|command| ["-c", command]))
+        .with_label(OWNER, owner::this())
+        .with_host_config_modifier(|host| {
+            host.network_mode = Some("host".into());
+            host.publish_all_ports = Some(false);
+        });
+    let request = variables.iter().fold(request, |request, (name, value)| request.with_env_var(name, value));
+    let inner = start(request)
+        .await
+        .map_err(|error| anyhow!("Docker cannot start a container of --image {name}: {error}"))?;
+    for mut stream in [inner.stdout(true), inner.stderr(true)] {
+        let mut output = output.clone();
+        tokio::spawn(async move {
+            let mut buffer = [0; 4096];
+            while let Ok(read @ 1..) = stream.read(&mut buffer).await {
+                let _ = output.write(&buffer[..read]);
+            }
+        });
+    }
+    Ok(Node::Container(Box::new(Container { inner, log: None, mark: Some(mark) })))
 }
 
 /// For Postgres and for Redis. An engine in a virtual machine has CPUs of its own to divide.

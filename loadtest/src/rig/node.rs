@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use nix::sys::signal::Signal;
 
 use super::docker::Container;
-use crate::host::members::Member;
+use crate::host::members::{self, Member};
 use crate::host::process::Process;
 use crate::model::lock;
 
@@ -59,7 +59,7 @@ impl Node {
     pub fn members(&self) -> Vec<Member> {
         match self {
             Self::Process(process, _) => lock(process).members(),
-            Self::Container(_) => Vec::new(),
+            Self::Container(container) => container.mark.as_deref().map(members::marked).unwrap_or_default(),
         }
     }
 

@@ -65,8 +65,11 @@ pub trait Subject {
             Target::Origin => "Postgres".into(),
             Target::Store => "Redis".into(),
             Target::LockNode => format!("lock node {number}"),
-            _ => format!("instance {number}"),
+            _ => self.name_of_node(number),
         }
+    }
+    fn name_of_node(&self, number: usize) -> String {
+        format!("instance {number}")
     }
     /// The oldest first.
     fn loading(&self, recorder: &Recorder) -> Vec<Loading> {

@@ -7,12 +7,13 @@ use serde::Deserialize;
 
 use crate::cli::export::ExportArgs;
 use crate::cli::request::{REQUEST, RequestArgs};
-use crate::cli::value::{Instances, PositiveTime, Queries, Rate, Time, Users};
+use crate::cli::value::{Freshness, Instances, PositiveTime, Queries, Rate, Time, Users};
 use crate::rig::Backend;
 
 const AFTER_HELP: &str = "\
 Examples:
   stampede audit --start 'gunicorn shop.wsgi -b 127.0.0.1:$PORT' --schema dump.sql --path /top
+  stampede audit --start './serve' --setup './migrate' --crawl --map      see what every page caches
   stampede audit                with the same flags in stampede.toml, such as: path = \"/top\"
   stampede audit write-race --write 'POST /price?to={version}'
 
@@ -21,7 +22,7 @@ origin-down, write-race, retry-storm.
 
 An instance gets PORT, DATABASE_URL, PGHOST, PGPORT, PGUSER, PGPASSWORD, PGDATABASE and REDIS_URL.
 
-Exit status, without the accepted scenarios: 1 one was lost; else 3 one is inconclusive, one that was named \
+Exit status, without the accepted scenarios: 1 one was lost, or is worse than in --baseline; else 3 one is inconclusive, one that was named \
 does not apply, or none applied; else 0. 2 is bad input.";
 
 const SERVICE: &str = "The service";
@@ -42,6 +43,12 @@ pub struct AuditArgs {
     /// The shell command that runs one instance, on 127.0.0.1:$PORT
     #[arg(long, value_name = "COMMAND", help_heading = SERVICE)]
     pub start: Option<String>,
+    /// Run each instance as a container of this image, on this machine's network; --start replaces its command
+    #[arg(long, help_heading = SERVICE)]
+    pub image: Option<String>,
+    /// The shell command of a job runner beside the instances; may be repeated
+    #[arg(long, value_name = "COMMAND", help_heading = SERVICE)]
+    pub worker: Vec<String>,
     /// A shell command that fills the empty database, once the service has been seen to connect to it
     #[arg(long, value_name = "COMMAND", help_heading = SERVICE)]
     pub setup: Option<String>,
@@ -66,19 +73,28 @@ pub struct AuditArgs {
     /// Where the service keeps its cache
     #[arg(long, value_enum, default_value_t = Cache::Redis, help_heading = SERVICE)]
     pub cache: Cache,
-    /// How long an entry is fresh; expiry and origin-down need it, and wait that long
+    /// Where its lock is, if the audit cannot see it
+    #[arg(long, value_enum, help_heading = SERVICE)]
+    pub lock: Option<Lock>,
+    /// How long an entry is fresh, or `ttl` if that is as long as its key lives; expiry and origin-down need it
     #[arg(long, value_name = "TIME", help_heading = SERVICE)]
-    pub fresh_for: Option<PositiveTime>,
-    /// Text in the cached statement, in place of the one that the audit chooses
+    pub fresh_for: Option<Freshness>,
+    /// Text in a statement of the one entry that is to decide
     #[arg(long = "match", value_name = "TEXT", allow_hyphen_values = true, help_heading = SERVICE)]
     pub matching: Option<String>,
     /// Where Postgres and Redis run
     #[arg(long, value_enum, default_value_t, env = "STAMPEDE_BACKEND", help_heading = SERVICE)]
     pub backend: Backend,
 
-    /// The cached endpoint
+    /// A page to audit; may be repeated
     #[arg(long, help_heading = REQUEST)]
-    pub path: Option<String>,
+    pub path: Vec<String>,
+    /// Pages from a list, an access log or a HAR file: the 100 that were asked for most
+    #[arg(long, value_name = "FILE", help_heading = REQUEST)]
+    pub paths: Option<PathBuf>,
+    /// Find up to 100 pages by following the site's own links, from those given or from /
+    #[arg(long, help_heading = REQUEST)]
+    pub crawl: bool,
     #[command(flatten)]
     #[serde(flatten)]
     pub request: RequestArgs,
@@ -89,6 +105,9 @@ pub struct AuditArgs {
     /// Its body, which may hold the {version} instead
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = REQUEST)]
     pub write_body: Option<String>,
+    /// A header for that request alone, such as an administrator's token; may be repeated
+    #[arg(long, value_name = "NAME: VALUE", help_heading = REQUEST)]
+    pub write_header: Vec<String>,
 
     /// Users in a herd [default: 300]
     #[arg(long, value_name = "N", help_heading = LOAD)]
@@ -96,7 +115,7 @@ pub struct AuditArgs {
     /// Steady requests a second, besides the herd [default: 50 where a scenario needs them]
     #[arg(long, value_name = "N", help_heading = LOAD)]
     pub rate: Option<Rate>,
-    /// How long the cached statement is made to take
+    /// How long the costliest entry's statement is made to take
     #[arg(long, value_name = "TIME", default_value = "800ms", help_heading = LOAD)]
     pub query_time: PositiveTime,
     /// How long a user waits for an answer [default: two and a half times the SLO]
@@ -113,9 +132,15 @@ pub struct AuditArgs {
     #[arg(long, value_name = "TIME", default_value = "1s", help_heading = TERMS)]
     pub stale_ok: Time,
     /// A known loss, which is still run and shown but left out of the exit status; may be repeated
-    #[arg(long, value_name = "SCENARIO", value_delimiter = ',', help_heading = TERMS)]
+    #[arg(long, value_name = "SCENARIO[:ENTRY]", value_delimiter = ',', help_heading = TERMS)]
     pub accept: Vec<String>,
+    /// An earlier audit.json: fail only on a new loss, a worse one, or a scenario that no longer applies
+    #[arg(long, value_name = "FILE", help_heading = TERMS)]
+    pub baseline: Option<PathBuf>,
 
+    /// Stop once the pages are mapped, and show the whole map
+    #[arg(long, help_heading = RESULTS)]
+    pub map: bool,
     /// A new or empty folder for the results [default: a new one under runs/]
     #[arg(long, value_name = "DIR", help_heading = RESULTS)]
     pub out: Option<PathBuf>,
@@ -137,4 +162,11 @@ pub enum Cache {
     Redis,
     /// Only in each instance's memory
     Memory,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Lock {
+    /// In neither Redis nor Postgres, but in something that a whole fleet shares
+    External,
 }

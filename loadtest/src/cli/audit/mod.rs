@@ -11,7 +11,8 @@ pub use args::AuditArgs;
 use crate::host::{folder, progress};
 use crate::judge::Status;
 use crate::report;
-use crate::study::audit::Auditor;
+use crate::report::audit::map::{self, Detail};
+use crate::study::audit::{Auditor, Baseline};
 
 pub fn main(given: &AuditArgs) -> Result<Status> {
     // Before the settings file is read too, so that a broken one leaves no earlier pass standing.
@@ -21,16 +22,28 @@ pub fn main(given: &AuditArgs) -> Result<Status> {
     args.export.begin()?;
     let plan = plan::make(&settings)?;
     let chosen = plan::choose(&settings)?;
+    let baseline = args.baseline.as_deref().map(Baseline::read).transpose()?;
     let folder = folder::create(args.out.as_deref(), "audit")?;
+    let _claim = folder::claim(&folder)?;
 
-    let auditor = Auditor { plan: &plan, folder: &folder, conclude: &report::conclude };
-    let audit = tokio::runtime::Runtime::new()?.block_on(auditor.run(&chosen));
+    let auditor = Auditor {
+        plan: &plan,
+        chosen: if args.map { &[] } else { &chosen },
+        is_narrowed: settings.names_other_pages,
+        folder: &folder,
+        conclude: report::conclude,
+        show: |found| progress::step(format_args!("the map\n\n{}\n", map::text(found, Detail::Brief))),
+    };
     // Removing the folder succeeds only if nothing was recorded in it.
-    let audit = audit.inspect_err(|_| drop(std::fs::remove_dir(&folder)))?;
+    let mut audit = auditor.run().inspect_err(|_| drop(std::fs::remove_dir(&folder)))?;
+    baseline.iter().for_each(|baseline| baseline.compare(&mut audit));
     report::audit::save(&folder, &audit)?;
     args.export.write_both(&report::audit::junit(&audit)?, &report::audit::markdown(&audit))?;
 
-    let table = report::audit::terminal(&audit, !args.json);
+    let mut table = report::audit::terminal(&audit, !args.json);
+    if args.map {
+        table = format!("{}\n\n{table}", map::text(&audit.map, Detail::Whole));
+    }
     let saved = format!("Report: {}", folder.join(folder::REPORT).display());
     if args.json {
         progress::step(format!("done\n\n{table}\n{saved}"));

@@ -1,21 +1,25 @@
 //! Checks the flags of an audit against each other, and makes its plan. No error repeats a secret.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use http::uri::PathAndQuery;
 
 use super::args::{AuditArgs, Cache};
 use super::settings::Settings;
-use crate::cli::request::{in_flag, variable};
-use crate::host::{dotenv, folder, limits};
+use crate::cli::request::{self, in_flag, variable};
+use crate::host::{dotenv, folder, limits, progress};
 use crate::model::error::bad_input;
 use crate::model::names::nearest;
 use crate::model::scenario::{AUDITED, Scenario, ScenarioFile};
 use crate::model::secrets;
-use crate::study::audit::Chosen;
+use crate::model::units::count;
+use crate::study::audit::{Accepted, Chosen};
+use crate::subject::app::recording::{self, Recorded};
 use crate::subject::app::request::Request;
-use crate::subject::app::{Addresses, AuditPlan, Environment, USERS, Write, template};
+use crate::subject::app::{Addresses, AuditPlan, Environment, FreshFor, USERS, Write, template};
 
 /// Figures that only our own service reports.
 const UNSEEN: [&str; 7] =
@@ -23,11 +27,6 @@ const UNSEEN: [&str; 7] =
 
 pub fn make(Settings { args, sign_in, command, .. }: &Settings) -> Result<AuditPlan> {
     let given = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
-    let no_start =
-        "give --start, the shell command that runs your service on $PORT, or put `start` in stampede.toml";
-    let start = given(&args.start).ok_or_else(|| bad_input(no_start))?;
-    let path =
-        given(&args.path).ok_or_else(|| bad_input("give --path, the cached endpoint, such as /top"))?;
     if let Some(refusal) = refusal(args) {
         return Err(bad_input(refusal));
     }
@@ -39,20 +38,28 @@ pub fn make(Settings { args, sign_in, command, .. }: &Settings) -> Result<AuditP
     sign_in.iter().try_for_each(|sign_in| sign_in.check(&mut secrets)).map_err(bad_input)?;
     let exchange = args.request.read(&mut secrets)?;
     let mut value = |name: &str| variable(name, &mut secrets);
-    let mut read = Request::parse(&path, &mut value).map_err(in_flag("--path"))?;
-    read.method = exchange.method.unwrap_or(read.method);
+    let mut reads = Vec::new();
+    for path in &args.path {
+        let mut read = Request::parse(path, &mut value).map_err(in_flag("--path"))?;
+        read.method = exchange.method.clone().unwrap_or(read.method);
+        reads.push(read.with_body(exchange.body.clone()));
+    }
+    let recorded = args.paths.as_deref().map(recorded_pages).transpose()?.unwrap_or_default();
     let health = args.health.as_ref().map(|health| Request::parse(health, &mut value));
     let health = health.transpose().map_err(in_flag("--health"))?.map(|health| health.path);
-    if health.as_ref().is_some_and(|health| health.path() == read.path.path()) {
+    if health.as_ref().is_some_and(|health| reads.iter().any(|read| health.path() == read.path.path())) {
         return Err(bad_input("--health must not be --path, since asking it would fill the cache"));
     }
-    let write =
-        args.write.clone().map(|line| Write { line, body: args.write_body.clone().unwrap_or_default() });
+    let headers = request::headers("--write-header", &args.write_header, &mut secrets)?;
+    let body = args.write_body.clone().unwrap_or_default();
+    let write = args.write.clone().map(|line| Write { line, body, headers });
     if let Some(write) = &write {
-        write.build(&mut value).map_err(in_flag("--write"))?;
+        write.build(&mut |name| variable(name, &mut secrets)).map_err(in_flag("--write"))?;
     }
     Ok(AuditPlan {
-        start,
+        start: given(&args.start),
+        image: args.image.clone(),
+        workers: args.worker.clone(),
         setup: given(&args.setup),
         schema: args.schema.clone(),
         env: args.env.clone(),
@@ -61,7 +68,10 @@ pub fn make(Settings { args, sign_in, command, .. }: &Settings) -> Result<AuditP
         backend: args.backend,
         in_memory: args.cache == Cache::Memory,
         trusts_settings: args.trust_settings,
-        read: read.with_body(exchange.body),
+        has_external_lock: args.lock.is_some(),
+        reads,
+        recorded,
+        crawls: args.crawl,
         headers: exchange.headers,
         health,
         write,
@@ -83,12 +93,39 @@ pub fn make(Settings { args, sign_in, command, .. }: &Settings) -> Result<AuditP
     })
 }
 
+fn recorded_pages(file: &Path) -> Result<Vec<PathAndQuery>> {
+    let Recorded { pages, left_out } = recording::pages(file).map_err(in_flag("--paths"))?;
+    let left_out =
+        if left_out > 0 { format!(", leaving out {}", count(left_out, "request")) } else { String::new() };
+    progress::step(format_args!("--paths gives {}{left_out}", count(pages.len() as u64, "page")));
+    Ok(pages.into_iter().map(|(path, _)| path).collect())
+}
+
 fn refusal(args: &AuditArgs) -> Option<&'static str> {
     let has_version =
         [&args.write, &args.write_body].into_iter().flatten().any(|text| text.contains("{version}"));
     let seconds = Duration::from_secs;
     let hour = seconds(3600);
+    let is_blank = |text: &String| text.trim().is_empty();
     let refusals = [
+        (
+            args.start.as_ref().is_none_or(is_blank) && args.image.is_none(),
+            "give --start, the shell command that runs your service on $PORT, or --image, or put either in stampede.toml",
+        ),
+        (
+            args.path.is_empty() && args.paths.is_none() && !args.crawl,
+            "give --path, a cached page such as /top, or --paths or --crawl",
+        ),
+        (args.image.iter().chain(&args.worker).any(is_blank), "--image and --worker cannot be empty"),
+        (
+            args.worker.len() > 32 || args.path.len() > 100,
+            "give --worker 32 times at most, and --path 100 times",
+        ),
+        (
+            args.map && args.baseline.is_some(),
+            "--map runs no scenario, so there is nothing to compare with --baseline",
+        ),
+        (!args.write_header.is_empty() && args.write.is_none(), "--write-header needs --write"),
         (args.write_body.is_some() && args.write.is_none(), "--write-body needs --write"),
         (
             args.write.is_some() && !has_version,
@@ -104,7 +141,9 @@ fn refusal(args: &AuditArgs) -> Option<&'static str> {
             "--query-time must be from 100ms to 8s",
         ),
         (
-            args.fresh_for.is_some_and(|life| !(seconds(1)..=hour).contains(&life.0)),
+            args.fresh_for.is_some_and(
+                |it| matches!(it.0, FreshFor::Time(life) if !(seconds(1)..=hour).contains(&life)),
+            ),
             "--fresh-for must be from 1s to 1h",
         ),
         (args.stale_ok.0 > hour, "--stale-ok can be 1h at most"),
@@ -125,13 +164,13 @@ fn refusal(args: &AuditArgs) -> Option<&'static str> {
 fn known_secrets(args: &AuditArgs) -> secrets::Known {
     let mut known = secrets::Known::default();
     known.add_environment();
-    for command in [&args.start, &args.setup].into_iter().flatten() {
+    for command in args.start.iter().chain(&args.setup).chain(&args.worker) {
         known.add_command(command);
     }
     for (_, value) in args.env.iter().filter_map(|pair| pair.split_once('=')) {
         known.add_setting(&template::own_text(value));
     }
-    for line in [&args.path, &args.health, &args.write].into_iter().flatten() {
+    for line in args.path.iter().chain(&args.health).chain(&args.write) {
         known.add_query(&template::own_text(line.split_once('?').map_or("", |(_, query)| query)));
     }
     // With a number in its place, JSON can be taken apart.
@@ -147,7 +186,7 @@ pub fn choose(Settings { args, names_others, .. }: &Settings) -> Result<Vec<Chos
     let mut chosen = Vec::new();
     let mut folders = HashSet::new();
     for label in labels {
-        if !label.contains(['/', '.']) && !AUDITED.contains(&label) && !std::path::Path::new(label).exists() {
+        if !label.contains(['/', '.']) && !AUDITED.contains(&label) && !Path::new(label).exists() {
             return Err(bad_input(format!(
                 "the audit has no scenario `{label}`: give a file, or one of {}",
                 AUDITED.join(", ")
@@ -162,17 +201,27 @@ pub fn choose(Settings { args, names_others, .. }: &Settings) -> Result<Vec<Chos
                 scenario.name
             )));
         }
-        let is_accepted = args.accept.iter().any(|accepted| *accepted == scenario.name || accepted == label);
-        chosen.push(Chosen { file, scenario, is_named, is_accepted });
+        let rests = || {
+            args.accept
+                .iter()
+                .flat_map(|it| [&scenario.name, label].map(|name| it.strip_prefix(name)))
+                .flatten()
+        };
+        let entries = rests().filter_map(|rest| rest.strip_prefix(':')).map(String::from).collect();
+        let accepted = Accepted { whole: rests().any(str::is_empty), entries };
+        chosen.push(Chosen { file, scenario, is_named, accepted });
     }
     // A misspelt name would leave the gate failing, or a later scenario unguarded. That of a scenario which
     // only the settings file runs cannot be checked while others are named.
     let names = || chosen.iter().flat_map(|it| [it.scenario.name.as_str(), &it.file.label]).chain(AUDITED);
-    let is_typo = |accepted: &&String| {
+    let is_typo = |accepted: &&str| {
         let is_near = names().any(|name| strsim::levenshtein(name, accepted) <= 2);
         !names().any(|name| name == *accepted) && (is_near || !names_others)
     };
-    if let Some(unknown) = args.accept.iter().find(is_typo) {
+    let whole = args.accept.iter().filter(|accepted| names().all(|name| name != *accepted));
+    let mut accepted =
+        whole.map(|accepted| accepted.rsplit_once(':').map_or(&accepted[..], |(scenario, _)| scenario));
+    if let Some(unknown) = accepted.find(is_typo) {
         let nearest = nearest(unknown, names()).unwrap_or_default();
         return Err(bad_input(format!(
             "--accept: there is no scenario `{unknown}`; did you mean `{nearest}`?"

@@ -28,6 +28,8 @@ pub struct Settings {
     pub sign_in: Option<SignIn>,
     /// The command line has replaced the scenarios of the file.
     pub names_others: bool,
+    /// It has replaced the pages too.
+    pub names_other_pages: bool,
     /// The command that repeats the audit, without secrets.
     pub command: String,
 }
@@ -130,12 +132,12 @@ impl Layers {
     }
 
     fn add_flags(mut self) -> Result<Settings> {
-        let mut names_others = false;
+        let mut replaced = Vec::new();
         let mut given = Vec::new();
         for field in &self.fields {
             if given::is_typed(&self.flags, field) {
                 let values = self.values.entry(key(field).into()).or_default();
-                names_others |= key(field) == "scenarios" && !values.is_empty();
+                replaced.extend((!values.is_empty()).then_some(key(field)));
                 if !matches!(field.get_action(), ArgAction::Append) || REPLACED.contains(&key(field)) {
                     values.clear();
                 }
@@ -146,7 +148,8 @@ impl Layers {
             );
         }
         let command = given::command_line("audit", &given);
-        Ok(Settings { args: self.args()?, sign_in: self.sign_in, names_others, command })
+        let [names_others, names_other_pages] = REPLACED.map(|name| replaced.contains(&name));
+        Ok(Settings { args: self.args()?, sign_in: self.sign_in, names_others, names_other_pages, command })
     }
 
     fn args(&self) -> serde_json::Result<AuditArgs> {

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{Harm, fault, had_miscoded_answers, harms};
+use crate::judge::premise::never_filled_again;
 use crate::model::history::History;
 use crate::model::scenario::FaultKind;
-use crate::model::summary::Summary;
+use crate::model::summary::{Summary, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Advice {
@@ -24,11 +25,16 @@ const RENEW: &str = "Use a short lease that the holder renews while it loads, an
 const FALL_BACK: &str = "Give Redis calls a timeout well under a second, treat an error as a miss, and let each \
     process load a key once and keep it in memory until Redis is back.";
 
-pub fn advise(history: &History, summary: &Summary, writes_never_invalidate: bool) -> Vec<Advice> {
+pub fn advise(history: &History, summary: &Summary) -> Vec<Advice> {
     let had = |kind| fault(history, kind).is_some();
     let redis_out = had(FaultKind::KillRedis) || had(FaultKind::FreezeRedis);
-    let harms = harms(summary);
-    let has_duplicates = harms.contains(&Harm::Duplicates);
+    let writes_never_invalidate = history.old_after_plain_write_ms.is_some();
+    let mut harms = harms(summary);
+    harms.extend((writes_never_invalidate && !harms.contains(&Harm::Stale)).then_some(Harm::Stale));
+    let mut losers = summary.entries.iter().filter(|entry| entry.decides && entry.result == Verdict::Lost);
+    let has_other_duplicates = losers.any(|entry| entry.fills > history.header.rules.origin_budget)
+        && !harms.contains(&Harm::Duplicates);
+    let has_duplicates = harms.contains(&Harm::Duplicates) || has_other_duplicates;
     let advise = |harm: &Harm| {
         let (cause, cure) = match harm {
             Harm::Stale if writes_never_invalidate => (
@@ -84,6 +90,16 @@ pub fn advise(history: &History, summary: &Summary, writes_never_invalidate: boo
         Some(Advice { cause, cure })
     };
     let mut advice: Vec<Advice> = harms.iter().filter_map(advise).collect();
+    if has_other_duplicates && summary.entries.len() > 1 {
+        advice.push(Advice { cause: "Several requests that miss an entry each fill it.", cure: SHARED_LOCK });
+    }
+    if never_filled_again(history).is_some() {
+        let cure = "Free the lock when a fill fails, store nothing in its place, and try again within a few seconds.";
+        advice.push(Advice {
+            cause: "A fill that failed left something that keeps later ones from starting.",
+            cure,
+        });
+    }
     advice.dedup_by_key(|advice| advice.cure);
     advice
 }

@@ -52,6 +52,13 @@ pub enum Record {
     Sent(SentSample),
     Stored(Stored),
     OriginCount(OriginCount),
+    Entry(EntryCount),
+    /// A statement or a store that belongs to no entry, set-up or timer, in words.
+    LeftOver(String),
+    /// Before the run, a write that raced nothing had not shown after this long.
+    OldAfterPlainWrite {
+        for_ms: f64,
+    },
     Generator(Generator),
     Doubt(Doubt),
     /// A limit of this run that its reader should know, which does not void it.
@@ -301,6 +308,26 @@ pub struct OriginCount {
 pub struct Statement {
     pub text: String,
     pub calls: u64,
+}
+
+/// The observer's closing word on one entry of a page. They are recorded with the costliest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EntryCount {
+    pub id: String,
+    /// The query records are its fills.
+    pub is_aimed: bool,
+    /// It does not if the user has named another.
+    pub decides: bool,
+    /// Without SQL it is counted by its stores, which miss a fill that was thrown away.
+    pub has_sql: bool,
+    /// The scenario made it miss, so it must have been filled.
+    pub was_missing: bool,
+    /// How often it was filled.
+    pub at_least: u64,
+    pub at_most: Option<u64>,
+    /// Why so few fills would prove nothing.
+    pub doubt: Option<Doubt>,
 }
 
 /// The load generator's account of itself.

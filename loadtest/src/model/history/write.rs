@@ -40,6 +40,9 @@ impl History {
             sent,
             stored,
             origin_count,
+            entries,
+            left_over,
+            old_after_plain_write_ms,
             generator,
             doubts,
             notes,
@@ -63,6 +66,9 @@ impl History {
             .chain(sent.iter().copied().map(Record::Sent))
             .chain(stored.iter().copied().map(Record::Stored))
             .chain(origin_count.clone().map(Record::OriginCount))
+            .chain(entries.iter().cloned().map(Record::Entry))
+            .chain(left_over.iter().cloned().map(Record::LeftOver))
+            .chain(old_after_plain_write_ms.map(|for_ms| Record::OldAfterPlainWrite { for_ms }))
             .chain(generator.iter().copied().map(Record::Generator))
             .chain(doubts.iter().cloned().map(Record::Doubt))
             .chain(notes.iter().cloned().map(Record::Note))

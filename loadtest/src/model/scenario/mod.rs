@@ -18,7 +18,7 @@ use serde::Deserialize;
 pub use stampede_service::control::Prime;
 use stampede_service::seed::Query;
 
-pub use audit::{Audit, Outlasts, Readers};
+pub use audit::{Audit, AuditFault, Outlasts, Readers};
 pub use built_in::{AUDITED, built_in, text_of};
 pub use fault::{Action, FaultKind, PlannedFault, Service, Target};
 pub use file::{ScenarioFile, read_toml};

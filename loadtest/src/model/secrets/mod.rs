@@ -13,6 +13,11 @@ pub const HIDDEN: &str = "***";
 const HARMLESS_HEADERS: [&str; 7] =
     ["accept", "accept-encoding", "accept-language", "cache-control", "content-type", "host", "user-agent"];
 const LONGEST_WORD: usize = 11;
+/// Words that are run together can be longer, if they can be spoken.
+const LONGEST_COMPOUND: usize = 24;
+const MOST_CONSONANTS: usize = 3;
+/// A part of a path that is so long, and has a digit, may be a token.
+const SHORTEST_TOKEN: usize = 20;
 const MOST_DIGITS: usize = 3;
 
 /// The URL without its user, password, query values and fragment.
@@ -22,9 +27,7 @@ pub fn url(url: &Url) -> String {
         let _ = shown.set_password(None);
         let _ = shown.set_username(HIDDEN);
     }
-    let hide =
-        |pair: &str| pair.split_once('=').map_or(HIDDEN.into(), |(name, _)| format!("{name}={HIDDEN}"));
-    let query = url.query().map(|query| query.split('&').map(hide).collect::<Vec<_>>().join("&"));
+    let query = url.query().map(without_values);
     shown.set_query(query.as_deref());
     shown.set_fragment(None);
     shown.into()
@@ -54,6 +57,29 @@ pub fn spills_login(url: &Url) -> bool {
         && after_host.iter().flatten().any(|part| part.contains('@'))
 }
 
+/// A page's path, without its query's values or a part that may be a token or an e-mail address.
+pub fn path(path: &str, query: Option<&str>) -> String {
+    let is_token =
+        |word: &str| word.len() >= SHORTEST_TOKEN && word.contains(|letter: char| letter.is_ascii_digit());
+    let is_uuid = |part: &str| {
+        part.len() == 36 && part.chars().all(|letter| letter.is_ascii_hexdigit() || letter == '-')
+    };
+    let part = |part: &str| {
+        let is_private = part.split('-').any(is_token)
+            || is_uuid(part)
+            || ["@", "%40"].iter().any(|at| part.rfind(at) > Some(0));
+        if is_private { HIDDEN.into() } else { part.into() }
+    };
+    each_part(path, &['/'], part)
+        + &query.map_or(String::new(), |query| format!("?{}", without_values(query)))
+}
+
+fn without_values(query: &str) -> String {
+    let hide =
+        |pair: &str| pair.split_once('=').map_or(HIDDEN.into(), |(name, _)| format!("{name}={HIDDEN}"));
+    query.split('&').map(hide).collect::<Vec<_>>().join("&")
+}
+
 /// A cache key or the like. The service made it from its data, so we cannot know what is secret in it.
 /// Only plain words and small numbers are shown, and no e-mail address, token or id.
 pub fn name(text: &str) -> String {
@@ -61,7 +87,11 @@ pub fn name(text: &str) -> String {
         true => HIDDEN.into(),
         false => each_part(field, &['.'], leading_words),
     };
-    each_part(text, &[':', '/', '|', ',', ';', '=', '?', '&', '#', ' ', '{', '}', '[', ']', '(', ')'], field)
+    each_part(
+        text,
+        &[':', '/', '|', ',', ';', '=', '?', '&', '#', ' ', '{', '}', '[', ']', '(', ')', '!', '\\', '\''],
+        field,
+    )
 }
 
 fn each_part(text: &str, separators: &[char], show: impl Fn(&str) -> String) -> String {
@@ -79,15 +109,23 @@ fn leading_words(text: &str) -> String {
     if plain.len() == text.len() { plain } else { plain + HIDDEN }
 }
 
-/// Such as `top`, `v2`, `UTC` or `TopProducts`.
-fn is_plain(word: &str) -> bool {
+/// Such as `top`, `v2`, `UTC`, `loadFromDB` or `availabilitycache`.
+pub fn is_plain(word: &str) -> bool {
     let letters = word.trim_end_matches(|character: char| character.is_ascii_digit());
-    let is_short = |part: &str| part.chars().count() <= LONGEST_WORD;
-    let is_lower = |part: &str| is_short(part) && part.chars().all(char::is_alphabetic);
-    let mut humps = letters.split(char::is_uppercase);
-    let is_camel = humps.next().is_some_and(is_lower) && humps.all(|hump| hump.len() > 1 && is_lower(hump));
-    let is_upper = is_short(letters) && letters.chars().all(char::is_uppercase);
-    word == HIDDEN || (word.len() - letters.len() <= MOST_DIGITS && (is_camel || is_upper))
+    let is_spoken = |part: &str| {
+        let mut runs = part.split(['a', 'e', 'i', 'o', 'u', 'y']);
+        part.len() <= LONGEST_COMPOUND && part.is_ascii() && runs.all(|run| run.len() <= MOST_CONSONANTS)
+    };
+    let is_word = |part: &str| part.chars().count() <= LONGEST_WORD || is_spoken(part);
+    let humps: Vec<&str> = letters.split(char::is_uppercase).collect();
+    // Random letters change their case far more often than words do. An acronym counts once.
+    let changes = humps.iter().filter(|hump| !hump.is_empty()).count();
+    let is_camel =
+        humps.iter().all(|hump| is_word(hump)) && (changes < 2 || letters.chars().count() >= 3 * changes + 1);
+    let is_short_enough = changes > 0 || letters.chars().count() <= LONGEST_WORD;
+    let are_letters = letters.chars().all(char::is_alphabetic);
+    word == HIDDEN
+        || (word.len() - letters.len() <= MOST_DIGITS && are_letters && is_camel && is_short_enough)
 }
 
 /// `Name: value`, with the value only if that header never holds a secret.
@@ -114,6 +152,10 @@ mod tests {
         let several =
             ["redis+sentinel://:pass@a:1,b:2/main?sentinel_password=x", "redis+cluster://:pa#ss@a:1,b:2"];
         assert_eq!(several.map(reference), ["redis+sentinel://***@a:1,b:2/main?***", "redis+cluster://***"]);
+        assert_eq!(
+            path("/u/ann@example.com/0f3a9c1b7d2e4f5a6b7c/top-10", Some("a=1")),
+            "/u/***/***/top-10?a=***"
+        );
         assert_eq!([header("X-Key: abc"), header("Accept: */*")], ["X-Key: ***", "Accept: */*"]);
     }
 
@@ -127,6 +169,12 @@ mod tests {
             ("{sk_live_4eC39Hq}:lock", "{sk_live_***}:lock"),
             ("jwt:eyJhbGc.eyJzdWI.x-Yz_9aB", "jwt:***.***.x-***"),
             ("user:5551234", "user:***"),
+            (
+                "WANCache:resourceloader-titleinfo:4-0!canonical",
+                "WANCache:resourceloader-titleinfo:4-0!canonical",
+            ),
+            ("Page\\PageStore::getPageByName loadFromDB", "Page\\PageStore::getPageByName loadFromDB"),
+            ("t:qkzjxwvbnmplrtsd:aBcDeFgHiJkLmNoP:AbCdEfGhIjKlMnOp", "t:***:***:***"),
         ];
         assert_eq!(keys.map(|(key, _)| name(key)), keys.map(|(_, shown)| shown));
     }

@@ -35,7 +35,7 @@ const STARTING_UP: &[u8] = b"SFATAL\0VFATAL\0C57P03\0Mthe database system is sta
 pub struct PostgresRelay {
     listener: Arc<dyn Listener>,
     /// The settings of the role and the database, with which every session starts.
-    defaults: Timeouts,
+    defaults: Mutex<Timeouts>,
     last_id: AtomicU64,
     by_cancel_key: Mutex<HashMap<Vec<u8>, Arc<Interruption>>>,
 }
@@ -55,13 +55,20 @@ impl Interruption {
 }
 
 impl PostgresRelay {
+    pub fn new(listener: Arc<dyn Listener>) -> Arc<Self> {
+        Arc::new(Self {
+            listener,
+            defaults: Mutex::default(),
+            last_id: 0.into(),
+            by_cancel_key: Mutex::default(),
+        })
+    }
+
     /// `settings` are those of `pg_db_role_setting`, such as `statement_timeout=500`.
-    pub fn new(settings: &[String], listener: Arc<dyn Listener>) -> Arc<Self> {
-        let mut defaults = Timeouts::default();
+    pub fn set_defaults(&self, settings: &[String]) {
         for (name, value) in settings.iter().filter_map(|setting| setting.split_once('=')) {
-            defaults.start_with(name, value);
+            lock(&self.defaults).start_with(name, value);
         }
-        Arc::new(Self { listener, defaults, last_id: 0.into(), by_cancel_key: Mutex::default() })
     }
 
     /// Reads the startup message or cancel request, which has no tag, and declines encryption on the way.
@@ -116,7 +123,7 @@ impl Protocol for Arc<PostgresRelay> {
             return Ok(None);
         }
         self.listener.hear(instance, Event::Connected);
-        let mut timeouts = self.defaults.clone();
+        let mut timeouts = lock(&self.defaults).clone();
         let mut parameters = &startup[8..];
         while let Some((name, value)) = frames::string(&mut parameters).zip(frames::string(&mut parameters)) {
             timeouts.start_with(&String::from_utf8_lossy(name), &String::from_utf8_lossy(value));

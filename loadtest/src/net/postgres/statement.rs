@@ -77,8 +77,8 @@ fn first(rest: &mut &str, backslash: Backslash, show_comment: Option<&dyn Fn(&st
     let mut depth = 0_usize;
     let mut spaced = false;
     let mut length = 0;
-let mut words = 0;
-let mut declares = false;
+    let mut words = 0;
+    let mut declares = false;
     while let Some(token) = lexer::first(rest, backslash) {
         let text = token.text;
         *rest = &rest[text.len()..];
@@ -91,7 +91,8 @@ let mut declares = false;
         length += text.len();
         if token.is_layout() {
             if let Some(show) = show_comment.filter(|_| token.kind == Kind::Comment) {
-                let said = text.trim_matches(['/', '*', '-']).split_whitespace().collect::<Vec<_>>().join(" ");
+                let said =
+                    text.trim_matches(['/', '*', '-']).split_whitespace().collect::<Vec<_>>().join(" ");
                 shape += &format!("{}/* {} */", if shape.is_empty() { "" } else { " " }, show(&said));
             }
             spaced = !shape.is_empty();
@@ -100,8 +101,8 @@ let mut declares = false;
         let is_constant = token.is_constant() || token.kind == Kind::Parameter;
         // Drivers number their cursors.
         let is_cursor = declares;
-declares = words == 0 && text.eq_ignore_ascii_case("declare");
-words += 1;
+        declares = words == 0 && text.eq_ignore_ascii_case("declare");
+        words += 1;
         if is_constant {
             constants.write(text.as_bytes());
             constants.write_u8(0);

@@ -6,8 +6,12 @@ use std::time::Duration;
 
 use super::statement::Statement;
 
-pub const NAMES: [&str; 4] =
-    ["statement_timeout", "idle_in_transaction_session_timeout", "idle_session_timeout", "transaction_timeout"];
+pub const NAMES: [&str; 4] = [
+    "statement_timeout",
+    "idle_in_transaction_session_timeout",
+    "idle_session_timeout",
+    "transaction_timeout",
+];
 
 /// Zero turns a timeout off, as in Postgres.
 #[derive(Clone, Debug, Default)]

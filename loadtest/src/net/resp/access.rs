@@ -133,7 +133,9 @@ fn digest(value: impl Hash) -> u64 {
 impl Commands {
     /// A script has none of its own: they are those of the commands that it calls.
     pub fn accesses(&self, command: &Command, reply: Option<&Frame>) -> Vec<Access> {
-        let Some(layout) = self.0.get(&command.name).filter(|layout| layout.first > 0) else { return Vec::new() };
+        let Some(layout) = self.0.get(&command.name).filter(|layout| layout.first > 0) else {
+            return Vec::new();
+        };
         let how = command.how(layout.writes);
         let count = command.arguments.len() as i64;
         let last = if layout.last < 0 { count + 1 + layout.last } else { layout.last.min(count) };

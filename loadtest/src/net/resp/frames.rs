@@ -59,7 +59,8 @@ impl Frames {
     /// Takes bytes from `input` up to the end of the next frame, and returns the frame if it ended.
     pub fn next(&mut self, input: &mut &[u8]) -> Result<Option<Frame>, Malformed> {
         while !input.is_empty() {
-            let has_ended = if self.string.is_some() { self.read_string(input) } else { self.read_line(input)? };
+            let has_ended =
+                if self.string.is_some() { self.read_string(input) } else { self.read_line(input)? };
             if has_ended {
                 return Ok(Some(std::mem::take(&mut self.frame)));
             }
@@ -133,7 +134,9 @@ impl Frames {
     fn keep(&mut self, item: Item) {
         match &self.open[..] {
             [] => self.frame.head = item,
-            [outer] if !outer.is_attribute && self.frame.items.len() < KEPT_ITEMS => self.frame.items.push(item),
+            [outer] if !outer.is_attribute && self.frame.items.len() < KEPT_ITEMS => {
+                self.frame.items.push(item)
+            }
             _ => {}
         }
     }
@@ -179,7 +182,9 @@ pub fn words(mut line: &[u8]) -> Vec<Vec<u8>> {
 }
 
 fn unescape(line: &mut &[u8]) -> u8 {
-    let hex = line.strip_prefix(b"x").and_then(|rest| u8::from_str_radix(str::from_utf8(rest.get(..2)?).ok()?, 16).ok());
+    let hex = line
+        .strip_prefix(b"x")
+        .and_then(|rest| u8::from_str_radix(str::from_utf8(rest.get(..2)?).ok()?, 16).ok());
     if let Some(byte) = hex {
         *line = &line[3..];
         return byte;

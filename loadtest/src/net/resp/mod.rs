@@ -38,7 +38,11 @@ pub trait Listener: Send + Sync + 'static {
 
 pub enum Event<'a> {
     /// Comes once for each command that was sent.
-    Ended { sent: Instant, command: Command, reply: Option<&'a Frame> },
+    Ended {
+        sent: Instant,
+        command: Command,
+        reply: Option<&'a Frame>,
+    },
     WantedTls,
     SpokeMemcached,
     /// Nothing more is reported of one connection.

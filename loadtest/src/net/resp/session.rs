@@ -117,11 +117,13 @@ impl<W: Watcher> Session<W> {
 
     fn request(&mut self, frame: Frame) {
         // Redis ignores an empty command.
-        let Some(command) = Command::new(self.asked_database, frame.items.into_iter().map(|it| it.bytes)) else {
+        let Some(command) = Command::new(self.asked_database, frame.items.into_iter().map(|it| it.bytes))
+        else {
             return;
         };
         let first = command.arguments.first();
-        let is_about_replies = command.name == "CLIENT" && first.is_some_and(|it| it.eq_ignore_ascii_case(b"reply"));
+        let is_about_replies =
+            command.name == "CLIENT" && first.is_some_and(|it| it.eq_ignore_ascii_case(b"reply"));
         if is_about_replies || ["MONITOR", "SYNC", "PSYNC"].contains(&&*command.name) {
             return self.give_up("the service has Redis leave out replies, or send some of its own accord");
         }
@@ -178,7 +180,8 @@ impl<W: Watcher> Session<W> {
             "MULTI" if !reply.head.is_error() => self.queued = Some(Vec::new()),
             "EXEC" | "DISCARD" | "RESET" => {
                 for (place, queued) in self.queued.take().into_iter().flatten().enumerate() {
-                    let reply = reply.items.get(place).map(|item| Frame { head: item.clone(), items: Vec::new() });
+                    let reply =
+                        reply.items.get(place).map(|item| Frame { head: item.clone(), items: Vec::new() });
                     self.end(queued, reply.as_ref());
                 }
             }

@@ -1,12 +1,13 @@
 //! A run as one lane for each instance: its queries, the faults that hit it, and what its users got.
 //! Places are percentages of the width, so that a page needs no script to draw them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 use crate::model::history::{History, MarkKind, Micros, Request, SECOND, Stream, millis};
 use crate::model::units::{count, duration, thousands};
+use crate::subject::app::node_name;
 
 /// Queries that overlap are stacked this high, and the rest are drawn over them.
 const MOST_ROWS: usize = 8;
@@ -73,8 +74,10 @@ pub fn lanes(history: &History) -> Lanes {
     let end = end.max(trigger + SECOND);
     let axis = Axis { start: start - (end - start) / 50, end: end + (end - start) / 25, trigger };
 
-    let mut lanes: Vec<Lane> =
-        (0..history.header.instances.min(100)).map(|it| lane(history, it, &axis)).collect();
+    // Workers have lanes too, if they ran a query.
+    let nodes: BTreeSet<u16> =
+        (0..history.header.instances).chain(history.queries.iter().filter_map(|it| it.instance)).collect();
+    let mut lanes: Vec<Lane> = nodes.into_iter().take(100).map(|it| lane(history, it, &axis)).collect();
     let mut outages = Vec::new();
     for fault in history.faults.iter().filter(|fault| !fault.repair && !fault.kind.ends_with("write")) {
         let is_its =
@@ -102,7 +105,7 @@ fn lane(history: &History, instance: u16, axis: &Axis) -> Lane {
     let own: Vec<_> = history.queries.iter().filter(|query| query.instance == Some(instance)).collect();
     let total =
         if own.len() == 1 { "1 query".into() } else { format!("{} queries", thousands(own.len() as u64)) };
-    let mut lane = Lane { name: format!("instance {instance}"), total, ..Lane::default() };
+    let mut lane = Lane { name: node_name(instance), total, ..Lane::default() };
     let mut free_at = Vec::new();
     for (index, query) in own.iter().enumerate().take(MOST_QUERIES) {
         let end = query.end.unwrap_or(axis.end);

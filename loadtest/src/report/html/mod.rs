@@ -30,9 +30,15 @@ fn link(folder: &str) -> String {
 fn page(template: &str, context: serde_json::Value) -> Result<String> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    for (name, source) in
-        embedded!("page.html", "parts.html", "run.html", "comparison.html", "matrix.html", "audit.html")
-    {
+    for (name, source) in embedded!(
+        "page.html",
+        "parts.html",
+        "run.html",
+        "comparison.html",
+        "matrix.html",
+        "audit.html",
+        "map.html"
+    ) {
         environment.add_template(name, source)?;
     }
     let assets = embedded!(

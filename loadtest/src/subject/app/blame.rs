@@ -4,14 +4,15 @@ use std::fmt::Display;
 
 use anyhow::anyhow;
 
-use super::instance::Instance;
+use super::instance::{Instance, node_name};
 use super::{Deployment, Stage};
 use crate::host::interrupt;
 use crate::model::error::bad_input;
 
 const SHOWN_LINES: usize = 20;
 /// Words in what a driver says, and the server that it is for.
-const OTHER_DRIVERS: [(&str, &str); 3] = [("mysql", "MySQL"), ("mariadb", "MySQL"), ("memcache", "memcached")];
+const OTHER_DRIVERS: [(&str, &str); 3] =
+    [("mysql", "MySQL"), ("mariadb", "MySQL"), ("memcache", "memcached")];
 
 pub const ELSEWHERE: &str = "Have it read DATABASE_URL or PGHOST and PGPORT, or give it the address under its \
     own names, as in --env 'DB_PORT={pg_port}'.";
@@ -28,7 +29,7 @@ impl Stage<'_> {
     pub async fn refuse(&self, deployment: &Deployment, what: impl Display) -> anyhow::Error {
         for node in deployment.nodes() {
             if let Err(why) = node.check_alive("while the audit ran").await {
-                return self.blame(node, format!("{what}\nAs for {}, {why}.", node.name())).await;
+                return self.blame(node, format!("{what}\nAs for {}, {why}.", node_name(node.number))).await;
             }
         }
         self.blame(&deployment.instances[0], what).await
@@ -56,18 +57,28 @@ impl Stage<'_> {
     fn cause(&self, mut said: String, output: &str) -> String {
         let contact = self.tap.contact();
         let words = format!("{said} {output}").to_lowercase();
-        let is_unused = |server: &str| if server == "MySQL" { contact.connections == 0 } else { !contact.used_redis };
-        let named = OTHER_DRIVERS.into_iter().find(|(word, server)| words.contains(word) && is_unused(server));
-        if let Some(server) = contact.expected.or(self.foreign.unsupported()).or(named.map(|(_, server)| server)) {
+        let is_unused =
+            |server: &str| if server == "MySQL" { contact.connections == 0 } else { !contact.used_redis };
+        let named =
+            OTHER_DRIVERS.into_iter().find(|(word, server)| words.contains(word) && is_unused(server));
+        if let Some(server) =
+            contact.expected.or(self.foreign.unsupported()).or(named.map(|(_, server)| server))
+        {
             // No other address would help.
-            let what = said.replace(ELSEWHERE, "").replace(NO_REDIS, "the service never touched the audit's Redis.");
+            let what =
+                said.replace(ELSEWHERE, "").replace(NO_REDIS, "the service never touched the audit's Redis.");
+            if what.contains(&not_supported(server)) {
+                return what;
+            }
             return format!("{}\nIt seems to use {server}. {}", what.trim_end(), not_supported(server));
         }
         if contact.wanted_tls && contact.connections == 0 {
             said += "\nIt asks Postgres for TLS, which the relay cannot read: set sslmode to `prefer` or `disable` for the audit.";
         } else if let Some(refusal) = contact.refusal {
             let refusal = self.secrets.borrow().scrub(&refusal);
-            said += &format!("\nPostgres refused it: {refusal}. Have it take the user, password and database from DATABASE_URL or PG*, or use --env.");
+            said += &format!(
+                "\nPostgres refused it: {refusal}. Have it take the user, password and database from DATABASE_URL or PG*, or use --env."
+            );
         }
         if let Some(refusal) = contact.redis_refusal {
             said += &format!(

@@ -77,12 +77,18 @@ impl Stage<'_> {
     /// Whether it came from somewhere other than a request for a page.
     pub(super) fn must_keep(&self, key: &Key) -> bool {
         let keys = self.keys.borrow();
-        !keys.cached.contains(key) && (keys.standing.contains(key) || keys.sessions.contains(key) || self.tap.was_inherited(key))
+        !keys.cached.contains(key)
+            && (keys.standing.contains(key) || keys.sessions.contains(key) || self.tap.was_inherited(key))
     }
 
     pub(super) fn is_a_session(&self, key: &Key) -> bool {
-        let mut given = self.sessions.iter().flat_map(|session| &session.secrets).filter(|it| it.len() >= SHORTEST_SESSION_ID);
-        self.must_keep(key) && given.any(|secret| memchr::memmem::find(&key.name, secret.as_bytes()).is_some())
+        let mut given = self
+            .sessions
+            .iter()
+            .flat_map(|session| &session.secrets)
+            .filter(|it| it.len() >= SHORTEST_SESSION_ID);
+        self.must_keep(key)
+            && given.any(|secret| memchr::memmem::find(&key.name, secret.as_bytes()).is_some())
     }
 
     pub(super) async fn keep_versions(&self, versions: Vec<&Key>) -> Result<()> {

@@ -92,13 +92,29 @@ impl Stage<'_> {
         self.spawn_with(command, number, decoys, Client::Node(number)).await
     }
 
-    pub(super) async fn spawn_with(&self, command: Option<&str>, number: u16, mut env: Vec<String>, client: Client) -> Result<Instance> {
-        let postgres = Arc::new(Link::open(free_port()?, self.servers.postgres.port, self.relay.clone(), client.clone())?);
+    pub(super) async fn spawn_with(
+        &self,
+        command: Option<&str>,
+        number: u16,
+        mut env: Vec<String>,
+        client: Client,
+    ) -> Result<Instance> {
+        let postgres = Arc::new(Link::open(
+            free_port()?,
+            self.servers.postgres.port,
+            self.relay.clone(),
+            client.clone(),
+        )?);
         let resp = Resp { listener: self.tap.clone() };
         let redis = Arc::new(Link::open(free_port()?, self.servers.redis[0].port, resp, client)?);
         let port = free_port()?;
-        let addresses =
-            Addresses { instance: number, port, pg_port: postgres.port, redis_port: redis.port, password: self.password.clone() };
+        let addresses = Addresses {
+            instance: number,
+            port,
+            pg_port: postgres.port,
+            redis_port: redis.port,
+            password: self.password.clone(),
+        };
         let mark = members::new_mark();
         lock(&self.marks).insert(number, mark.clone());
         // A container inherits no variable that would have to be replaced.
@@ -108,7 +124,9 @@ impl Stage<'_> {
         environment.0.push((mark.clone(), owner::this().into()));
         let output = Output::default();
         let node = match &self.plan.image {
-            Some(image) => docker::service(image, command, &environment.0, mark, &output).await.map_err(bad_input)?,
+            Some(image) => {
+                docker::service(image, command, &environment.0, mark, &output).await.map_err(bad_input)?
+            }
             None => {
                 let mut shell = process::shell(command.unwrap_or_default());
                 environment.apply(&mut shell);

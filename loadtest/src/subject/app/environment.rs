@@ -65,7 +65,7 @@ pub fn is_given(name: &str) -> bool {
     GIVEN.iter().any(|(given, _)| *given == name)
 }
 
-pub struct Environment(Vec<(String, String)>);
+pub struct Environment(pub(super) Vec<(String, String)>);
 
 impl Environment {
     /// `extra` holds the user's `NAME=VALUE` pairs, which come after ours.

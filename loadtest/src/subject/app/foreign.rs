@@ -12,9 +12,8 @@ use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
+use super::blame::{ELSEWHERE, NO_REDIS, not_supported};
 use super::environment::{self, DATABASE, HOST, USER};
-use super::probe::NO_REDIS;
-use super::stage::ELSEWHERE;
 use super::stores::{Store, Stores};
 use crate::host::connections::Gate;
 use crate::host::dotenv;
@@ -32,6 +31,7 @@ pub struct Foreign {
     pub stores: Arc<Stores>,
     /// What to say of the first connection that was refused, or went to a decoy.
     attempt: Arc<OnceLock<String>>,
+    unsupported: Arc<OnceLock<&'static str>>,
 }
 
 struct Variable {
@@ -54,10 +54,12 @@ impl Foreign {
         let all = all.into_iter().filter(|(name, _)| is_a_name(name) && !environment::is_given(name));
         let found: BTreeMap<_, _> = all.filter_map(|(name, value)| Some((name, as_ours(&value)?))).collect();
 
-        let mut foreign = Self { variables: Vec::new(), stores, attempt: Arc::default() };
+        let mut foreign =
+            Self { variables: Vec::new(), stores, attempt: Arc::default(), unsupported: Arc::default() };
         for (name, value) in found {
             let listener = TcpListener::bind((HOST, 0)).await?;
-            let (decoy, attempt) = (listener.local_addr()?.port(), foreign.attempt.clone());
+            let decoy = listener.local_addr()?.port();
+            let attempt = foreign.attempt.clone();
             let ours = format!("{name}={value}");
             let server = if store_of(&value) == Store::Postgres { "database" } else { "Redis" };
             let said = format!(
@@ -87,7 +89,10 @@ impl Foreign {
 
     /// Keeps a command from the user's own servers. `redis` is its way to ours.
     pub fn gate(&self, redis: &Arc<Link>) -> Gate {
-        let (stores, attempt, redis) = (self.stores.clone(), self.attempt.clone(), Arc::downgrade(redis));
+        let stores = self.stores.clone();
+        let attempt = self.attempt.clone();
+        let unsupported = self.unsupported.clone();
+        let redis = Arc::downgrade(redis);
         // Finding who listens on a port is too slow to repeat under load.
         let mut allowed = HashSet::new();
         Box::new(move |address| {
@@ -96,12 +101,18 @@ impl Foreign {
                 allowed.insert(address.clone());
                 return true;
             };
+            store.unsupported().inspect(|name| _ = unsupported.set(name));
             if let Some(redis) = redis.upgrade() {
                 let (does, remedy) = describe(store, &redis);
                 attempt.get_or_init(|| format!("{does}, at {address}, and was kept from it. {remedy}"));
             }
             false
         })
+    }
+
+    /// The kind of server that a command tried, if the audit does not have it.
+    pub fn unsupported(&self) -> Option<&'static str> {
+        self.unsupported.get().copied()
     }
 
     /// The rest of a sentence about a command, if one has been kept from a server.
@@ -113,6 +124,9 @@ impl Foreign {
 /// What a command does that connects to such a server, and the remedy.
 pub fn describe(store: Store, ours: &Link) -> (&'static str, String) {
     match store {
+        Store::MySql | Store::Memcached => {
+            ("connects to a server of another kind", not_supported(store.unsupported().unwrap_or_default()))
+        }
         Store::Postgres => ("talks to some other database", ELSEWHERE.into()),
         Store::Redis if ours.bytes_sent() == 0 => {
             ("connects to another Redis", format!("So far, {NO_REDIS}"))

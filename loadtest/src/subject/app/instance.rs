@@ -20,26 +20,38 @@ const USUALLY_LISTENS_WITHIN: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(50);
 const SETTLES_WITHIN: Duration = Duration::from_secs(8);
 
+/// Workers are numbered from here, above any instance.
+pub const FIRST_WORKER: u16 = 1000;
+
+pub fn node_name(number: u16) -> String {
+    number.checked_sub(FIRST_WORKER).map_or(format!("instance {number}"), |worker| format!("worker {worker}"))
+}
+
+/// A web instance, a worker, or `--setup`.
 pub struct Instance {
     /// First, so that it ends before its servers vanish.
     pub node: Node,
     pub output: Output,
-    pub port: u16,
-    pub postgres: Link,
+    pub number: u16,
+    /// Where it listens, or is to.
+    pub address: SocketAddr,
+    pub postgres: Arc<Link>,
     pub redis: Arc<Link>,
 }
 
 impl Instance {
-    pub fn link(&self, service: Service) -> &Link {
+    pub fn link(&self, service: Service) -> &Arc<Link> {
         if service == Service::Postgres { &self.postgres } else { &self.redis }
     }
 
     /// Returns where it listens, or why it does not. No request is sent, since any might fill the cache.
     pub async fn listening(&self, timeout: Option<Duration>) -> Result<SocketAddr, String> {
-        let (began, port) = (Instant::now(), self.port);
-        let (mut elsewhere, mut since) = (BTreeSet::new(), began);
+        let began = Instant::now();
+        let port = self.address.port();
+        let mut elsewhere = BTreeSet::new();
+        let mut since = began;
         loop {
-            if let Some(address) = self.address().await {
+            if let Some(address) = self.reached_at().await {
                 return Ok(address);
             }
             self.check_alive("before it listened").await?;
@@ -49,7 +61,8 @@ impl Instance {
                 let members = self.node.members();
                 let ports = sockets::of(&members).ports;
                 if ports != elsewhere || members.iter().any(|member| member.is_busy) {
-                    (elsewhere, since) = (ports, Instant::now());
+                    elsewhere = ports;
+                    since = Instant::now();
                 }
             }
             let gave_up =
@@ -75,10 +88,11 @@ impl Instance {
     }
 
     /// Where it listens now. `localhost` means either of the two.
-    pub async fn address(&self) -> Option<SocketAddr> {
-        for address in
-            [SocketAddr::from((Ipv4Addr::LOCALHOST, self.port)), (Ipv6Addr::LOCALHOST, self.port).into()]
-        {
+    pub async fn reached_at(&self) -> Option<SocketAddr> {
+        for address in [
+            SocketAddr::from((Ipv4Addr::LOCALHOST, self.address.port())),
+            (Ipv6Addr::LOCALHOST, self.address.port()).into(),
+        ] {
             if TcpStream::connect(address).await.is_ok() {
                 return Some(address);
             }
@@ -88,7 +102,9 @@ impl Instance {
 
     /// Many servers listen before their workers have loaded. This waits until its processes rest.
     pub async fn settled(&self) {
-        let (began, mut last, mut rests) = (Instant::now(), None, 0);
+        let began = Instant::now();
+        let mut last = None;
+        let mut rests = 0;
         while rests < 3 && began.elapsed() < SETTLES_WITHIN {
             let members = self.node.members();
             let now = Some((members.len(), members.iter().map(|member| member.ticks).sum::<u64>()));

@@ -10,12 +10,13 @@ use sqlx::{Connection, PgConnection};
 use stampede_service::database;
 use tokio::time::sleep;
 
+use super::Stage;
+use super::blame::{ELSEWHERE, NO_REDIS};
 use super::environment::DATABASE;
 use super::foreign;
 use super::instance::Instance;
-use super::probe::NO_REDIS;
 use super::request::Request;
-use super::stage::{ELSEWHERE, Stage};
+use super::site::Site;
 use super::stores::Store;
 use super::visitor::{Session, SignIn};
 use crate::host::connections::Address;
@@ -75,7 +76,7 @@ impl Stage<'_> {
         ));
         // A service may migrate as it starts, and `--setup` would then meet its tables.
         self.change_databases(PUT_ASIDE).await?;
-        let instance = self.spawn(&self.plan.start, 0)?;
+        let instance = self.spawn(self.plan.start.as_deref(), 0).await?;
         let mut seen = Sighting::default();
         self.visit(&instance, &mut seen).await;
         seen.has_exited = instance.node.exit().await?.is_some();
@@ -85,7 +86,7 @@ impl Stage<'_> {
         drop(instance);
         self.remove_containers().await;
         self.tap.forget_contact();
-        self.keyspace.reset_to(&self.kept).await?;
+        self.keyspace.flush().await?;
         self.change_databases(PUT_BACK).await
     }
 
@@ -140,7 +141,7 @@ impl Stage<'_> {
         };
         look(instance, seen);
         let contact = self.tap.contact();
-        let address = instance.address().await;
+        let address = instance.reached_at().await;
         // A start script's `pg_isready` connects too, but asks nothing and does not stay.
         seen.came_to_postgres = contact.wanted_tls
             || contact.refusal.is_some()
@@ -150,10 +151,11 @@ impl Stage<'_> {
         seen.failure = ready.err();
         let Some(address) = address else { return };
 
-        let site = self.site(&[address], &[Session::default()]);
+        let page = self.plan.first_page();
+        let site = Site::new(self, &[address], &page, &[Session::default()]).by_its_own_address();
         let stranger = self.plan.sign_in.as_ref().map(SignIn::stranger);
-        let mut requests = vec![(self.plan.read.clone(), None, true)];
-        requests.extend(stranger.as_ref().map(|stranger| (self.plan.read.clone(), Some(stranger), true)));
+        let mut requests = vec![(page.clone(), None, true)];
+        requests.extend(stranger.as_ref().map(|stranger| (page.clone(), Some(stranger), true)));
         requests
             .extend(self.plan.sign_in.iter().flat_map(SignIn::first_page).map(|page| (page, None, false)));
         requests.extend(self.plan.health.clone().map(|health| (Request::get(health), None, false)));
@@ -253,6 +255,7 @@ fn look(instance: &Instance, seen: &mut Sighting) {
     let sockets = sockets::of(&members);
     let ours = [instance.postgres.port, instance.redis.port];
     let is_ours = |server: &SocketAddr| server.ip().is_loopback() && ours.contains(&server.port());
-    seen.is_visible |= sockets.ports.contains(&instance.port) || sockets.servers.iter().any(is_ours);
+    seen.is_visible |=
+        sockets.ports.contains(&instance.address.port()) || sockets.servers.iter().any(is_ours);
     seen.others.extend(sockets.servers.iter().filter(|server| !is_ours(server)));
 }

@@ -55,16 +55,23 @@ impl Keyspace {
     }
 
     pub async fn lives<'a>(&self, keys: impl IntoIterator<Item = &'a Key> + Clone) -> Result<Lives> {
-        let left: Vec<i64> = self.each(keys.clone(), |commands, key| _ = commands.pttl(&key.name[..])).await?;
+        let left: Vec<i64> =
+            self.each(keys.clone(), |commands, key| _ = commands.pttl(&key.name[..])).await?;
         let existing = keys.into_iter().zip(left).filter(|(_, left_ms)| *left_ms != -2);
-        Ok(existing.map(|(key, left_ms)| (key.clone(), left_ms.try_into().ok().map(Duration::from_millis))).collect())
+        Ok(existing
+            .map(|(key, left_ms)| (key.clone(), left_ms.try_into().ok().map(Duration::from_millis)))
+            .collect())
     }
 
     pub async fn save<'a>(&self, keys: impl IntoIterator<Item = &'a Key> + Clone) -> Result<Saved> {
         let lives = self.lives(keys).await?;
         let dump = |commands: &mut Pipeline, key: &Key| _ = commands.cmd("DUMP").arg(&key.name[..]);
         let values: Vec<Option<Vec<u8>>> = self.each(lives.keys(), dump).await?;
-        Ok(lives.into_iter().zip(values).filter_map(|((key, life), value)| Some((key, (life, value?)))).collect())
+        Ok(lives
+            .into_iter()
+            .zip(values)
+            .filter_map(|((key, life), value)| Some((key, (life, value?))))
+            .collect())
     }
 
     pub async fn restore(&self, saved: &Saved) -> Result<()> {
@@ -85,11 +92,12 @@ impl Keyspace {
         self.each::<Value>(keys, |commands, key| _ = commands.pexpire(&key.name[..], life_ms)).await.map(drop)
     }
 
-    /// As after a restart, with no script loaded.
     pub async fn flush(&self) -> Result<()> {
-        let mut commands = redis::pipe();
-        commands.cmd("FLUSHALL").arg("ASYNC").cmd("SCRIPT").arg("FLUSH");
-        commands.exec_async(&mut self.connection.clone()).await.context("cannot empty Redis")
+        redis::cmd("FLUSHALL").exec_async(&mut self.connection.clone()).await.context("cannot empty Redis")
+    }
+
+    pub async fn forget_scripts(&self) -> Result<()> {
+        Ok(redis::cmd("SCRIPT").arg("FLUSH").exec_async(&mut self.connection.clone()).await?)
     }
 
     /// Returns once the tap has heard all that scripts have done so far.

@@ -17,7 +17,9 @@ pub struct Linked<'a> {
 
 impl Linked<'_> {
     pub async fn set(&self, toxic: Toxic, is_on: bool) -> Result<()> {
-        let links = self.deployment.instances.iter().map(|instance| instance.link(self.service));
+        let links = self.deployment.nodes().map(|node| node.link(self.service));
+        let of_setup = self.stage.setup_links.iter().filter(|(service, _)| *service == self.service);
+        let links = links.chain(of_setup.map(|(_, link)| link));
         try_join_all(links.map(|link| link.set(toxic, is_on))).await?;
         Ok(())
     }
@@ -31,7 +33,7 @@ impl Part for Linked<'_> {
             return self.set(Toxic::Refuse, is_stopped).await;
         }
         if !is_stopped {
-            self.stage.keyspace.reset_to(&self.stage.session_keys).await?;
+            self.stage.empty_as_by_a_restart().await?;
         }
         self.set(Toxic::Cut, is_stopped).await
     }

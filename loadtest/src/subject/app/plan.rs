@@ -11,10 +11,17 @@ use super::request::Request;
 use super::template;
 use super::visitor::{Session, SignIn};
 use crate::model::secrets;
+use crate::net::postgres::Statement;
+use crate::net::sql::text;
 use crate::rig::Backend;
 
+const INSTANCES: u16 = 3;
+
 pub struct AuditPlan {
-    pub start: String,
+    /// Without one, the image runs its own command.
+    pub start: Option<String>,
+    pub image: Option<String>,
+    pub workers: Vec<String>,
     pub setup: Option<String>,
     pub schema: Option<PathBuf>,
     /// `NAME=VALUE`, with placeholders.
@@ -27,7 +34,13 @@ pub struct AuditPlan {
     /// The user has said that their commands use no servers but ours.
     pub trusts_settings: bool,
 
-    pub read: Request,
+    /// The user has said that a lock which the audit cannot see holds across machines.
+    pub has_external_lock: bool,
+
+    /// The pages that were named, and those of a recording.
+    pub reads: Vec<Request>,
+    pub recorded: Vec<PathAndQuery>,
+    pub crawls: bool,
     /// Sent with every request.
     pub headers: HeaderMap,
     pub health: Option<PathAndQuery>,
@@ -40,7 +53,7 @@ pub struct AuditPlan {
     pub rate: Option<f64>,
     pub timeout: Option<Duration>,
     pub query_time: Duration,
-    pub fresh_for: Option<Duration>,
+    pub fresh_for: Option<FreshFor>,
     pub matching: Option<String>,
     pub origin_budget: Option<u64>,
     pub slo: Option<Duration>,
@@ -52,11 +65,39 @@ pub struct AuditPlan {
     pub secrets: secrets::Known,
 }
 
+impl AuditPlan {
+    pub fn instances(&self) -> u16 {
+        self.instances.unwrap_or(INSTANCES)
+    }
+
+    pub fn has_one_page(&self) -> bool {
+        self.reads.len() == 1 && self.recorded.is_empty() && !self.crawls
+    }
+
+    pub fn first_page(&self) -> Request {
+        let found = self.recorded.first().cloned().unwrap_or(PathAndQuery::from_static("/"));
+        self.reads.first().cloned().unwrap_or(Request::get(found))
+    }
+
+    /// Whether it has the text of `--match`, if that was given.
+    pub fn matches(&self, statement: &Statement) -> Option<bool> {
+        self.matching.as_ref().map(|wanted| text::matches(&statement.text, wanted))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FreshFor {
+    Time(Duration),
+    /// For exactly as long as its key lives, so the audit may shorten that.
+    Ttl,
+}
+
 /// The request that changes the data. Its line or its body has `{version}` in it.
 #[derive(Clone)]
 pub struct Write {
     pub line: String,
     pub body: String,
+    pub headers: HeaderMap,
 }
 
 impl Write {

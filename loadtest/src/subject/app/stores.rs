@@ -9,14 +9,28 @@ use crate::host::{members, sockets};
 pub enum Store {
     Postgres,
     Redis,
+    /// The audit has no stand-in for these.
+    MySql,
+    Memcached,
 }
 
 impl Store {
+    /// Its name, if it is one that the audit does not have.
+    pub fn unsupported(self) -> Option<&'static str> {
+        match self {
+            Self::Postgres | Self::Redis => None,
+            Self::MySql => Some("MySQL"),
+            Self::Memcached => Some("memcached"),
+        }
+    }
+
     /// With PgBouncer's and Sentinel's.
     pub fn usual_ports(self) -> &'static [u16] {
         match self {
             Self::Postgres => &[5432, 5433, 6432],
             Self::Redis => &[6379, 6380, 26379],
+            Self::MySql => &[3306],
+            Self::Memcached => &[11211],
         }
     }
 
@@ -24,6 +38,8 @@ impl Store {
         let programs: &[&str] = match self {
             Self::Postgres => &["postgres", "postmaster", "pgbouncer"],
             Self::Redis => &["redis-server", "valkey-server"],
+            Self::MySql => &["mysqld", "mariadbd"],
+            Self::Memcached => &["memcached"],
         };
         sockets::of(&members::named(programs)).ports.contains(&port)
     }
@@ -32,6 +48,8 @@ impl Store {
         match self {
             Self::Postgres => file.starts_with(".s.PGSQL."),
             Self::Redis => file.starts_with("redis") || file.starts_with("valkey"),
+            Self::MySql => file.starts_with("mysql"),
+            Self::Memcached => file.starts_with("memcache"),
         }
     }
 }
@@ -49,20 +67,27 @@ impl Stores {
     }
 
     pub fn at(&self, address: &Address) -> Option<Store> {
-        [Store::Postgres, Store::Redis].into_iter().find(|store| match address {
-            Address::Internet(server) => {
-                let port = server.port();
-                let is_known = store.usual_ports().contains(&port) || self.named.get(&port) == Some(store);
-                match server.ip().is_loopback() || server.ip().is_unspecified() {
-                    true => self.older.contains(&port) && (is_known || store.listens_here_on(port)),
-                    false => is_known,
+        [Store::Postgres, Store::Redis, Store::MySql, Store::Memcached].into_iter().find(
+            |store| match address {
+                Address::Internet(server) => {
+                    let port = server.port();
+                    let is_known =
+                        store.usual_ports().contains(&port) || self.named.get(&port) == Some(store);
+                    match server.ip().is_loopback() || server.ip().is_unspecified() {
+                        true if self.older.contains(&port) => is_known || store.listens_here_on(port),
+                        // Nothing is kept from harm there, but the service would fail for a reason that is worth naming.
+                        true => {
+                            is_known && store.unsupported().is_some() && !sockets::all().ports.contains(&port)
+                        }
+                        false => is_known,
+                    }
                 }
-            }
-            Address::File(path) => {
-                let file = path.file_name().unwrap_or_default().to_string_lossy();
-                store.names_its_socket(&file) && (path.is_relative() || path.exists())
-            }
-        })
+                Address::File(path) => {
+                    let file = path.file_name().unwrap_or_default().to_string_lossy();
+                    store.names_its_socket(&file) && (path.is_relative() || path.exists())
+                }
+            },
+        )
     }
 }
 

@@ -2,7 +2,6 @@
 //! on this machine, and the service itself may be elsewhere, as behind `docker run`.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -11,6 +10,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::App;
+use super::instance::{Instance, node_name};
 use crate::model::history::Recorder;
 
 /// Any HTTP server refuses this by itself, so it cannot fill the cache.
@@ -18,8 +18,7 @@ const NO_REQUEST: &[u8] = b"?\r\n\r\n";
 /// Postgres finishes the query of a client that has left, and the relay waits for that.
 const CLOSES_WITHIN: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_millis(5);
-const REMEDY: &str =
-    "have --start run the service itself, and not through a container, a daemon or a supervisor";
+const REMEDY: &str = "have --start run the service itself, and not through a daemon or a supervisor, and give a container by --image";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {
@@ -28,20 +27,22 @@ pub enum State {
 }
 
 /// Looks for signs of life until it is dropped, and puts the run in doubt at the first.
-pub struct Vitals(AbortOnDropHandle<()>);
+pub struct Vitals {
+    pub number: u16,
+    watching: AbortOnDropHandle<()>,
+}
 
 impl Vitals {
     /// Call it just after the signal.
-    pub fn watch(service: &App, number: usize, state: State, recorder: &Recorder) -> Self {
-        let address = service.deployment.addresses[number];
-        let redis = Arc::clone(&service.deployment.instances[number].redis);
-        let tap = service.stage.tap.clone();
+    pub fn watch(app: &App, node: &Instance, state: State, recorder: &Recorder) -> Self {
+        let Instance { number, address, .. } = *node;
+        let tap = app.stage.tap.clone();
         let recorder = recorder.clone();
         // For the signal to land, and for what was on its way. The held query ends later than this.
-        let grace = service.trial.hold.unwrap_or_default() / 4;
-        Self(AbortOnDropHandle::new(tokio::spawn(async move {
+        let grace = app.trial.hold.unwrap_or_default() / 4;
+        let watching = AbortOnDropHandle::new(tokio::spawn(async move {
             sleep(grace).await;
-            let activity = || (redis.bytes_sent(), tap.statements_of(number as u16));
+            let activity = || tap.operations_of(number);
             let at_rest = activity();
             let works = async {
                 while activity() == at_rest {
@@ -53,20 +54,21 @@ impl Vitals {
                 () = answers(address, state) => "it still answered",
             };
             doubt(&recorder, number, state, sign);
-        })))
+        }));
+        Self { number, watching }
     }
 
     /// Returns once a killed instance has no connection left, or is known to live.
-    pub async fn await_death(&self, service: &App<'_>, number: usize, recorder: &Recorder) {
-        let instance = &service.deployment.instances[number];
+    pub async fn await_death(&self, instance: &Instance, recorder: &Recorder) {
         let closed = async {
-            while !self.0.is_finished() && instance.postgres.connections() + instance.redis.connections() > 0
+            while !self.watching.is_finished()
+                && instance.postgres.connections() + instance.redis.connections() > 0
             {
                 sleep(POLL).await;
             }
         };
         if timeout(CLOSES_WITHIN, closed).await.is_err() {
-            doubt(recorder, number, State::Killed, "its connections stayed open");
+            doubt(recorder, self.number, State::Killed, "its connections stayed open");
         }
     }
 }
@@ -83,7 +85,7 @@ async fn answers(address: SocketAddr, state: State) {
     }
 }
 
-fn doubt(recorder: &Recorder, number: usize, state: State, sign: &str) {
+fn doubt(recorder: &Recorder, number: u16, state: State, sign: &str) {
     let state = if state == State::Killed { "killed" } else { "frozen" };
-    recorder.doubt(format!("instance {number} was not really {state}, since {sign}"), REMEDY);
+    recorder.doubt(format!("{} was not really {state}, since {sign}", node_name(number)), REMEDY);
 }

@@ -62,8 +62,9 @@ impl Rig {
         let wire = format!("postgres://wire@127.0.0.1:{}/postgres", postgres.port());
         while PgConnection::connect(&wire).await.is_err() {}
         let (sender, events) = mpsc::unbounded_channel();
-        let relay = PostgresRelay::new(&[], Arc::new(Events(sender)));
-        let ports = [0, 1].map(|instance| Link::open(0, postgres.port(), relay.clone(), Client::Node(instance)).unwrap());
+        let relay = PostgresRelay::new(Arc::new(Events(sender)));
+        let ports = [0, 1]
+            .map(|instance| Link::open(0, postgres.port(), relay.clone(), Client::Node(instance)).unwrap());
         Self { postgres, direct, ports, events }
     }
 

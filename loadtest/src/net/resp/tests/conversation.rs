@@ -126,13 +126,17 @@ impl<'a> Conversation<'a> {
     fn select(&mut self) {
         let database = self.random.random_range(0..20_u8);
         let exists = database < 16;
-        self.exchange(&[b"SELECT", database.to_string().as_bytes()], if exists { "+OK" } else { "-ERR range" });
+        self.exchange(
+            &[b"SELECT", database.to_string().as_bytes()],
+            if exists { "+OK" } else { "-ERR range" },
+        );
         self.database = if exists { database } else { self.database };
     }
 
     fn transaction(&mut self) {
         self.exchange(&[b"MULTI"], "+OK");
-        let queued: Vec<_> = (0..self.random.random_range(0..4)).map(|_| self.ask(&[b"INCR", b"n"])).collect();
+        let queued: Vec<_> =
+            (0..self.random.random_range(0..4)).map(|_| self.ask(&[b"INCR", b"n"])).collect();
         self.answered.extend(b"+QUEUED\r\n".repeat(queued.len()));
         if self.random.random_bool(0.3) {
             self.ended.extend(queued.into_iter().map(|command| (command, None)));
@@ -154,7 +158,9 @@ impl<'a> Conversation<'a> {
     fn subscription(&mut self) {
         let channels = &[&b"a"[..], b"b", b"c"][..self.random.random_range(1..4)];
         let sign = if self.is_resp3 { ">3\r\n" } else { "*3\r\n" };
-        let tell = |word: &str, channel: &[u8]| [sign.as_bytes(), &bulk(word.as_bytes()), &bulk(channel), b":1\r\n"].concat();
+        let tell = |word: &str, channel: &[u8]| {
+            [sign.as_bytes(), &bulk(word.as_bytes()), &bulk(channel), b":1\r\n"].concat()
+        };
         let subscribe = self.ask(&[&[&b"subscribe"[..]], channels].concat());
         self.ended.push((subscribe, Some(Vec::new())));
         self.answered.extend(channels.iter().flat_map(|channel| tell("subscribe", channel)));

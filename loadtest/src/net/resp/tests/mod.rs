@@ -56,7 +56,8 @@ fn a_client_that_turns_replies_off_cannot_be_followed() {
 #[test]
 fn a_command_says_what_it_did_to_each_key() {
     let layouts = [("GET", false, 1, 1), ("MGET", false, -1, 1), ("MSET", true, -1, 2), ("SET", true, 1, 1)];
-    let layouts = layouts.map(|(name, writes, last, step)| (name.into(), Layout { writes, first: 1, last, step }));
+    let layouts =
+        layouts.map(|(name, writes, last, step)| (name.into(), Layout { writes, first: 1, last, step }));
     let commands = Commands(layouts.into());
     let did = |line: &str, reply: &str| {
         let command = Command::new(0, line.split(' ').map(Vec::from)).unwrap();
@@ -65,10 +66,19 @@ fn a_command_says_what_it_did_to_each_key() {
         accesses.map(|it| (it.key.name[0], it.how, it.succeeded.unwrap(), it.life)).collect::<Vec<_>>()
     };
     assert_eq!(did("get a", "$-1\r\n"), [(b'a', Use::Read, false, None)]);
-    assert_eq!(did("MGET a b", "*2\r\n_\r\n$0\r\n\r\n"), [(b'a', Use::Read, false, None), (b'b', Use::Read, true, None)]);
-    assert_eq!(did("MSET a 1 b 2", "+OK\r\n"), [(b'a', Use::Store, true, None), (b'b', Use::Store, true, None)]);
+    assert_eq!(
+        did("MGET a b", "*2\r\n_\r\n$0\r\n\r\n"),
+        [(b'a', Use::Read, false, None), (b'b', Use::Read, true, None)]
+    );
+    assert_eq!(
+        did("MSET a 1 b 2", "+OK\r\n"),
+        [(b'a', Use::Store, true, None), (b'b', Use::Store, true, None)]
+    );
     assert_eq!(did("SET a nx", "-OOM\r\n"), [(b'a', Use::Store, false, None)]);
-    assert_eq!(did("SET a 1 px 300 nx", "$-1\r\n"), [(b'a', Use::Claim, false, Some(Duration::from_millis(300)))]);
+    assert_eq!(
+        did("SET a 1 px 300 nx", "$-1\r\n"),
+        [(b'a', Use::Claim, false, Some(Duration::from_millis(300)))]
+    );
     assert_eq!(did("SET", "-ERR\r\n"), []);
 }
 

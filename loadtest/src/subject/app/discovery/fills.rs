@@ -60,22 +60,32 @@ impl Probe<'_> {
         baseline: &Baseline,
         known: &mut Known,
     ) -> Result<(Vec<Fill>, Vec<Key>)> {
-        let page = Question { keys: Vec::new(), around: Vec::new(), outer: Work::default(), is_in_memory: false };
+        let page =
+            Question { keys: Vec::new(), around: Vec::new(), outer: Work::default(), is_in_memory: false };
         let mut asked = BTreeSet::new();
         let mut questions = self.questions(read, &page, &mut asked).await?;
-        questions.extend(self.questions(read_once, &Question { is_in_memory: true, ..page }, &mut asked).await?);
+        questions
+            .extend(self.questions(read_once, &Question { is_in_memory: true, ..page }, &mut asked).await?);
         let mut fills = Vec::new();
         let mut versions = Vec::new();
         while let Some(question) = questions.pop_front() {
             let Some(found) = self.answer(&question, baseline, known).await? else {
-                let each = question.keys.iter().rev().map(|key| Question { keys: vec![key.clone()], ..question.clone() });
+                let each = question
+                    .keys
+                    .iter()
+                    .rev()
+                    .map(|key| Question { keys: vec![key.clone()], ..question.clone() });
                 each.for_each(|single| questions.push_front(single));
                 continue;
             };
             match found {
                 Found::Fill(fill) => {
                     let around = [&question.around[..], &fill.keys].concat();
-                    let within = Question { around, outer: question.outer.clone().and(&fill.work), ..question.clone() };
+                    let within = Question {
+                        around,
+                        outer: question.outer.clone().and(&fill.work),
+                        ..question.clone()
+                    };
                     questions.extend(self.questions(&fill.inner, &within, &mut asked).await?);
                     self.stage.note_cached(self.with_companions(&fill, baseline, known));
                     fills.push(Fill { around: question.around, ..*fill });
@@ -91,9 +101,16 @@ impl Probe<'_> {
     }
 
     /// One for each key that is there and has not been asked about, or for each family of them.
-    async fn questions(&self, keys: &[Key], place: &Question, asked: &mut BTreeSet<Key>) -> Result<VecDeque<Question>> {
+    async fn questions(
+        &self,
+        keys: &[Key],
+        place: &Question,
+        asked: &mut BTreeSet<Key>,
+    ) -> Result<VecDeque<Question>> {
         let lives = self.stage.keyspace.lives(keys).await?;
-        let is_new = |key: &&Key| lives.contains_key(key) && !self.stage.is_a_session(key) && asked.insert((*key).clone());
+        let is_new = |key: &&Key| {
+            lives.contains_key(key) && !self.stage.is_a_session(key) && asked.insert((*key).clone())
+        };
         let mut families: Vec<(String, Vec<Key>)> = Vec::new();
         for key in keys.iter().filter(is_new) {
             let name = numbered_alike(key);
@@ -110,9 +127,17 @@ impl Probe<'_> {
     }
 
     /// `None` if the keys are no family after all.
-    async fn answer(&mut self, question: &Question, baseline: &Baseline, known: &mut Known) -> Result<Option<Found>> {
+    async fn answer(
+        &mut self,
+        question: &Question,
+        baseline: &Baseline,
+        known: &mut Known,
+    ) -> Result<Option<Found>> {
         let key = &question.keys[0];
-        let earlier = known.keys.get(key).filter(|found| !matches!(found, Found::Fill(fill) if fill.keys != question.keys));
+        let earlier = known
+            .keys
+            .get(key)
+            .filter(|found| !matches!(found, Found::Fill(fill) if fill.keys != question.keys));
         if let Some(found) = earlier {
             return Ok(Some(found.clone()));
         }
@@ -135,7 +160,12 @@ impl Probe<'_> {
         Ok(Some(found))
     }
 
-    async fn experiment(&mut self, question: &Question, baseline: &Baseline, known: &mut Known) -> Result<Found> {
+    async fn experiment(
+        &mut self,
+        question: &Question,
+        baseline: &Baseline,
+        known: &mut Known,
+    ) -> Result<Found> {
         let Question { keys, around, .. } = question;
         let is_rewritten = baseline.rewritten.contains(&keys[0]);
         if is_rewritten && self.stage.must_keep(&keys[0]) {
@@ -143,7 +173,8 @@ impl Probe<'_> {
         }
         let saved = self.stage.keyspace.save(keys).await?;
         let samples = self.repeat(question, baseline, known).await?;
-        let found = samples.map_or(Found::Other, |samples| conclude(question, &samples, baseline, is_rewritten));
+        let found =
+            samples.map_or(Found::Other, |samples| conclude(question, &samples, baseline, is_rewritten));
         let Found::Fill(mut fill) = found else {
             self.stage.keyspace.restore(&saved).await?;
             self.keep_alive(keys).await?;
@@ -158,7 +189,12 @@ impl Probe<'_> {
     }
 
     /// Until two in a row agree, and the time is plain. `None` if the keys do not come back.
-    async fn repeat(&mut self, question: &Question, baseline: &Baseline, known: &mut Known) -> Result<Option<Vec<Sample>>> {
+    async fn repeat(
+        &mut self,
+        question: &Question,
+        baseline: &Baseline,
+        known: &mut Known,
+    ) -> Result<Option<Vec<Sample>>> {
         let Question { keys, around, is_in_memory, .. } = question;
         let doomed = [&keys[..], around].concat();
         let mut samples: Vec<Sample> = Vec::new();
@@ -174,10 +210,13 @@ impl Probe<'_> {
                 self.free_lapsing_locks(&sample.trace, baseline, known, answer.is_err()).await?;
                 continue;
             }
-            let agrees = samples.last().is_some_and(|last| Work::of(&last.trace).forms() == Work::of(&sample.trace).forms());
+            let agrees = samples
+                .last()
+                .is_some_and(|last| Work::of(&last.trace).forms() == Work::of(&sample.trace).forms());
             samples.push(sample);
             let quickest = quickest(&samples, keys);
-            let is_near_a_step = slowness(quickest) > slowness(quickest.saturating_sub(NOISE.max(quickest / 3)));
+            let is_near_a_step =
+                slowness(quickest) > slowness(quickest.saturating_sub(NOISE.max(quickest / 3)));
             if (agrees && !is_near_a_step) || is_a_version(question, &samples[samples.len() - 1], baseline) {
                 break;
             }
@@ -186,9 +225,18 @@ impl Probe<'_> {
     }
 
     /// A request that failed may have waited for a lock that is looked at before it is taken, and is never freed.
-    async fn free_lapsing_locks(&mut self, trace: &Trace, baseline: &Baseline, known: &mut Known, has_failed: bool) -> Result<()> {
-        let is_polled = |key: &Key| trace.of(key).count() > 1 || trace.touches.last().is_some_and(|last| last.key() == key);
-        let is_suspect = |key: &Key| is_polled(key) && self.stage.tap.was_written(key) && !baseline.touched.contains(key);
+    async fn free_lapsing_locks(
+        &mut self,
+        trace: &Trace,
+        baseline: &Baseline,
+        known: &mut Known,
+        has_failed: bool,
+    ) -> Result<()> {
+        let is_polled = |key: &Key| {
+            trace.of(key).count() > 1 || trace.touches.last().is_some_and(|last| last.key() == key)
+        };
+        let is_suspect =
+            |key: &Key| is_polled(key) && self.stage.tap.was_written(key) && !baseline.touched.contains(key);
         if has_failed {
             known.locks.extend(trace.looked_at().into_iter().filter(is_suspect));
             self.renew(0).await?;
@@ -196,7 +244,13 @@ impl Probe<'_> {
         Ok(())
     }
 
-    pub async fn ask_without(&mut self, doomed: &[Key], awaited: &[Key], is_in_memory: bool, known: &Known) -> Result<Asked> {
+    pub async fn ask_without(
+        &mut self,
+        doomed: &[Key],
+        awaited: &[Key],
+        is_in_memory: bool,
+        known: &Known,
+    ) -> Result<Asked> {
         if is_in_memory {
             self.renew(0).await?;
         }
@@ -207,7 +261,9 @@ impl Probe<'_> {
     /// Its keys, and the spare copies and marks that it leaves.
     pub fn with_companions(&self, fill: &Fill, baseline: &Baseline, known: &Known) -> Vec<Key> {
         let is_companion = |key: &&Key| {
-            !baseline.rewritten.contains(key) && !self.stage.must_keep(key) && !matches!(known.keys.get(key), Some(Found::Version))
+            !baseline.rewritten.contains(key)
+                && !self.stage.must_keep(key)
+                && !matches!(known.keys.get(key), Some(Found::Version))
         };
         fill.keys.iter().chain(fill.written.iter().filter(is_companion)).cloned().collect()
     }
@@ -234,13 +290,16 @@ fn is_a_version(question: &Question, sample: &Sample, baseline: &Baseline) -> bo
     let trace = &sample.trace;
     let Some(stored) = trace.writes(&question.keys[0]).next().map(|touch| touch.at) else { return false };
     let work = own_work(question, sample, baseline);
-    let is_other = |key: &Key| ![&question.keys, &question.around, &baseline.rewritten].iter().any(|keys| keys.contains(key));
+    let is_other = |key: &Key| {
+        ![&question.keys, &question.around, &baseline.rewritten].iter().any(|keys| keys.contains(key))
+    };
     let is_refilled = |key: &Key| {
         let is_freed = trace.of(key).next_back().is_some_and(|touch| touch.access.how == Use::Remove);
         let is_after_work = |at| work.executions().next().is_none_or(|sent| sent.at < at);
         !is_freed && trace.writes(key).any(|touch| touch.at > stored && is_after_work(touch.at))
     };
-    work.executions().all(|sent| sent.at > stored) && trace.looked_at().iter().any(|key| is_other(key) && is_refilled(key))
+    work.executions().all(|sent| sent.at > stored)
+        && trace.looked_at().iter().any(|key| is_other(key) && is_refilled(key))
 }
 
 fn conclude(question: &Question, samples: &[Sample], baseline: &Baseline, is_rewritten: bool) -> Found {
@@ -249,9 +308,13 @@ fn conclude(question: &Question, samples: &[Sample], baseline: &Baseline, is_rew
     if is_a_version(question, last, baseline) {
         return Found::Version;
     }
-    let work = samples.iter().fold(own_work(question, last, baseline), |work, it| work.common(&own_work(question, it, baseline)));
+    let work = samples
+        .iter()
+        .fold(own_work(question, last, baseline), |work, it| work.common(&own_work(question, it, baseline)));
     let takes = quickest(samples, keys);
-    let Some(store) = last.trace.of(&keys[0]).rfind(|touch| touch.access.writes()) else { return Found::Other };
+    let Some(store) = last.trace.of(&keys[0]).rfind(|touch| touch.access.writes()) else {
+        return Found::Other;
+    };
     if !work.executions().any(|sent| is_read(sent.statement())) {
         let is_only_probed = last.trace.of(&keys[0]).all(|touch| touch.access.how != Use::Read);
         if is_rewritten || is_only_probed || store.access.how == Use::Count {
@@ -262,9 +325,13 @@ fn conclude(question: &Question, samples: &[Sample], baseline: &Baseline, is_rew
     }
     let is_outside = |key: &Key| keys.contains(key) || question.around.contains(key);
     let mut written = last.trace.written();
-    written.retain(|key| !is_outside(key) && samples.iter().all(|sample| sample.trace.writes(key).next().is_some()));
+    written.retain(|key| {
+        !is_outside(key) && samples.iter().all(|sample| sample.trace.writes(key).next().is_some())
+    });
     let mut inner = last.trace.looked_at();
-    inner.retain(|key| !is_outside(key) && samples.iter().rev().take(2).all(|sample| sample.trace.of(key).next().is_some()));
+    inner.retain(|key| {
+        !is_outside(key) && samples.iter().rev().take(2).all(|sample| sample.trace.of(key).next().is_some())
+    });
     Found::Fill(Box::new(Fill {
         keys: keys.clone(),
         work,

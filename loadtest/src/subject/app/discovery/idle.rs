@@ -39,7 +39,8 @@ impl Stage<'_> {
             progress::step("  watching the service at rest, in case a timer did that");
         }
         let known: Vec<u64> = self.tap.timers().iter().map(|timer| timer.statement.form).collect();
-        let is_a_requests = |key: &_| self.is_cached(key) || (watch > Watch::Glance && self.is_written_by_requests(key));
+        let is_a_requests =
+            |key: &_| self.is_cached(key) || (watch > Watch::Glance && self.is_written_by_requests(key));
         let began = Instant::now();
         let mut idle = Trace::default();
         self.trace().await?;
@@ -50,7 +51,9 @@ impl Stage<'_> {
             idle.append(latest);
             idle.statements.retain(|sent| !known.contains(&sent.form));
             let timers = Timer::all_in(&idle, is_a_requests);
-            let is_understood = Work::of(&idle).executions().all(|sent| timers.iter().any(|it| it.statement.form == sent.form && it.period.is_some()));
+            let is_understood = Work::of(&idle)
+                .executions()
+                .all(|sent| timers.iter().any(|it| it.statement.form == sent.form && it.period.is_some()));
             let has_enough = match watch {
                 Watch::Glance => began.elapsed() > at_least,
                 _ => is_understood && !is_in_a_turn && (!timers.is_empty() || began.elapsed() > at_least),
@@ -68,9 +71,14 @@ impl Stage<'_> {
         Ok(is_news)
     }
 
+    pub fn shown_timers(&self) -> Vec<String> {
+        self.tap.timers().iter().map(|timer| self.shown().statement(&timer.statement)).collect()
+    }
+
     /// Returns just after the turn of any timer that runs one of the page's fills, when the next is furthest off.
     pub async fn await_timers(&self, page: &Page) -> Result<()> {
-        let is_a_fills = |timer: &Timer| page.markers.iter().any(|marker| marker.selection.form == timer.statement.form);
+        let is_a_fills =
+            |timer: &Timer| page.markers.iter().any(|marker| marker.selection.form == timer.statement.form);
         let periods = self.tap.timers().into_iter().filter(is_a_fills).filter_map(|timer| timer.period);
         let Some(period) = periods.filter(|period| *period <= LONGEST_PERIOD).max() else { return Ok(()) };
         self.trace().await?;

@@ -19,6 +19,7 @@ pub use write::{PlainWrite, Written};
 
 use super::isolation::SERVICE;
 use super::map::{Entry, Fill, Page, Sharing};
+use super::traffic::Sent;
 use super::{Deployment, Stage};
 use crate::host::progress;
 use crate::model::map::Map;
@@ -85,11 +86,16 @@ impl Stage<'_> {
             }
         }
         if let Some(first) = left_out.first() {
-            notes.push(("Left out", format!("{} gave no good answer, as when {first}", count(left_out.len() as u64, "page"))));
+            notes.push((
+                "Left out",
+                format!("{} gave no good answer, as when {first}", count(left_out.len() as u64, "page")),
+            ));
         }
         self.check_findings(&deployment, &pages, left_out.first()).await?;
         self.keep_versions(pages.iter().flat_map(|page| &page.versions).collect()).await?;
-        let map = self.shown().map(&pages, &known.entries);
+        let is_matched = |sent: &Sent| self.plan.matches(sent.statement()) == Some(true);
+        let mut map = self.shown().map(&pages, &known.entries, &is_matched);
+        map.timers = self.shown_timers();
         Ok((Findings { pages, map, notes }, deployment))
     }
 }

@@ -21,7 +21,6 @@ impl Stage<'_> {
         notes: &mut Vec<(&'static str, String)>,
     ) -> Result<Vec<Wanted>> {
         let plan = self.plan;
-        self.choose_host(deployment).await;
         let mut found = plan.recorded.clone();
         if plan.crawls {
             let from: Vec<_> = plan.reads.iter().map(|read| read.path.clone()).chain(found.clone()).collect();
@@ -31,7 +30,9 @@ impl Stage<'_> {
         }
         let named = plan.reads.iter().map(|read| Wanted { request: read.clone(), is_named: true });
         let mut pages: Vec<Wanted> = Vec::new();
-        for page in named.chain(found.into_iter().map(|path| Wanted { request: Request::get(path), is_named: false })) {
+        for page in
+            named.chain(found.into_iter().map(|path| Wanted { request: Request::get(path), is_named: false }))
+        {
             let is_health = plan.health.as_ref() == Some(&page.request.path);
             if !is_health && pages.iter().all(|other| other.request.path != page.request.path) {
                 pages.push(page);
@@ -48,14 +49,18 @@ impl Stage<'_> {
     ) -> Result<Vec<PathAndQuery>> {
         progress::step("following the site's links");
         let address = deployment.instances[0].address;
-        let crawled = match visitor::crawl(address, &self.plan.headers, self.plan.sign_in.as_ref(), from).await {
+        let crawled = match visitor::crawl(address, &self.plan.headers, self.plan.sign_in.as_ref(), from)
+            .await
+        {
             Ok(crawled) => crawled,
             Err(why) => return Err(self.refuse(deployment, format!("--crawl could not begin: {why}")).await),
         };
         crawled.secrets.iter().for_each(|secret| self.secrets.borrow_mut().add(secret));
         let pages = count(crawled.pages.len() as u64, "page");
         progress::step(format_args!("  found {pages}"));
-        notes.extend(crawled.stopped_by.map(|bound| ("Crawl", format!("stopped after {pages}, at its bound of {bound}"))));
+        notes.extend(
+            crawled.stopped_by.map(|bound| ("Crawl", format!("was stopped after {pages}, by {bound}"))),
+        );
         Ok(crawled.pages)
     }
 }

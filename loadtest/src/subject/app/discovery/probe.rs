@@ -58,7 +58,7 @@ impl<'a> Probe<'a> {
         let began = Instant::now();
         let answer = self.send(session, instance).await;
         let took = began.elapsed();
-        if let Err(refusal @ Refusal { is_fatal: true, .. }) = answer {
+        if let Some(refusal) = answer.as_ref().err().filter(|refusal| refusal.is_a_rate_limit()) {
             return Err(self.stage.refuse(self.deployment, refusal).await);
         }
         let trace = self.aftermath(if answer.is_ok() { awaited } else { Await::Nothing }).await?;
@@ -102,7 +102,10 @@ fn has_come(awaited: Await, trace: &Trace) -> bool {
     match awaited {
         Await::Nothing => true,
         Await::Misses => {
-            let mut misses = trace.touches.iter().filter(|touch| touch.access.looks() && touch.access.succeeded != Some(true));
+            let mut misses = trace
+                .touches
+                .iter()
+                .filter(|touch| touch.access.looks() && touch.access.succeeded != Some(true));
             misses.all(|miss| is_stored(miss.key()))
         }
         Await::Stores(keys) => keys.iter().all(|key| is_stored(key) || trace.of(key).next().is_none()),

@@ -14,7 +14,12 @@ const OUT_OF_REACH: &str = "a new instance on an empty Redis did not run the que
 
 impl Stage<'_> {
     /// `left_out` says why one of the pages that were found gave no good answer.
-    pub(super) async fn check_findings(&self, deployment: &Deployment, pages: &[Page], left_out: Option<&String>) -> Result<()> {
+    pub(super) async fn check_findings(
+        &self,
+        deployment: &Deployment,
+        pages: &[Page],
+        left_out: Option<&String>,
+    ) -> Result<()> {
         self.check_for_others(&deployment.instances[0], SERVICE).await?;
         match self.objection(pages, left_out) {
             Some(why) => Err(self.refuse(deployment, why).await),
@@ -33,7 +38,9 @@ impl Stage<'_> {
         let why = if contact.expected.is_some() || contact.redis_refusal.is_some() {
             "the service cannot use the audit's servers".into()
         } else if contact.connections == 0 {
-            format!("the service answered without connecting to the audit's Postgres, so it talks to some other database, or to none. {ELSEWHERE}")
+            format!(
+                "the service answered without connecting to the audit's Postgres, so it talks to some other database, or to none. {ELSEWHERE}"
+            )
         } else if !contact.used_redis && !self.plan.in_memory && (has_entries || !has_uncached) {
             NO_REDIS.into()
         } else if has_entries {
@@ -43,7 +50,10 @@ impl Stage<'_> {
         } else if pages.len() > 1 {
             format!("none of the {} pages has a cache: each runs the same queries warm as cold", pages.len())
         } else if has_uncached {
-            format!("--path has no cache: warm requests run the same queries as the first, so every user is a query. They run:{}", self.listed(&first.uncached))
+            format!(
+                "--path has no cache: warm requests run the same queries as the first, so every user is a query. They run:{}",
+                self.listed(&first.uncached)
+            )
         } else {
             "the first request to --path ran no query, so there is no fill to test: check --path".into()
         };
@@ -51,12 +61,15 @@ impl Stage<'_> {
     }
 
     fn unmatched(&self, pages: &[Page]) -> Option<String> {
-        let matches = |work: &Work| work.executions().any(|sent| self.plan.matches(sent.statement()) != Some(false));
+        let matches =
+            |work: &Work| work.executions().any(|sent| self.plan.matches(sent.statement()) != Some(false));
         let fills = pages.iter().flat_map(|page| &page.entries).flat_map(|entry| &entry.fills);
         let filled = fills.fold(Work::default(), |work, fill| work.and(&fill.work));
         let why = match () {
             () if self.plan.matching.is_none() || matches(&filled) => return None,
-            () if pages.iter().any(|page| matches(&page.uncached)) => "warm requests run what --match finds too, so it is not cached",
+            () if pages.iter().any(|page| matches(&page.uncached)) => {
+                "warm requests run what --match finds too, so it is not cached"
+            }
             () => "no statement of a fill contains the text of --match",
         };
         Some(format!("{why}. The fills run:{}", self.listed(&filled)))

@@ -34,14 +34,21 @@ struct Meeting {
 }
 
 impl Probe<'_> {
-    pub async fn second_reader(&mut self, fill: &Fill, question: &Question, baseline: &Baseline, known: &mut Known) -> Result<Sharing> {
+    pub async fn second_reader(
+        &mut self,
+        fill: &Fill,
+        question: &Question,
+        baseline: &Baseline,
+        known: &mut Known,
+    ) -> Result<Sharing> {
         let kind = (skeleton(&fill.keys[0]), fill.work.forms());
         if let Some(sharing) = known.sharing.get(&kind).filter(|_| !fill.work.is_empty()) {
             return Ok(sharing.clone());
         }
         let all = baseline.of(fill.is_in_memory).and(&question.outer).and(&fill.work);
         let last_read = fill.work.0.iter().rfind(|step| is_read(step.sent.statement()));
-        let Some(trigger) = last_read.map(|step| Trigger::Statement(all.select(step))).or(fill.store.clone()) else {
+        let Some(trigger) = last_read.map(|step| Trigger::Statement(all.select(step))).or(fill.store.clone())
+        else {
             return Ok(Sharing::default());
         };
         for instance in (0..2).filter(|_| fill.is_in_memory) {
@@ -62,13 +69,20 @@ impl Probe<'_> {
 
         let mut second = meeting.second.clone();
         second.statements.extend(after.statements.iter().filter(|sent| sent.node == SECOND).cloned());
-        let waiter = if is_shared { Work::of(&second).without(&baseline.of(fill.is_in_memory)).without(&question.outer) } else { Work::default() };
+        let waiter = if is_shared {
+            Work::of(&second).without(&baseline.of(fill.is_in_memory)).without(&question.outer)
+        } else {
+            Work::default()
+        };
         let mut background = self.stage.background.borrow_mut();
         background.forms.extend(waiter.forms());
-        background.keys.extend([&meeting.before, &meeting.second, &after].into_iter().flat_map(Trace::written));
+        background
+            .keys
+            .extend([&meeting.before, &meeting.second, &after].into_iter().flat_map(Trace::written));
         drop(background);
         let left = self.stage.keyspace.lives(meeting.made.keys()).await?;
-        let lock = meeting.lock_in_redis(&left, baseline, is_shared).or_else(|| meeting.lock_in_postgres(baseline));
+        let lock =
+            meeting.lock_in_redis(&left, baseline, is_shared).or_else(|| meeting.lock_in_postgres(baseline));
         let sharing = Sharing { is_shared, lock, waiter };
         known.sharing.insert(kind, sharing.clone());
         Ok(sharing)
@@ -101,7 +115,9 @@ impl Probe<'_> {
             tokio::join!(watched, reader.as_mut()).0.map(|()| meeting)
         };
         let meeting = tokio::join!(first, second).1?;
-        let after = self.aftermath(if self.deployment.workers.is_empty() { Await::Nothing } else { Await::Misses }).await?;
+        let after = self
+            .aftermath(if self.deployment.workers.is_empty() { Await::Nothing } else { Await::Misses })
+            .await?;
         Ok((meeting, after))
     }
 
@@ -109,9 +125,13 @@ impl Probe<'_> {
     async fn before_the_second(&self, fill: &Fill, question: &Question) -> Result<Meeting> {
         let before = self.stage.trace().await?;
         let mut made = self.stage.keyspace.lives(&before.written()).await?;
-        let missed = before.of(&fill.keys[0]).next().map(|touch| touch.at).filter(|_| !question.around.is_empty());
-        let is_outer = |key: &Key| before.writes(key).next().zip(missed).is_some_and(|(touch, missed)| touch.at < missed);
-        let outer: Vec<Key> = made.keys().filter(|key| is_outer(key) && !self.stage.must_keep(key)).cloned().collect();
+        let missed =
+            before.of(&fill.keys[0]).next().map(|touch| touch.at).filter(|_| !question.around.is_empty());
+        let is_outer = |key: &Key| {
+            before.writes(key).next().zip(missed).is_some_and(|(touch, missed)| touch.at < missed)
+        };
+        let outer: Vec<Key> =
+            made.keys().filter(|key| is_outer(key) && !self.stage.must_keep(key)).cloned().collect();
         self.stage.keyspace.delete(&outer).await?;
         made.retain(|key, _| !outer.contains(key));
         Ok(Meeting { before, made, ..Meeting::default() })
@@ -128,7 +148,8 @@ impl Probe<'_> {
             sleep(POLL).await;
             seen.append(self.stage.trace().await?);
             let mut touches = seen.touches.iter().filter(|touch| touch.node == SECOND);
-            let has_arrived = touches.any(|touch| fill.keys.contains(touch.key())) || unfinished().any(|sent| is_lock(sent.statement()));
+            let has_arrived = touches.any(|touch| fill.keys.contains(touch.key()))
+                || unfinished().any(|sent| is_lock(sent.statement()));
             if has_arrived {
                 deadline = deadline.min(Instant::now() + WAITS_AT_LEAST.max(2 * took));
             }
@@ -149,12 +170,16 @@ impl Meeting {
         let evidence = |key: &Key| {
             let is_freed = !left.contains_key(key);
             let touches = self.second.of(key).count();
-            let was_refused = self.second.of(key).any(|it| it.access.how == Use::Claim && it.access.succeeded != Some(true));
+            let was_refused = self
+                .second
+                .of(key)
+                .any(|it| it.access.how == Use::Claim && it.access.succeeded != Some(true));
             let was_heeded = self.has_waited && touches > usize::from(!is_shared && !is_freed);
             let is_counter = baseline.rewritten.contains(key) && !is_freed;
             ((was_refused || was_heeded) && !is_counter).then_some((is_freed, was_refused, touches))
         };
-        let (_, key, life) = self.made.iter().filter_map(|(key, life)| Some((evidence(key)?, key, life))).max()?;
+        let (_, key, life) =
+            self.made.iter().filter_map(|(key, life)| Some((evidence(key)?, key, life))).max()?;
         let given = self.before.of(key).filter_map(|touch| touch.access.life).next_back();
         // A little of it had gone by the time that it was seen.
         let whole = life.map(|left| Duration::from_millis((left.as_millis() as u64).next_multiple_of(100)));
@@ -163,7 +188,8 @@ impl Meeting {
 
     fn lock_in_postgres(&self, baseline: &Baseline) -> Option<Lock> {
         let first_took = |form| self.before.statements.iter().any(|sent| sent.form == form);
-        let mut locks = self.second.statements.iter().filter(|sent| is_lock(sent.statement()) && first_took(sent.form));
+        let mut locks =
+            self.second.statements.iter().filter(|sent| is_lock(sent.statement()) && first_took(sent.form));
         let lock = locks.rfind(|sent| !baseline.warm.has(sent.form) || sent.ended == sent.at);
         lock.filter(|_| self.has_waited).cloned().map(Lock::Postgres)
     }

@@ -12,6 +12,7 @@ use crate::host::progress;
 use crate::load::Answer;
 use crate::net::resp::{Key, Use};
 use crate::subject::app::map::{self, Entry, Fill, Marker, Page, Sample, Work};
+use crate::subject::app::site::HostHeader;
 use crate::subject::app::traffic::{Sent, Trace, aggregates, is_read};
 
 /// Enough to reach each of an instance's workers. Later pages find most of them set up.
@@ -58,12 +59,14 @@ impl Probe<'_> {
         };
         baseline.note_locks(&first.trace, known);
         let read = warm.usually(Trace::looked_at);
-        let read_once: Vec<Key> = newcomer.trace.looked_at().into_iter().filter(|key| !read.contains(key)).collect();
+        let read_once: Vec<Key> =
+            newcomer.trace.looked_at().into_iter().filter(|key| !read.contains(key)).collect();
         self.patience = (Duration::from_secs(3) + 10 * first.took).min(self.patience);
         let (mut fills, mut versions) = self.find_fills(&read, &read_once, &baseline, known).await?;
 
         // A timer or an expiry may have made the newcomer fill one.
-        let mut set_up = fills.iter().fold(baseline.per_process.clone(), |work, fill| work.without(&fill.work));
+        let mut set_up =
+            fills.iter().fold(baseline.per_process.clone(), |work, fill| work.without(&fill.work));
         if let Some(memory) = self.memory_fill(&set_up, &first, fills.is_empty()).await? {
             set_up = set_up.without(&memory.work);
             fills.push(memory);
@@ -79,7 +82,9 @@ impl Probe<'_> {
         let cold_work = Work::of(&cold.trace);
         let once_ever = Work::of(&first.trace).only(|sent| !is_known(sent));
         let out_of_reach = once_ever.clone().only(|sent| {
-            is_read(sent.statement()) && (is_costly(sent) || entries.is_empty()) && (entries.is_empty() || !cold_work.has(sent.form))
+            is_read(sent.statement())
+                && (is_costly(sent) || entries.is_empty())
+                && (entries.is_empty() || !cold_work.has(sent.form))
         });
         let mut background = self.stage.background.borrow_mut();
         let passing = warm.samples.iter().fold(once_ever, |work, sample| work.and(&Work::of(&sample.trace)));
@@ -89,7 +94,8 @@ impl Probe<'_> {
         background.keys.extend(samples.flat_map(|sample| sample.trace.written()).chain(versions.clone()));
         drop(background);
 
-        let warm_sample = warm.samples.iter().min_by_key(|it| (it.trace.statements.len(), it.took)).unwrap_or(&first);
+        let warm_sample =
+            warm.samples.iter().min_by_key(|it| (it.trace.statements.len(), it.took)).unwrap_or(&first);
         Ok(Ok(Page {
             request: self.request.clone(),
             markers: Marker::all(&entries, &warm.work.clone().and(&set_up), &cold_work),
@@ -108,11 +114,17 @@ impl Probe<'_> {
 
     async fn first_request(&self) -> Result<Asked> {
         let first = self.ask(0, Await::Misses).await?;
-        let is_redirected_or_refused = first.answer.as_ref().is_err_and(|refusal| refusal.status.is_some());
-        if is_redirected_or_refused && self.stage.give_each_instance_its_own_host() {
-            return self.ask(0, Await::Misses).await;
+        let host = &self.stage.host;
+        if host.get() != HostHeader::Untried {
+            return Ok(first);
         }
-        self.stage.settle_host();
+        if first.answer.as_ref().is_err_and(|refusal| refusal.status.is_some()) {
+            host.set(HostHeader::Own);
+            let again = self.ask(0, Await::Misses).await?;
+            host.set(if again.answer.is_ok() { HostHeader::Own } else { HostHeader::Untried });
+            return Ok(again);
+        }
+        host.set(HostHeader::Common);
         Ok(first)
     }
 
@@ -148,19 +160,30 @@ impl Probe<'_> {
     /// Whether it read data between its look at one of the cache's keys and its store.
     fn refills(&self, trace: &Trace) -> bool {
         let is_refilled = |key: &Key| {
-            let span = trace.span(std::slice::from_ref(key)).filter(|_| trace.of(key).any(|it| it.access.how == Use::Store));
-            span.is_some_and(|(from, to)| trace.statements.iter().any(|it| (from..to).contains(&it.at) && is_read(it.statement())))
+            let span = trace
+                .span(std::slice::from_ref(key))
+                .filter(|_| trace.of(key).any(|it| it.access.how == Use::Store));
+            span.is_some_and(|(from, to)| {
+                trace.statements.iter().any(|it| (from..to).contains(&it.at) && is_read(it.statement()))
+            })
         };
-        let was_there = |key: &Key| trace.of(key).next().is_some_and(|touch| touch.access.succeeded == Some(true));
+        let was_there =
+            |key: &Key| trace.of(key).next().is_some_and(|touch| touch.access.succeeded == Some(true));
         trace.looked_at().iter().any(|key| was_there(key) && !self.stage.must_keep(key) && is_refilled(key))
     }
 
     /// Each process runs its set-up once, and so it does the fill of an entry in its memory. Only a costly read is
     /// taken for a fill, unless there is no other cache for the audit to be about.
-    async fn memory_fill(&mut self, per_process: &Work, first: &Sample, is_the_only_hope: bool) -> Result<Option<Fill>> {
+    async fn memory_fill(
+        &mut self,
+        per_process: &Work,
+        first: &Sample,
+        is_the_only_hope: bool,
+    ) -> Result<Option<Fill>> {
         let plan = self.stage.plan;
         let reads = per_process.clone().only(|sent| is_read(sent.statement()));
-        let mut work = reads.clone().only(|sent| is_costly(sent) || plan.matches(sent.statement()) == Some(true));
+        let mut work =
+            reads.clone().only(|sent| is_costly(sent) || plan.matches(sent.statement()) == Some(true));
         if work.is_empty() && (plan.in_memory || (is_the_only_hope && plan.has_one_page())) {
             work.0.extend(reads.0.last().cloned());
         }
@@ -178,7 +201,12 @@ impl Probe<'_> {
     }
 
     /// Asks with every entry missing. What only then comes back is put down to the fill in which it lies.
-    async fn cold(&mut self, entries: &mut [Entry], baseline: &Baseline, known: &Known) -> Result<Option<Sample>> {
+    async fn cold(
+        &mut self,
+        entries: &mut [Entry],
+        baseline: &Baseline,
+        known: &Known,
+    ) -> Result<Option<Sample>> {
         let fills = || entries.iter().flat_map(|entry| &entry.fills);
         let keys: Vec<Key> = entries.iter().flat_map(Entry::keys).cloned().collect();
         if keys.is_empty() {
@@ -198,7 +226,10 @@ impl Probe<'_> {
                 let (from, to) = again.trace.span(&fill.keys)?;
                 (from..to).contains(&step.sent.at).then_some((from, fill))
             });
-            around.max_by_key(|(from, _)| *from).into_iter().for_each(|(_, fill)| fill.work.0.insert(0, step.clone()));
+            around
+                .max_by_key(|(from, _)| *from)
+                .into_iter()
+                .for_each(|(_, fill)| fill.work.0.insert(0, step.clone()));
         }
         Ok(Some(again))
     }

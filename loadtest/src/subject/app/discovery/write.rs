@@ -90,8 +90,11 @@ async fn shows(site: &Site, version: i64) -> bool {
 
 /// An entry is likely if the write had it filled again, and if it reads a table that the write changes.
 fn likeliest(page: &Page, writing: &Trace, reading: &Trace) -> Vec<usize> {
-    let changes = writing.statements.iter().map(|sent| sent.statement()).filter(|it| is_data(it) && !is_read(it));
-    let is_a_name = |word: &&str| !["update", "insert", "into", "delete", "from", "only"].contains(&&*word.to_lowercase());
+    let changes =
+        writing.statements.iter().map(|sent| sent.statement()).filter(|it| is_data(it) && !is_read(it));
+    let is_a_name = |word: &&str| {
+        !["update", "insert", "into", "delete", "from", "only"].contains(&&*word.to_lowercase())
+    };
     let tables: Vec<&str> = changes.filter_map(|it| it.shape.split([' ', '(']).find(is_a_name)).collect();
     let likelihood = |entry: &Entry| {
         let statements = entry.statements();

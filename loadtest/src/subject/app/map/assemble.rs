@@ -59,17 +59,21 @@ fn with_keys_joined(fills: Vec<Fill>) -> Vec<Fill> {
 
 /// Leaves out a key with no SQL that another fill writes along the way, and a tag whose loss brings others' fills back.
 fn without_versions(fills: Vec<Fill>) -> (Vec<Fill>, Vec<Key>) {
-    let others = |place| fills.iter().enumerate().filter(move |(other, _)| *other != place).map(|(_, fill)| fill);
+    let others =
+        |place| fills.iter().enumerate().filter(move |(other, _)| *other != place).map(|(_, fill)| fill);
     let is_companion = |place: usize| {
         let fill = &fills[place];
         fill.work.is_empty() && others(place).any(|other| writes(other, fill))
     };
     let is_tag = |place: usize| {
         let fill = &fills[place];
-        let refilled: Vec<_> = others(place).filter(|other| writes(fill, other) && !other.work.is_empty()).collect();
-        !refilled.is_empty() && refilled.iter().fold(fill.work.clone(), |left, other| left.without(&other.work)).is_empty()
+        let refilled: Vec<_> =
+            others(place).filter(|other| writes(fill, other) && !other.work.is_empty()).collect();
+        !refilled.is_empty()
+            && refilled.iter().fold(fill.work.clone(), |left, other| left.without(&other.work)).is_empty()
     };
-    let versions = (0..fills.len()).filter(|place| is_tag(*place)).flat_map(|place| fills[place].keys.clone()).collect();
+    let versions =
+        (0..fills.len()).filter(|place| is_tag(*place)).flat_map(|place| fills[place].keys.clone()).collect();
     let kept = (0..fills.len()).filter(|place| !is_companion(*place) && !is_tag(*place));
     (kept.map(|place| fills[place].clone()).collect(), versions)
 }
@@ -95,16 +99,20 @@ fn are_of_a_kind(one: &Entry, other: &Entry) -> bool {
 fn identify(entry: &mut Entry, known: &mut Vec<Entry>, shown: &Shown) {
     if let Some(same) = known.iter_mut().find(|other| are_of_a_kind(other, entry)) {
         entry.id = same.id.clone();
-        let is_new = |fill: &&Fill| !fill.keys.is_empty() && same.fills.iter().all(|old| old.keys != fill.keys);
+        let is_new =
+            |fill: &&Fill| !fill.keys.is_empty() && same.fills.iter().all(|old| old.keys != fill.keys);
         let new: Vec<Fill> = entry.fills.iter().filter(is_new).cloned().collect();
         return same.fills.extend(new);
     }
     let statements: Vec<String> = entry.statements().into_iter().map(|sent| shown.statement(sent)).collect();
-    let table = statements.first().and_then(|sql| Some(sql.to_lowercase().split_once(" from ")?.1.split(' ').next()?.to_owned()));
+    let table = statements
+        .first()
+        .and_then(|sql| Some(sql.to_lowercase().split_once(" from ")?.1.split(' ').next()?.to_owned()));
     let names = [entry.keys().next().map(|key| shown.key(key)), table];
     let mut ids = names.into_iter().flatten().map(|name| names::id(&name)).filter(|id| !id.is_empty());
     let words = ids.next().unwrap_or("entry".into());
-    let mut numbered = (1..).map(|number| if number == 1 { words.clone() } else { format!("{words}-{number}") });
+    let mut numbered =
+        (1..).map(|number| if number == 1 { words.clone() } else { format!("{words}-{number}") });
     entry.id = numbered.find(|id| known.iter().all(|other| other.id != *id)).unwrap_or_default();
     known.push(entry.clone());
 }

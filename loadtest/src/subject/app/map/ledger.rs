@@ -74,7 +74,8 @@ impl<'a> Ledger<'a> {
         for (key, times) in self.stores.iter().filter(|(key, _)| !timed.contains(key)) {
             self.page.entry_of(key).into_iter().for_each(|entry| stores[entry].push(times));
         }
-        let listed = (0..self.page.entries.len()).filter(|entry| judging.lists_all || judging.aim == Some(*entry));
+        let listed =
+            (0..self.page.entries.len()).filter(|entry| judging.lists_all || judging.aim == Some(*entry));
         listed.map(|entry| self.count(entry, &stores[entry], judging)).collect()
     }
 
@@ -83,11 +84,14 @@ impl<'a> Ledger<'a> {
         let is_aimed = judging.aim == Some(place);
         let window = entry.life().filter(|_| !is_aimed).map(|life| life.mul_f64(MOST_OF_A_LIFE));
         let each_fill = entry.fills.iter().map(|fill| fill.stores).max().unwrap_or(1).max(1);
-        let stored = stores.iter().map(|times| busiest(times.iter().copied(), window).div_ceil(each_fill)).max();
+        let stored =
+            stores.iter().map(|times| busiest(times.iter().copied(), window).div_ceil(each_fill)).max();
         let shared = self.markers_of(place).map(|(marker, times)| bounds(marker, times, window));
         let (at_least, at_most) = match self.own_bounds(place, window) {
             Some((least, most)) => (least, Some(most)),
-            None => (stored.unwrap_or(0).max(self.unexplained(place, window)), shared.map(|(_, most)| most).min()),
+            None => {
+                (stored.unwrap_or(0).max(self.unexplained(place, window)), shared.map(|(_, most)| most).min())
+            }
         };
         EntryCount {
             id: entry.id.clone(),
@@ -115,7 +119,8 @@ impl<'a> Ledger<'a> {
     fn unexplained(&self, entry: usize, window: Option<Duration>) -> u64 {
         let least = |(marker, times): (&Marker, _)| {
             let others = marker.owners.iter().filter(|owner| **owner != entry);
-            let theirs: u64 = others.map(|other| Some(self.own_bounds(*other, None)?.1)).sum::<Option<u64>>()?;
+            let theirs: u64 =
+                others.map(|other| Some(self.own_bounds(*other, None)?.1)).sum::<Option<u64>>()?;
             Some(bounds(marker, times, window).0.saturating_sub(theirs))
         };
         self.markers_of(entry).filter_map(|(marker, times)| least((marker, &times[..]))).max().unwrap_or(0)
@@ -123,7 +128,8 @@ impl<'a> Ledger<'a> {
 
     fn unseen_lock(&self, place: usize, fills: u64, judging: Judging) -> Option<Doubt> {
         let is_in_memory_alone = self.page.entries[place].keys().next().is_none();
-        let was_shared = self.page.outwards(place).any(|entry| entry.is_shared()) || (is_in_memory_alone && judging.is_cold);
+        let was_shared = self.page.outwards(place).any(|entry| entry.is_shared())
+            || (is_in_memory_alone && judging.is_cold);
         let is_explained = judging.has_external_lock || self.page.lock_over(place).is_some();
         (was_shared && !is_explained && fills < judging.instances.into()).then(|| {
             Doubt::new(
@@ -137,21 +143,31 @@ impl<'a> Ledger<'a> {
     pub fn left_over(&self, background: &Background, shown: &Shown) -> Vec<String> {
         let page = self.page;
         let fills = || page.entries.iter().flat_map(|entry| &entry.fills);
-        let is_known = |sent: &Sent| background.forms.contains(&sent.form) || fills().any(|fill| fill.work.has(sent.form));
-        let strangers = self.statements.values().filter(|(sent, _)| is_data(sent.statement()) && !is_known(sent));
-        let statements = strangers.map(|(sent, runs)| format!("`{}` ran {}", shown.statement(sent), count(*runs, "time")));
+        let is_known = |sent: &Sent| {
+            background.forms.contains(&sent.form) || fills().any(|fill| fill.work.has(sent.form))
+        };
+        let strangers =
+            self.statements.values().filter(|(sent, _)| is_data(sent.statement()) && !is_known(sent));
+        let statements =
+            strangers.map(|(sent, runs)| format!("`{}` ran {}", shown.statement(sent), count(*runs, "time")));
 
-        let known: BTreeSet<&Key> = fills().flat_map(|fill| fill.keys.iter().chain(&fill.written)).chain(&background.keys).collect();
+        let known: BTreeSet<&Key> =
+            fills().flat_map(|fill| fill.keys.iter().chain(&fill.written)).chain(&background.keys).collect();
         let skeletons: BTreeSet<String> = known.iter().map(|key| names::skeleton(key)).collect();
         // A lock or a spare copy that is needed only now and then is named after its entry.
-        let is_named_after_one = |key: &Key| fills().flat_map(|fill| &fill.keys).any(|own| names::extends(key, own));
+        let is_named_after_one =
+            |key: &Key| fills().flat_map(|fill| &fill.keys).any(|own| names::extends(key, own));
         let is_known = |key: &Key| {
             skeletons.contains(&names::skeleton(key))
                 || self.removed.contains(key)
                 || is_named_after_one(key)
                 || names::closest(key, known.iter().map(|key| (*key, ()))).is_some()
         };
-        let keys = self.stores.keys().filter(|key| !is_known(key)).map(|key| format!("`{}` was stored", shown.key(key)));
+        let keys = self
+            .stores
+            .keys()
+            .filter(|key| !is_known(key))
+            .map(|key| format!("`{}` was stored", shown.key(key)));
         let unreached = page.out_of_reach.executions().map(|sent| {
             format!("`{}` is cached where the audit cannot empty it, and so never ran", shown.statement(sent))
         });

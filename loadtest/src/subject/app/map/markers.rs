@@ -15,7 +15,11 @@ pub struct Marker {
 impl Marker {
     /// `others` is what the page runs outside its fills, and `cold` all that it runs on an empty cache.
     pub fn all(entries: &[Entry], others: &Work, cold: &Work) -> Vec<Self> {
-        let steps: Vec<(usize, Step)> = entries.iter().enumerate().flat_map(|(place, entry)| counted(entry).map(move |step| (place, step))).collect();
+        let steps: Vec<(usize, Step)> = entries
+            .iter()
+            .enumerate()
+            .flat_map(|(place, entry)| counted(entry).map(move |step| (place, step)))
+            .collect();
         let mut markers: Vec<Self> = Vec::new();
         for (place, step) in &steps {
             let form = step.sent.form;
@@ -23,12 +27,17 @@ impl Marker {
             let outside = others.0.iter().filter(|other| other.sent.form == form);
             let rivals: Vec<&Step> = theirs.map(|(_, other)| other).chain(outside.clone()).collect();
             let is_same = |other: &Step| other.sent.execution.values == step.sent.execution.values;
-            let exact = (step.is_stable && !outside.clone().any(is_same)).then_some(Values::Only(step.sent.execution.values));
-            let rest = (rivals.is_empty() || !step.is_stable && outside.clone().all(|other| other.is_stable)).then(|| {
-                Values::Except(rivals.iter().filter(|it| it.is_stable).map(|it| it.sent.execution.values).collect())
-            });
+            let exact = (step.is_stable && !outside.clone().any(is_same))
+                .then_some(Values::Only(step.sent.execution.values));
+            let rest = (rivals.is_empty() || !step.is_stable && outside.clone().all(|other| other.is_stable))
+                .then(|| {
+                    Values::Except(
+                        rivals.iter().filter(|it| it.is_stable).map(|it| it.sent.execution.values).collect(),
+                    )
+                });
             for values in exact.into_iter().chain(rest) {
-                match markers.iter_mut().find(|it| it.selection.form == form && it.selection.values == values) {
+                match markers.iter_mut().find(|it| it.selection.form == form && it.selection.values == values)
+                {
                     Some(marker) if marker.owners.contains(place) => {}
                     Some(marker) => marker.owners.push(*place),
                     None => markers.push(Self {
@@ -41,7 +50,8 @@ impl Marker {
         }
         for Self { selection, owners, .. } in &mut markers {
             let fills = owners.iter().flat_map(|owner| &entries[*owner].fills).map(|fill| &fill.work);
-            let counts = fills.chain([cold]).map(|work| work.executions().filter(|sent| selection.has(sent)).count());
+            let counts =
+                fills.chain([cold]).map(|work| work.executions().filter(|sent| selection.has(sent)).count());
             selection.times = counts.max().unwrap_or(1).max(1) as u64;
         }
         markers
@@ -60,7 +70,8 @@ impl Page {
     /// What is held to make an entry's fill slow: its last read, or the last that is `wanted`. All of the fill's
     /// data has been read by then, so a write that lands in the hold races the whole fill.
     pub fn held(&self, entry: usize, is_wanted: &dyn Fn(&Sent) -> bool) -> Option<&Marker> {
-        let own = self.markers.iter().filter(|marker| marker.owners.contains(&entry) && is_wanted(&marker.example));
+        let own =
+            self.markers.iter().filter(|marker| marker.owners.contains(&entry) && is_wanted(&marker.example));
         let order = work::distinct(self.entries[entry].fills.iter().flat_map(|fill| fill.work.executions()));
         own.max_by_key(|Marker { selection, owners, .. }| {
             let place = order.iter().position(|sent| sent.form == selection.form);
@@ -70,7 +81,8 @@ impl Page {
     }
 
     pub fn trigger(&self, entry: usize) -> Option<Trigger> {
-        let statement = self.held(entry, &|_| true).map(|marker| Trigger::Statement(marker.selection.clone()));
+        let statement =
+            self.held(entry, &|_| true).map(|marker| Trigger::Statement(marker.selection.clone()));
         statement.or_else(|| self.entries[entry].fills[0].store.clone())
     }
 }

@@ -73,7 +73,10 @@ pub struct Sharing {
 #[derive(Clone)]
 pub enum Lock {
     /// Without a lease, it is held until its holder deletes it.
-    Redis { key: Key, lease: Option<Duration> },
+    Redis {
+        key: Key,
+        lease: Option<Duration>,
+    },
     Postgres(Sent),
 }
 
@@ -141,8 +144,11 @@ impl Entry {
         self.statements().iter().any(|sent| is_read(sent.statement()))
     }
 
+    /// The middle one of its fills' times.
     pub fn takes(&self) -> Duration {
-        self.fills.iter().map(|fill| fill.takes).max().unwrap_or_default()
+        let mut times: Vec<Duration> = self.fills.iter().map(|fill| fill.takes).collect();
+        times.sort_unstable();
+        times[(times.len() - 1) / 2]
     }
 
     pub fn life(&self) -> Option<Duration> {
@@ -187,8 +193,15 @@ impl Page {
 
     /// The entry that a key belongs to. A version in its name may have changed since discovery.
     pub fn entry_of(&self, key: &Key) -> Option<usize> {
-        let known = self.entries.iter().enumerate().flat_map(|(place, entry)| entry.keys().map(move |key| (key, place)));
-        let others = self.versions.iter().chain(self.entries.iter().flat_map(|it| &it.fills).flat_map(|it| &it.written));
+        let known = self
+            .entries
+            .iter()
+            .enumerate()
+            .flat_map(|(place, entry)| entry.keys().map(move |key| (key, place)));
+        let others = self
+            .versions
+            .iter()
+            .chain(self.entries.iter().flat_map(|it| &it.fills).flat_map(|it| &it.written));
         let known = known.map(|(key, place)| (key, Some(place))).chain(others.map(|key| (key, None)));
         names::closest(key, known).flatten()
     }

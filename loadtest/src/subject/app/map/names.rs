@@ -33,7 +33,9 @@ fn blanked(key: &Key, varies: impl Fn(&str) -> bool) -> String {
 /// Without anything that looks like an id.
 pub fn skeleton(key: &Key) -> String {
     let is_hex = |word: &str| word.len() == 4 && word.bytes().all(|letter| letter.is_ascii_hexdigit());
-    blanked(key, |word| word.contains(|letter: char| letter.is_ascii_digit()) || is_hex(word) || !secrets::is_plain(word))
+    blanked(key, |word| {
+        word.contains(|letter: char| letter.is_ascii_digit()) || is_hex(word) || !secrets::is_plain(word)
+    })
 }
 
 /// The same for keys that differ only by numbers.
@@ -47,7 +49,8 @@ pub fn are_alike(one: &Key, other: &Key) -> bool {
     let [ours, theirs] = skeletons.each_ref().map(|name| name.split(SEPARATORS).collect::<Vec<_>>());
     let differences = ours.iter().zip(&theirs).filter(|(ours, theirs)| ours != theirs).count();
     // The first part is the database, and the second says what kind of key it is.
-    ours == theirs || (ours.len() == theirs.len() && ours.len() > 2 && ours[..2] == theirs[..2] && differences == 1)
+    ours == theirs
+        || (ours.len() == theirs.len() && ours.len() > 2 && ours[..2] == theirs[..2] && differences == 1)
 }
 
 /// What goes with the known key that this one is, or is most like. The first wins a tie.
@@ -74,14 +77,21 @@ pub fn closest<'a, T>(key: &Key, known: impl Iterator<Item = (&'a Key, T)>) -> O
 
 /// Whether the name has all of another's in it, as `lock:top` has `top`.
 pub fn extends(key: &Key, other: &Key) -> bool {
-    let words = |key| skeleton(key).split(|it: char| !it.is_alphabetic()).filter(|it| !it.is_empty()).map(String::from).collect::<Vec<_>>();
+    let words = |key| {
+        skeleton(key)
+            .split(|it: char| !it.is_alphabetic())
+            .filter(|it| !it.is_empty())
+            .map(String::from)
+            .collect::<Vec<_>>()
+    };
     let [ours, theirs] = [key, other].map(words);
     !theirs.is_empty() && theirs.iter().all(|word| ours.contains(word))
 }
 
 /// A few words of a key as it is shown, such as `pcache-idhash`.
 pub fn id(shown: &str) -> String {
-    let is_telling = |part: &&str| !PREFIXES.contains(part) && !part.ends_with("Cache") && !part.starts_with("postgres");
+    let is_telling =
+        |part: &&str| !PREFIXES.contains(part) && !part.ends_with("Cache") && !part.starts_with("postgres");
     let words = |part: &str| {
         let words = part.split(|letter: char| !letter.is_ascii_alphabetic()).filter(|word| word.len() > 1);
         Some(words.map(str::to_ascii_lowercase).collect::<Vec<_>>()).filter(|words| !words.is_empty())
@@ -120,7 +130,9 @@ mod tests {
 
     #[test]
     fn a_key_under_a_new_version_is_known_by_the_rest_of_its_name() {
-        let known = ["event:1700000001:9f86d081", "event:1700000001:60303ae2", "flask_cache_x7Kp2mQ9aB3dE5fGhJk2/Ab"].map(key);
+        let known =
+            ["event:1700000001:9f86d081", "event:1700000001:60303ae2", "flask_cache_x7Kp2mQ9aB3dE5fGhJk2/Ab"]
+                .map(key);
         let find = |name| closest(&key(name), known.iter().zip(0..));
         assert_eq!(find("event:1700000777:60303ae2"), Some(1));
         assert_eq!(find("flask_cache_x7Kp2mQ9aB3dE5fGh9+zzQw"), Some(2));
@@ -129,7 +141,8 @@ mod tests {
 
     #[test]
     fn an_id_is_the_first_words_that_say_what_a_key_holds() {
-        let keys = ["report", ":1:widget.py:event:hall", "WANCache:postgres-wiki-:page-content-model:4|#|v", "***"];
+        let keys =
+            ["report", ":1:widget.py:event:hall", "WANCache:postgres-wiki-:page-content-model:4|#|v", "***"];
         assert_eq!(keys.map(id), ["report", "widget-py-event", "page-content-model", ""]);
     }
 }

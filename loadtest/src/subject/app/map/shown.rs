@@ -28,7 +28,7 @@ impl Shown {
     }
 
     pub fn path(&self, path: &PathAndQuery) -> String {
-        secrets::path(path.path(), path.query(), &self.0)
+        secrets::path(path.path(), path.query())
     }
 
     pub fn work(&self, work: &Work) -> Vec<String> {
@@ -46,12 +46,12 @@ impl Shown {
     }
 
     /// `entries` are those of all pages.
-    pub fn map(&self, pages: &[Page], entries: &[Entry]) -> map::Map {
+    pub fn map(&self, pages: &[Page], entries: &[Entry], is_matched: &dyn Fn(&Sent) -> bool) -> map::Map {
         let mut entries: Vec<&Entry> = entries.iter().collect();
         entries.sort_by_cached_key(|entry| (Reverse(entry.cost()), entry.id.clone()));
         map::Map {
             pages: pages.iter().map(|page| self.page(page)).collect(),
-            entries: entries.into_iter().map(|entry| self.entry(entry, pages)).collect(),
+            entries: entries.into_iter().map(|entry| self.entry(entry, pages, is_matched)).collect(),
             timers: Vec::new(),
         }
     }
@@ -69,7 +69,7 @@ impl Shown {
         }
     }
 
-    fn entry(&self, entry: &Entry, pages: &[Page]) -> map::Entry {
+    fn entry(&self, entry: &Entry, pages: &[Page], is_matched: &dyn Fn(&Sent) -> bool) -> map::Entry {
         let within = pages.iter().find_map(|page| {
             let outer = page.entries.iter().find(|other| other.id == entry.id)?.within.first()?;
             Some(page.entries[*outer].id.clone())
@@ -83,6 +83,7 @@ impl Shown {
             is_shared: entry.is_shared(),
             is_in_memory: entry.is_in_memory(),
             is_small: entry.cost() <= SMALL_COST,
+            is_matched: entry.fills.iter().flat_map(|fill| fill.work.executions()).any(is_matched),
             fill_ms: millis(micros(entry.takes())),
             life_ms: entry.life().map(|life| millis(micros(life))),
         }
@@ -90,10 +91,14 @@ impl Shown {
 
     pub fn lock(&self, lock: &Lock) -> map::Lock {
         match lock {
-            Lock::Redis { key, lease } => {
-                map::Lock { key: self.key(key), lease_ms: lease.map(|it| it.as_millis() as u64), is_in_redis: true }
+            Lock::Redis { key, lease } => map::Lock {
+                key: self.key(key),
+                lease_ms: lease.map(|it| it.as_millis() as u64),
+                is_in_redis: true,
+            },
+            Lock::Postgres(sent) => {
+                map::Lock { key: self.statement(sent), lease_ms: None, is_in_redis: false }
             }
-            Lock::Postgres(sent) => map::Lock { key: self.statement(sent), lease_ms: None, is_in_redis: false },
         }
     }
 }

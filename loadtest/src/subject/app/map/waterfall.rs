@@ -10,10 +10,19 @@ use crate::net::resp::{Key, Use};
 use crate::subject::app::traffic::Touch;
 
 const MOST_BARS: usize = 120;
+const SHORT_COLUMNS: usize = 30;
+const SHORT_LABEL: usize = 160;
 
 pub(super) fn of(sample: &Sample, page: &Page, shown: &Shown) -> Waterfall {
     let time = |at: Instant| millis(micros(at.saturating_duration_since(sample.began)));
-    let bar = |kind, label, from, to| Bar { kind, label, from_ms: time(from), to_ms: time(to), depth: 0 };
+    let bar = |kind, label: String, from, to| Bar {
+        kind,
+        short: without_columns(&label),
+        label,
+        from_ms: time(from),
+        to_ms: time(to),
+        depth: 0,
+    };
     let mut by_key = BTreeMap::<&Key, Vec<&Touch>>::new();
     sample.trace.touches.iter().for_each(|touch| by_key.entry(touch.key()).or_default().push(touch));
 
@@ -27,7 +36,12 @@ pub(super) fn of(sample: &Sample, page: &Page, shown: &Shown) -> Waterfall {
                 Some(store) => bar(BarKind::Fill, entry.id.clone(), first.at, store.ended),
                 None => bar(BarKind::Hit, entry.id.clone(), first.at, first.ended),
             });
-        } else if page.entries.iter().flat_map(|entry| &entry.fills).flat_map(|fill| &fill.sharing.lock).any(is_lock)
+        } else if page
+            .entries
+            .iter()
+            .flat_map(|entry| &entry.fills)
+            .flat_map(|fill| &fill.sharing.lock)
+            .any(is_lock)
             && let Some(taken) = touches.iter().find(|touch| touch.wrote())
         {
             let freed = touches.iter().rfind(|touch| matches!(touch.access.how, Use::Remove | Use::Expire));
@@ -36,7 +50,9 @@ pub(super) fn of(sample: &Sample, page: &Page, shown: &Shown) -> Waterfall {
         }
     }
     let locks = page.entries.iter().filter_map(|entry| entry.lock());
-    let lock_forms: Vec<u64> = locks.filter_map(|lock| if let Lock::Postgres(sent) = lock { Some(sent.form) } else { None }).collect();
+    let lock_forms: Vec<u64> = locks
+        .filter_map(|lock| if let Lock::Postgres(sent) = lock { Some(sent.form) } else { None })
+        .collect();
     let work = Work::of(&sample.trace);
     let cached = work.without(&page.uncached);
     for sent in sample.trace.statements.iter().take(10 * MOST_BARS) {
@@ -63,4 +79,13 @@ pub(super) fn of(sample: &Sample, page: &Page, shown: &Shown) -> Waterfall {
     }
     let took_ms = bars.iter().map(|bar| bar.to_ms).fold(millis(micros(sample.took)), f64::max);
     Waterfall { took_ms, bars }
+}
+
+/// An ORM lists every column, and a row would end before it said which table is read.
+fn without_columns(label: &str) -> String {
+    let comment = label.find("*/").map(|end| end + 2).filter(|_| label.starts_with("SELECT /*"));
+    let columns = comment.unwrap_or("SELECT".len());
+    let from = label.to_ascii_lowercase().find(" from ").filter(|from| *from > columns + SHORT_COLUMNS);
+    let cut = from.zip(label.get(..columns)).map(|(from, start)| format!("{start} …{}", &label[from..]));
+    cut.as_deref().unwrap_or(label).chars().take(SHORT_LABEL).collect()
 }

@@ -18,7 +18,8 @@ pub struct Work(pub Vec<Step>);
 impl Work {
     /// The statements about the service's own data, but for those that a timer is known to have run.
     pub fn of(trace: &Trace) -> Self {
-        let data = trace.statements.iter().filter(|sent| sent.role != Role::Timed && is_data(sent.statement()));
+        let data =
+            trace.statements.iter().filter(|sent| sent.role != Role::Timed && is_data(sent.statement()));
         Self(data.map(|sent| Step { sent: sent.clone(), is_stable: true }).collect())
     }
 
@@ -56,7 +57,9 @@ impl Work {
         let paired = self.0.iter().zip(self.partners(other));
         let shared = paired.filter_map(|(step, partner)| {
             let partner = &other.0[partner?];
-            let is_stable = step.is_stable && partner.is_stable && partner.sent.execution.values == step.sent.execution.values;
+            let is_stable = step.is_stable
+                && partner.is_stable
+                && partner.sent.execution.values == step.sent.execution.values;
             Some(Step { sent: step.sent.clone(), is_stable })
         });
         Self(shared.collect())
@@ -70,7 +73,8 @@ impl Work {
     /// What most of them ran. A few may have met a worker that was still cold, an expiry or a timer.
     pub fn usual(all: &[Self]) -> Self {
         let votes = |work: &&Self| all.iter().filter(|other| other.forms() == work.forms()).count();
-        let Some(commonest) = all.iter().max_by_key(|work| (votes(work), std::cmp::Reverse(work.0.len()))) else {
+        let Some(commonest) = all.iter().max_by_key(|work| (votes(work), std::cmp::Reverse(work.0.len())))
+        else {
             return Self::default();
         };
         let is_usual = |sent: &Sent| 2 * all.iter().filter(|work| work.has(sent.form)).count() > all.len();
@@ -84,10 +88,15 @@ impl Work {
         let others = self.0.iter().filter(|other| other.sent.form == form && other.sent.id != step.sent.id);
         let values = match others.clone().next() {
             Some(_) if step.is_stable => Values::Only(step.sent.execution.values),
-            _ => Values::Except(others.filter(|it| it.is_stable).map(|it| it.sent.execution.values).collect()),
+            _ => {
+                Values::Except(others.filter(|it| it.is_stable).map(|it| it.sent.execution.values).collect())
+            }
         };
         let selection = Selection { form, values, times: 1 };
-        Selection { times: self.executions().filter(|sent| selection.has(sent)).count().max(1) as u64, ..selection }
+        Selection {
+            times: self.executions().filter(|sent| selection.has(sent)).count().max(1) as u64,
+            ..selection
+        }
     }
 
     /// For each step, the one of the other's that it pairs with: by its values if it can, and else by its form.
@@ -95,9 +104,13 @@ impl Work {
         let mut partners = vec![None; self.0.len()];
         let mut is_taken = vec![false; other.0.len()];
         for needs_values in [true, false] {
-            for (sent, partner) in self.executions().zip(&mut partners).filter(|(_, partner)| partner.is_none()) {
+            for (sent, partner) in
+                self.executions().zip(&mut partners).filter(|(_, partner)| partner.is_none())
+            {
                 *partner = other.executions().zip(&is_taken).position(|(theirs, is_taken)| {
-                    !is_taken && theirs.form == sent.form && (!needs_values || theirs.execution.values == sent.execution.values)
+                    !is_taken
+                        && theirs.form == sent.form
+                        && (!needs_values || theirs.execution.values == sent.execution.values)
                 });
                 partner.iter().for_each(|place| is_taken[*place] = true);
             }

@@ -42,7 +42,10 @@ impl Selection {
 pub enum Trigger {
     Statement(Selection),
     /// The command that writes this key, or the script that does.
-    Store { key: Key, script: Option<u64> },
+    Store {
+        key: Key,
+        script: Option<u64>,
+    },
 }
 
 #[derive(Clone)]

@@ -36,7 +36,8 @@ pub fn is_read(statement: &Statement) -> bool {
     let has_source = !statement.is("select") || shape.contains("from") || shape.contains('(');
     // A query of the service's may well use one of these, but then it has a source of its own too.
     let is_housekeeping = HOUSEKEEPING.iter().any(|word| shape.contains(word))
-        && (!shape.contains(" from ") || ["pg_", "information_schema"].iter().any(|word| reads_from(&shape, word)));
+        && (!shape.contains(" from ")
+            || ["pg_", "information_schema"].iter().any(|word| reads_from(&shape, word)));
     READS.iter().any(|verb| statement.is(verb)) && has_source && !is_housekeeping
 }
 
@@ -49,7 +50,8 @@ pub fn is_data(statement: &Statement) -> bool {
 pub fn is_lock(statement: &Statement) -> bool {
     let shape = statement.shape.to_lowercase();
     let takes_one = ["_advisory_lock", "_advisory_xact_lock", " for update", " for no key update"];
-    takes_one.iter().any(|words| shape.contains(words)) || ["lock", "insert", "update"].iter().any(|it| statement.is(it))
+    takes_one.iter().any(|words| shape.contains(words))
+        || ["lock", "insert", "update"].iter().any(|it| statement.is(it))
 }
 
 fn reads_from(shape: &str, prefix: &str) -> bool {

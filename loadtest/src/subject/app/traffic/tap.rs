@@ -1,6 +1,6 @@
 //! The audit's end of every link: it keeps what passes, and says what is held.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -44,6 +44,15 @@ pub struct Tap {
     state: Mutex<State>,
 }
 
+/// Where a key that the service has touched came from.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    /// It was there at the first look, so `--setup` left it.
+    Inherited,
+    Unknown,
+    Written,
+}
+
 #[derive(Default)]
 struct State {
     /// What `--setup` does is not kept, however much that is.
@@ -52,6 +61,7 @@ struct State {
     trace: Trace,
     running: BTreeMap<u64, Sent>,
     written: HashSet<Key>,
+    origins: HashMap<Key, Origin>,
     holds: Holds,
     timers: Vec<Timer>,
     scripts: Scripts,
@@ -65,7 +75,12 @@ struct State {
 
 impl Tap {
     pub fn new(commands: Commands) -> Self {
-        Self { commands, wants_monitor: CancellationToken::new(), has_monitor: CancellationToken::new(), state: Mutex::default() }
+        Self {
+            commands,
+            wants_monitor: CancellationToken::new(),
+            has_monitor: CancellationToken::new(),
+            state: Mutex::default(),
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -86,6 +101,14 @@ impl Tap {
     /// The keys that have been written since the last call.
     pub fn take_written(&self) -> HashSet<Key> {
         std::mem::take(&mut self.state().written)
+    }
+
+    pub fn was_inherited(&self, key: &Key) -> bool {
+        self.state().origins.get(key) == Some(&Origin::Inherited)
+    }
+
+    pub fn was_written(&self, key: &Key) -> bool {
+        self.state().origins.get(key) == Some(&Origin::Written)
     }
 
     /// Lets go of whatever earlier rules still hold.
@@ -176,7 +199,14 @@ impl State {
         if !self.has_room() {
             return;
         }
+        let was_there = touch.access.looks() && touch.access.succeeded == Some(true);
+        let origin = self.origins.entry(touch.key().clone()).or_insert(if was_there {
+            Origin::Inherited
+        } else {
+            Origin::Unknown
+        });
         if touch.wrote() {
+            *origin = if *origin == Origin::Inherited { *origin } else { Origin::Written };
             self.written.insert(touch.key().clone());
         }
         self.timers.iter_mut().for_each(|timer| timer.hear(&touch));
@@ -188,8 +218,18 @@ impl postgres::Listener for Tap {
     fn sent(&self, node: u16, id: u64, execution: Execution) -> Option<Hold> {
         let form = statements::form(&execution.statement);
         let at = Instant::now();
-        let mut sent =
-            Sent { id, node, at, execution, form, role: Role::Other, held: None, ended: at, end: End::Unknown, cut: None };
+        let mut sent = Sent {
+            id,
+            node,
+            at,
+            execution,
+            form,
+            role: Role::Other,
+            held: None,
+            ended: at,
+            end: End::Unknown,
+            cut: None,
+        };
         let state = &mut *self.state();
         *state.operations.entry(node).or_default() += 1;
         state.contact.has_worked |= !sent.statement().shape.eq_ignore_ascii_case("select ?");
@@ -199,7 +239,8 @@ impl postgres::Listener for Tap {
         } else if let Some(rule) = state.holds.meet_statement(&sent) {
             sent.role = if rule.is_aimed { Role::Aimed } else { Role::Other };
             // Postgres could end a session that is held past its timeout, and that harm would be ours.
-            hold = Some(rule.hold.clone()).filter(|hold| sent.execution.timeout.is_none_or(|(_, limit)| limit >= hold.lasts));
+            hold = Some(rule.hold.clone())
+                .filter(|hold| sent.execution.timeout.is_none_or(|(_, limit)| limit >= hold.lasts));
         }
         state.running.insert(id, sent);
         hold
@@ -216,9 +257,13 @@ impl postgres::Listener for Tap {
             Event::Refused { code, .. } if code == "53300" => state.trace.refusals.push(now),
             Event::TurnedAway => state.trace.refusals.push(now),
             Event::Refused { message, .. } => state.contact.refusal = Some(message),
-            Event::Held { id } => state.running.get_mut(&id).into_iter().for_each(|sent| sent.held = Some(now)),
+            Event::Held { id } => {
+                state.running.get_mut(&id).into_iter().for_each(|sent| sent.held = Some(now))
+            }
             Event::Ended { id, end, cut } => {
-                if let Some(sent) = state.running.remove(&id).filter(|_| end != End::Skipped && state.has_room()) {
+                if let Some(sent) =
+                    state.running.remove(&id).filter(|_| end != End::Skipped && state.has_room())
+                {
                     state.fills += u64::from(sent.role == Role::Aimed);
                     state.trace.statements.push(Sent { ended: now, end, cut, ..sent });
                 }

@@ -34,18 +34,26 @@ impl Timer {
         let timer = |runs: Vec<&Sent>| {
             let first = runs[0];
             let is_near = |touch: &&Touch| {
-                touch.node == first.node && touch.wrote() && touch.at.max(first.at) - touch.at.min(first.at) < FOLLOWS_WITHIN
+                touch.node == first.node
+                    && touch.wrote()
+                    && touch.at.max(first.at) - touch.at.min(first.at) < FOLLOWS_WITHIN
             };
             let near: Vec<_> = idle.touches.iter().filter(is_near).collect();
             let tell = near.iter().rfind(|touch| touch.at < first.at && !is_a_requests(touch.key()));
             let tell = tell.map(|touch| touch.key().clone());
-            let is_next = |later: &&&Sent| later.at > first.at + EARLY_BY && (tell.is_some() || later.node == first.node);
+            let is_next = |later: &&&Sent| {
+                later.at > first.at + EARLY_BY && (tell.is_some() || later.node == first.node)
+            };
             let period = runs.iter().find(is_next).map(|next| next.at - first.at);
             let written = near.iter().map(|touch| touch.key().clone()).collect();
             let timer = Self { statement: first.clone(), period, written, tell, last: BTreeMap::new() };
             (timer.period.is_some() || timer.tell.is_some()).then_some(timer)
         };
         by_form.into_values().filter_map(timer).collect()
+    }
+
+    pub fn has_a_tell(&self) -> bool {
+        self.tell.is_some()
     }
 
     pub(super) fn hear(&mut self, touch: &Touch) {
@@ -65,7 +73,8 @@ impl Timer {
             return false;
         }
         if self.tell.is_some() {
-            return self.last.remove(&sent.node).is_some_and(|told| sent.at < told + FOLLOWS_WITHIN) || is_idle;
+            return self.last.remove(&sent.node).is_some_and(|told| sent.at < told + FOLLOWS_WITHIN)
+                || is_idle;
         }
         let is_due = self.period.zip(self.last.get(&sent.node)).is_some_and(|(period, last)| {
             let since = sent.at - *last + EARLY_BY;

@@ -22,6 +22,7 @@ use tokio::sync::Semaphore;
 use browser::Destination;
 pub use crawl::Crawled;
 use crawl::{Bounds, Crawl};
+pub use excerpt::excerpt;
 pub use session::Session;
 pub use sign_in::SignIn;
 

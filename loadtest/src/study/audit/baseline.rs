@@ -1,0 +1,240 @@
+//! Compares an audit with an earlier one. What was lost then does not fail the gate now, unless it has got worse.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::Result;
+use encoding_rs_io::DecodeReaderBytes;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::results::FORMAT;
+use super::{Audit, ScenarioResult};
+use crate::model::error::bad_input;
+use crate::model::summary::{EntryResult, Verdict};
+use crate::model::term::{Measure, Term};
+use crate::model::units::{duration, thousands};
+
+/// The size of a stampede differs from run to run, so a figure must grow by this much to be worse.
+const WORSE_BY: f64 = 3.0;
+const SPARE_FILLS: f64 = 2.0;
+/// Far more than any audit writes.
+const LARGEST: u64 = 256 << 20;
+
+#[derive(Deserialize)]
+pub struct Baseline {
+    results: Vec<Earlier>,
+}
+
+#[derive(Deserialize)]
+struct Earlier {
+    scenario: String,
+    /// An audit of the first release had one page, and did not tell its entries apart.
+    path: Option<String>,
+    result: Verdict,
+    #[serde(default)]
+    entries: Vec<EntryResult>,
+    summary: Value,
+}
+
+#[derive(Serialize)]
+pub struct Change {
+    pub kind: ChangeKind,
+    pub scenario: String,
+    pub path: String,
+    /// Absent for the page as a whole.
+    pub entry: Option<String>,
+    pub what: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeKind {
+    Mended,
+    NewLoss,
+    Worse,
+    NoLongerApplies,
+}
+
+impl Change {
+    pub fn fails(&self) -> bool {
+        self.kind != ChangeKind::Mended
+    }
+}
+
+impl Baseline {
+    /// `path` is an `audit.json`, or the folder that has one.
+    pub fn read(path: &Path) -> Result<Self> {
+        let path = if path.is_dir() { path.join("audit.json") } else { path.into() };
+        let name = path.display().to_string();
+        let mut text = String::new();
+        let read = File::open(&path)
+            .and_then(|file| DecodeReaderBytes::new(file.take(LARGEST)).read_to_string(&mut text));
+        read.map_err(|error| bad_input(format!("--baseline: cannot read {name}: {error}")))?;
+        Self::parse(&text).map_err(|why| bad_input(format!("--baseline {name}: {why}")))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let wanted = "give the audit.json of an earlier audit";
+        let json: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|error| format!("it is not JSON at line {}: {wanted}", error.line()))?;
+        if json["format"].as_u64() > Some(FORMAT.into()) && json["results"].is_array() {
+            return Err(format!("this stampede reads format {FORMAT}: upgrade stampede"));
+        }
+        let baseline = Self::deserialize(json).map_err(|_| format!("it has no audit's results: {wanted}"))?;
+        if baseline.results.is_empty() {
+            Err(format!("it has no results, as after --map: {wanted}"))
+        } else {
+            Ok(baseline)
+        }
+    }
+
+    pub fn compare(&self, audit: &mut Audit) {
+        let mut changes = Vec::new();
+        let pages = audit.map.pages.clone();
+        // Pages that share their entries are audited once, and which of them that is may change.
+        let is_same = |earlier: &Earlier, now: &ScenarioResult| {
+            let stands_in = |path: &String| {
+                pages.iter().any(|page| page.path == *path && page.audited_as.as_ref() == Some(&now.path))
+            };
+            earlier.scenario == now.scenario
+                && earlier.path.as_ref().is_none_or(|path| *path == now.path || stands_in(path))
+        };
+        for now in &mut audit.results {
+            let same: Vec<&Earlier> = self.results.iter().filter(|earlier| is_same(earlier, now)).collect();
+            let shares_entries = |earlier: &&&Earlier| {
+                earlier.entries.iter().any(|it| now.entries.iter().any(|own| own.id == it.id))
+            };
+            let earlier = same.iter().find(shares_entries).or(same.first()).copied();
+            let own = changes_of(earlier, now);
+            now.is_known =
+                earlier.is_some_and(|earlier| earlier.result == now.result) && !own.iter().any(Change::fails);
+            changes.extend(own.into_iter().filter(|change| !change.fails() || !is_accepted(now, change)));
+        }
+        let was_run = |earlier: &&Earlier| {
+            audit.results.iter().any(|now| now.scenario == earlier.scenario && !now.accepted.whole)
+        };
+        let gone = self
+            .results
+            .iter()
+            .filter(was_run)
+            .filter(|earlier| !audit.results.iter().any(|now| is_same(earlier, now)));
+        changes.extend(gone.filter(|earlier| earlier.result != Verdict::NotApplicable).map(|earlier| {
+            Change {
+                kind: ChangeKind::NoLongerApplies,
+                scenario: earlier.scenario.clone(),
+                path: earlier.path.clone().unwrap_or_default(),
+                entry: None,
+                what: "the page was not found, or has no entry now".into(),
+            }
+        }));
+        audit.changes = Some(changes);
+    }
+}
+
+fn is_accepted(now: &ScenarioResult, change: &Change) -> bool {
+    now.is_accepted() || change.entry.as_ref().is_some_and(|id| now.accepted.entries.contains(id))
+}
+
+fn changes_of(earlier: Option<&Earlier>, now: &ScenarioResult) -> Vec<Change> {
+    let change = |kind, entry: Option<&EntryResult>, what: String| Change {
+        kind,
+        scenario: now.scenario.clone(),
+        path: now.path.clone(),
+        entry: entry.map(|entry| entry.id.clone()),
+        what,
+    };
+    let whole = match (earlier.map(|earlier| earlier.result), now.result) {
+        (Some(Verdict::Lost), Verdict::Lost) => None,
+        (_, Verdict::Lost) => Some(ChangeKind::NewLoss),
+        (Some(Verdict::Lost), Verdict::Survived) => Some(ChangeKind::Mended),
+        (Some(Verdict::Lost | Verdict::Survived), Verdict::NotApplicable) => {
+            Some(ChangeKind::NoLongerApplies)
+        }
+        _ => None,
+    };
+    let (None, Some(earlier)) = (whole, earlier) else {
+        return whole.map(|kind| change(kind, None, now.reason.clone())).into_iter().collect();
+    };
+    let of_entry = |entry: &EntryResult| {
+        let before = earlier.entries.iter().find(|before| before.id == entry.id);
+        let has_grown =
+            |before: &EntryResult| is_worse(before.fills as f64 + SPARE_FILLS / WORSE_BY, entry.fills as f64);
+        let (kind, what) = match (before, entry.result) {
+            (Some(before), Verdict::Lost) if before.result == Verdict::Lost => {
+                let what = format!("{} fills, from {}", thousands(entry.fills), thousands(before.fills));
+                (has_grown(before).then_some(ChangeKind::Worse)?, what)
+            }
+            // One with no SQL behind it loses only when its stores happen to meet.
+            (Some(before), Verdict::Lost) if before.result == Verdict::Inconclusive && !before.decides => {
+                return None;
+            }
+            (_, Verdict::Lost) if entry.decides && !earlier.entries.is_empty() => {
+                (ChangeKind::NewLoss, entry.reason.clone())
+            }
+            (Some(before), Verdict::Survived) if before.result == Verdict::Lost => {
+                (ChangeKind::Mended, entry.reason.clone())
+            }
+            _ => return None,
+        };
+        Some(change(kind, Some(entry), what))
+    };
+    let harms = new_harms(earlier, now).into_iter().map(|what| change(ChangeKind::Worse, None, what));
+    now.entries.iter().filter_map(of_entry).chain(harms).collect()
+}
+
+fn is_worse(before: f64, now: f64) -> bool {
+    now > WORSE_BY * before
+}
+
+/// The terms that are broken now, and were not, or not by nearly as much.
+fn new_harms(earlier: &Earlier, now: &ScenarioResult) -> Vec<String> {
+    let broken = now.summary.iter().flat_map(|summary| summary.broken());
+    let harm = |term: &Term, actual: f64| {
+        let before =
+            term.field.split('.').fold(&earlier.summary, |value, name| &value[name]).as_f64().unwrap_or(0.0);
+        let was_broken = term.ceiling().is_some_and(|ceiling| before > ceiling);
+        let (is_worse, shown) = match term.measure() {
+            Measure::Queries if earlier.entries.is_empty() => {
+                (is_worse(before + SPARE_FILLS / WORSE_BY, actual), false)
+            }
+            Measure::Queries => return None,
+            // A stampede's slowest answer may lie on either side of the SLO.
+            Measure::Latency => (is_worse(before, actual), true),
+            _ => (!was_broken, term.is_time()),
+        };
+        let figure = |value: f64| if shown { duration(value) } else { value.to_string() };
+        is_worse.then(|| format!("{} is {}, from {}", term.field, figure(actual), figure(before)))
+    };
+    broken.filter_map(|checked| harm(&checked.term, checked.actual.as_f64()?)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::results::tests::audit;
+    use super::ChangeKind::*;
+    use super::*;
+
+    #[test]
+    fn only_a_new_loss_a_worse_one_or_a_scenario_that_no_longer_applies_fails_the_gate() {
+        let examples: [(&str, &str, &[ChangeKind], u8); 10] = [
+            ("L:L12:S I", "L:L30:S I", &[], 0),
+            ("L:L12:L3", "L:L12:S", &[Mended], 0),
+            ("L:L12", "S:S", &[Mended], 0),
+            ("L:L12:S", "L:L12:L3", &[NewLoss], 1),
+            ("L:L12:S", "L:L12:La3", &[], 0),
+            ("S:S", "L:L3", &[NewLoss], 1),
+            ("S", "S L:L3", &[NewLoss], 1),
+            ("L:L3", "L:L12", &[Worse], 1),
+            ("S S", "S N", &[NoLongerApplies], 1),
+            ("S", "I", &[], 3),
+        ];
+        for (before, now, expected, status) in examples {
+            let mut after = audit(now);
+            Baseline::parse(&serde_json::to_string(&audit(before)).unwrap()).unwrap().compare(&mut after);
+            let kinds: Vec<_> = after.changes.iter().flatten().map(|change| change.kind).collect();
+            assert_eq!((&kinds[..], after.status() as u8), (expected, status), "{before}, then {now}");
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The instances on which an audit's runs are made. They are used again unless a run has left them unfit.
+
+use std::path::Path;
+
+use anyhow::Result;
+use tokio::runtime::Runtime;
+
+use crate::engine::{self, Output};
+use crate::host::interrupt;
+use crate::model::history::History;
+use crate::model::scenario::{Action, Prime};
+use crate::study::Conclude;
+use crate::subject::app::map::Page;
+use crate::subject::app::{App, Deployment, Instance, Stage, Trial, Watch, Written};
+
+pub(super) struct Bench<'a> {
+    pub stage: &'a Stage<'a>,
+    pub conclude: Conclude,
+    runtime: &'a Runtime,
+    deployment: Deployment,
+    is_fit: bool,
+    /// The longest watch for timers so far.
+    watched: Watch,
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(
+        stage: &'a Stage<'a>,
+        runtime: &'a Runtime,
+        deployment: Deployment,
+        conclude: Conclude,
+    ) -> Self {
+        Self { stage, conclude, runtime, deployment, is_fit: true, watched: Watch::Glance }
+    }
+
+    pub fn run(&mut self, page: &Page, trial: &Trial, folder: &Path) -> Result<History> {
+        let scenario = &trial.scenario;
+        self.prepare(scenario.instances, page.outlives_redis())?;
+        let app = App::new(self.stage, &self.deployment, page, trial)?;
+        let output = Output { folder, watchers: &|_, _| Ok(Vec::new()) };
+        let history = self.runtime.block_on(engine::audit::run(&app, &output))?;
+        // After an outage a service may go on avoiding Redis, and after a failure a thread may still be stuck.
+        let breaks = scenario
+            .faults
+            .iter()
+            .any(|fault| fault.kind.is_outage() || fault.kind.meaning().0 == Action::Stop);
+        let has_failures = history.requests.iter().any(|request| request.failure.is_some());
+        let is_a_control = scenario.prime == Prime::Warm && trial.hold.is_none();
+        self.is_fit = !breaks && history.doubts.is_empty() && (is_a_control || !has_failures);
+        Ok(history)
+    }
+
+    pub fn try_write(&mut self, page: &Page) -> Result<Written> {
+        self.prepare(self.stage.plan.instances(), page.outlives_redis())?;
+        let written =
+            self.runtime.block_on(interrupt::unless(self.stage.try_write(page, &mut self.deployment)))?;
+        self.is_fit = true;
+        Ok(written)
+    }
+
+    /// Returns whether it found one. It watches only for longer than it has before.
+    pub fn watch_for_timers(&mut self, watch: Watch) -> Result<bool> {
+        if watch <= self.watched {
+            return Ok(false);
+        }
+        self.watched = watch;
+        self.prepare(self.stage.plan.instances(), false)?;
+        let found = self.runtime.block_on(interrupt::unless(self.stage.watch_for_timers(watch)))?;
+        self.is_fit = true;
+        Ok(found)
+    }
+
+    /// They count as unfit from here on, until whatever follows has ended well.
+    fn prepare(&mut self, instances: u16, needs_new_ones: bool) -> Result<()> {
+        let lives = |node: &_| self.runtime.block_on(Instance::check_alive(node, "")).is_ok();
+        let is_fit = self.is_fit && self.deployment.nodes().all(lives);
+        self.is_fit = false;
+        if !is_fit || needs_new_ones || self.deployment.instances.len() < instances.into() {
+            self.deployment = Deployment::default();
+            self.deployment = self.runtime.block_on(interrupt::unless(self.stage.deploy(instances)))?;
+        }
+        self.deployment.instances.truncate(instances.into());
+        Ok(())
+    }
+}

@@ -1,0 +1,97 @@
+//! The control: a scenario's load on a warm cache. It is lowered until the service bears it with nothing wrong.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::host::progress;
+use crate::judge;
+use crate::model::history::History;
+use crate::model::summary::{Summary, Verdict};
+use crate::model::units::count;
+use crate::study::{Made, Next, Study};
+use crate::subject::app::{Pace, Trial};
+
+/// The load is divided by each of these in turn.
+const DIVISORS: [u32; 4] = [1, 3, 10, 1000];
+const TOO_MANY_REQUESTS: u16 = 429;
+
+pub(super) struct Control<'a> {
+    /// Those still to be tried, the lightest first.
+    loads: Vec<(u32, Trial)>,
+    folder: &'a Path,
+    /// What was wrong with the last load that failed.
+    missed: Option<String>,
+    /// The divisor, or why no load will do.
+    pub found: Result<u32, String>,
+    pub note: Option<(&'static str, String)>,
+    pub saw_queries_at_rest: bool,
+}
+
+impl<'a> Control<'a> {
+    pub fn new(full: &Trial, folder: &'a Path) -> Self {
+        let mut loads = DIVISORS.map(|divisor| (divisor, full.lighter(divisor))).to_vec();
+        loads.dedup_by_key(|(_, trial)| trial.scenario.herd.users);
+        loads.reverse();
+        Self { loads, folder, missed: None, found: Ok(1), note: None, saw_queries_at_rest: false }
+    }
+}
+
+impl Study for Control<'_> {
+    type Plan = Trial;
+    const ATTEMPTS: u32 = 3;
+
+    fn next(&mut self) -> Option<Next<Trial>> {
+        let (_, trial) = self.loads.last()?;
+        let users = trial.scenario.herd.users;
+        let title = format!("control: {} on a warm cache", count(users.into(), "user"));
+        Some(Next { title, folder: self.folder.join(format!("control.{users}")), plan: trial.clone() })
+    }
+
+    fn record(&mut self, made: Made) -> Result<()> {
+        let (history, summary) = made?;
+        let Some((divisor, trial)) = self.loads.pop() else { return Ok(()) };
+        let users = count(trial.scenario.herd.users.into(), "user");
+        self.saw_queries_at_rest |= judge::audit::queries_by_itself(&history);
+        // No lighter load would mend that, so the scenarios are left to show it.
+        let is_miscoded = judge::audit::had_miscoded_answers(&history);
+        if is_miscoded || summary.result == Verdict::Survived {
+            let lowered =
+                self.missed.take().map(|missed| ("Load", format!("lowered to {users}, because {missed}")));
+            let miscoded = ("Answers", "some from the warm cache are not encoded as their head says".into());
+            self.note = is_miscoded.then_some(miscoded).or(lowered);
+            self.found = Ok(divisor);
+            self.loads.clear();
+            return Ok(());
+        }
+        let fault = judge::audit::harm(&history, &summary).unwrap_or(summary.reason.clone());
+        progress::step(format_args!("  {fault}"));
+        let missed = self.missed.insert(format!("with {users} on a warm cache, {fault}"));
+        let is_limited = summary.requests.statuses.contains_key(&TOO_MANY_REQUESTS);
+        self.found = Err(format!(
+            "the control failed, since {}{missed}: {}",
+            if is_limited { "" } else { "even " },
+            remedy(&history, &summary)
+        ));
+        // A lighter load would only meet the same limit later, in a scenario.
+        self.loads.retain(|_| !is_limited);
+        Ok(())
+    }
+}
+
+fn remedy(history: &History, summary: &Summary) -> String {
+    let requests = &summary.requests;
+    let is_only_slow =
+        history.requests.iter().all(|request| request.status.is_none() || request.failure.is_none());
+    match summary.doubts.first() {
+        _ if requests.statuses.contains_key(&TOO_MANY_REQUESTS) => {
+            "the service limits its rate, and all of the audit's users come from one address, so lift that limit for the audit".into()
+        }
+        Some(doubt) => doubt.remedy.clone(),
+        None if is_only_slow => {
+            let seconds = (requests.max_ms.unwrap_or_default() * Pace::SLO_TO_WARM / 1000.0).floor() + 1.0;
+            format!("raise --slo to {seconds}s or more, or give the service more workers")
+        }
+        None => "the service fails under this load with no miss at all, so give it more workers or connections".into(),
+    }
+}

@@ -1,0 +1,219 @@
+//! The control and the scenarios of one page.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::bench::Bench;
+use super::control::Control;
+use super::{Audit, Chosen, ScenarioResult};
+use crate::host::{folder, progress};
+use crate::judge;
+use crate::model::history::History;
+use crate::model::scenario::Prime;
+use crate::model::summary::{Summary, Verdict};
+use crate::model::units::shown;
+use crate::study::{self, Made, Next, Study};
+use crate::subject::app::map::Page;
+use crate::subject::app::{Aim, FreshFor, Pace, PlainWrite, Trial, Untried, Watch, Written};
+
+pub(super) struct PageAudit<'a, 'b> {
+    pub bench: &'a mut Bench<'b>,
+    pub audit: &'a mut Audit,
+    pub page: &'a Page,
+    /// As it is shown.
+    pub path: String,
+    pub folder: PathBuf,
+    pub is_alone: bool,
+}
+
+/// One run of a scenario, with the tries that a generator which fell behind calls for.
+struct Once(Option<Next<Trial>>, Option<Made>);
+
+impl Study for Once {
+    type Plan = Trial;
+    const ATTEMPTS: u32 = 3;
+
+    fn next(&mut self) -> Option<Next<Trial>> {
+        self.0.take()
+    }
+
+    fn record(&mut self, made: Made) -> Result<()> {
+        self.1 = Some(made);
+        Ok(())
+    }
+}
+
+impl PageAudit<'_, '_> {
+    pub fn run(mut self, chosen: &[Chosen]) -> Result<()> {
+        let pace = Pace::of(self.bench.stage.plan, self.page);
+        self.note(
+            "SLO",
+            format!("{}, with the aimed entry's statement held for {}", shown(pace.slo), shown(pace.query)),
+        );
+        if self.page.is_per_session {
+            self.note("Sessions", "each has its own entry, so all users share one".into());
+        }
+        let trials: Vec<_> =
+            chosen.iter().map(|chosen| self.fit(chosen, 0..self.page.entries.len())).collect();
+        let divisor = self.control(&trials.iter().flatten().collect::<Vec<_>>(), pace)?;
+        // A write may change the page's keys, so none is made before a scenario needs it.
+        let mut written = None;
+        for (chosen, mut trial) in chosen.iter().zip(trials) {
+            if let Err(why) = &divisor {
+                trial = trial.and(Err(Untried::Inconclusive(why.clone())));
+            }
+            if trial.as_ref().is_ok_and(Trial::writes) {
+                let written = match &mut written {
+                    Some(written) => written,
+                    none => none.insert(self.try_write()?),
+                };
+                trial = self.fit_to_write(chosen, written, pace);
+            }
+            let result = match trial.and_then(|trial| self.unless_refreshed_by_a_timer(trial)) {
+                Ok(trial) => self.try_scenario(chosen, &trial.lighter(*divisor.as_ref().unwrap_or(&1)))?,
+                Err(untried) => ScenarioResult::untried(chosen, &self.path, untried),
+            };
+            self.audit.results.push(result);
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, name: &'static str, value: String) {
+        self.audit.note(name, if self.is_alone { value } else { format!("{}: {value}", self.path) });
+    }
+
+    /// It aims at the first of `entries` that it can.
+    fn fit(&self, chosen: &Chosen, entries: impl IntoIterator<Item = usize>) -> Result<Trial, Untried> {
+        let stage = self.bench.stage;
+        let aim = Aim::of(stage.plan, self.page, entries);
+        Trial::fit(&chosen.scenario, stage.plan, self.page, aim, stage.tap.contact().used_redis)
+    }
+
+    /// Returns by how much the load must be divided, or why no load will do.
+    fn control(&mut self, trials: &[&Trial], pace: Pace) -> Result<Result<u32, String>> {
+        let Some(full) = Trial::control(trials, pace) else { return Ok(Ok(1)) };
+        let folder = self.folder.clone();
+        let mut control = Control::new(&full, &folder);
+        study::conduct(&mut control, self.bench.conclude, |trial, folder| {
+            self.bench.run(self.page, trial, folder)
+        })?;
+        if control.saw_queries_at_rest {
+            self.bench.watch_for_timers(Watch::Sure)?;
+        }
+        control.note.into_iter().for_each(|(name, note)| self.note(name, note));
+        Ok(control.found)
+    }
+
+    fn try_write(&mut self) -> Result<Written> {
+        let written = self.bench.try_write(self.page)?;
+        self.audit.has_seen_a_write |= written.write != PlainWrite::NeverShows;
+        let shows = match written.write {
+            PlainWrite::Shows => "shows in the next answers",
+            PlainWrite::ShowsOnlyAfterAMiss(_) => "does not show until the entry is filled again",
+            PlainWrite::NeverShows => "does not show on this page",
+        };
+        self.note("A plain write", shows.into());
+        Ok(written)
+    }
+
+    fn fit_to_write(&self, chosen: &Chosen, written: &Written, pace: Pace) -> Result<Trial, Untried> {
+        let trial = self.fit(chosen, written.entries.clone())?;
+        match written.write {
+            PlainWrite::NeverShows => Err(Untried::Lacks {
+                flag: "--write",
+                reason: "it needs a --write whose {version} this page shows".into(),
+            }),
+            PlainWrite::ShowsOnlyAfterAMiss(time) => Ok(Trial { old_after_plain_write: Some(time), ..trial }),
+            // Otherwise a write that was merely slow would pass for one that rightly waits for the fill.
+            PlainWrite::Shows if trial.races_a_write() && 2 * written.took > pace.query => {
+                Err(Untried::Inconclusive(format!(
+                    "a write takes {}, which is too long to land inside the query: raise --query-time to {}s",
+                    shown(written.took),
+                    (3.0 * written.took.as_secs_f64()).ceil()
+                )))
+            }
+            PlainWrite::Shows => Ok(trial),
+        }
+    }
+
+    fn unless_refreshed_by_a_timer(&self, trial: Trial) -> Result<Trial, Untried> {
+        let stage = self.bench.stage;
+        let (Some(FreshFor::Time(life)), Some(aim), Prime::Expiring) =
+            (stage.plan.fresh_for, &trial.aim, trial.scenario.prime)
+        else {
+            return Ok(trial);
+        };
+        let timers = stage.tap.timers().into_iter();
+        let mut refreshers =
+            timers.filter(|timer| timer.written.iter().any(|key| self.page.entry_of(key) == Some(aim.entry)));
+        match refreshers.find_map(|timer| timer.period.filter(|period| *period < life)) {
+            Some(period) => Err(Untried::NotApplicable(format!(
+                "a timer refreshes the entry every {}, so it never expires",
+                shown(period)
+            ))),
+            None => Ok(trial),
+        }
+    }
+
+    fn try_scenario(&mut self, chosen: &Chosen, trial: &Trial) -> Result<ScenarioResult> {
+        let folder = self.folder.join(folder::slug(&trial.scenario.name));
+        let mut made = self.once(trial, &folder)?;
+        let suspicion = made.as_ref().ok().and_then(|(history, summary)| self.suspicion(history, summary));
+        if let Some(watch) = suspicion
+            && self.bench.watch_for_timers(watch)?
+        {
+            progress::step("  trying again, now that the timer is known");
+            std::fs::rename(&folder, format!("{}.void-timer", folder.display()))?;
+            if let Err(untried) = self.unless_refreshed_by_a_timer(trial.clone()) {
+                return Ok(ScenarioResult::untried(chosen, &self.path, untried));
+            }
+            made = self.once(trial, &folder)?;
+        }
+        let result = match made {
+            Ok((history, summary)) => {
+                folder::write(&folder.join("scenario.toml"), &chosen.file.text)?;
+                ScenarioResult::tried(chosen, &self.path, folder, history, summary)
+            }
+            // The other scenarios may still have something to say.
+            Err(error) => {
+                progress::error(&error);
+                let said = format!("{error:#}");
+                let reason = format!("it could not be run: {}", said.lines().next().unwrap_or_default());
+                ScenarioResult::untried(chosen, &self.path, Untried::Inconclusive(reason))
+            }
+        };
+        progress::step(format_args!("  {}", result.result.words()));
+        Ok(result)
+    }
+
+    fn once(&mut self, trial: &Trial, folder: &std::path::Path) -> Result<Made> {
+        let scenario = &trial.scenario;
+        let title = format!(
+            "{}{}{}",
+            scenario.name,
+            if scenario.about.is_empty() { "" } else { ": " },
+            scenario.about
+        );
+        let mut once = Once(Some(Next { title, folder: folder.into(), plan: trial.clone() }), None);
+        study::conduct(&mut once, self.bench.conclude, |trial, folder| {
+            self.bench.run(self.page, trial, folder)
+        })?;
+        once.1.ok_or_else(|| anyhow::anyhow!("interrupted"))
+    }
+
+    /// Whether a timer could explain why a run did not pass: by work that is left over, or by a few fills too many
+    /// of an entry that instances share.
+    fn suspicion(&self, history: &History, summary: &Summary) -> Option<Watch> {
+        let few = history.header.rules.origin_budget + u64::from(history.header.instances);
+        let is_shared = |id: &str| self.page.entries.iter().any(|entry| entry.id == id && entry.is_shared());
+        let mut losers =
+            summary.entries.iter().filter(|entry| entry.result == Verdict::Lost && is_shared(&entry.id));
+        let is_odd =
+            losers.any(|entry| (history.header.rules.origin_budget + 1..=few).contains(&entry.fills));
+        let is_unexplained = summary.result == Verdict::Inconclusive
+            && (!history.left_over.is_empty() || history.queries.is_empty());
+        let watch = if judge::audit::queries_by_itself(history) { Watch::Sure } else { Watch::Suspicious };
+        (is_odd || is_unexplained).then_some(watch)
+    }
+}

@@ -1,0 +1,87 @@
+//! Which entry a scenario aims at, and how each of a page's fills is made slow enough for a crowd to meet it.
+
+use std::time::Duration;
+
+use super::Trial;
+use crate::subject::app::AuditPlan;
+use crate::subject::app::map::Page;
+use crate::subject::app::traffic::{Rule, Selection, Sent, Trigger};
+
+/// A fill that instances share is held for this part of the query time, unless it is the aimed one.
+const BRIEF_PART: u32 = 4;
+/// Well under any client's timeout for Redis.
+const STORE_HELD_FOR: Duration = Duration::from_millis(50);
+
+#[derive(Clone)]
+pub struct Aim {
+    pub entry: usize,
+    /// One execution of the statement that is held, and all that are.
+    pub statement: Sent,
+    selection: Selection,
+}
+
+impl Aim {
+    /// The first of these entries that has SQL behind it, or the text of `--match`.
+    pub fn of(plan: &AuditPlan, page: &Page, entries: impl IntoIterator<Item = usize>) -> Option<Self> {
+        entries.into_iter().find_map(|entry| {
+            let marker = page.held(entry, &|sent| plan.matches(sent.statement()) != Some(false))?;
+            Some(Self { entry, statement: marker.example.clone(), selection: marker.selection.clone() })
+        })
+    }
+
+    pub fn rule(&self, lasts: Duration) -> Rule {
+        let mut rule = Rule::new(Trigger::Statement(self.selection.clone()), lasts);
+        rule.is_aimed = true;
+        rule
+    }
+}
+
+enum Race {
+    /// Only one reader gets as far as this entry, or the aimed entry's hold lies within its fill.
+    Needless,
+    Brief,
+    /// A duplicate is expected, and ends the hold.
+    UntilDuplicated,
+}
+
+fn race(page: &Page, entry: usize, aim: Option<&Aim>, may_each_instance_fill: bool) -> Race {
+    let is_shared = page.entries[entry].is_shared();
+    let is_around_aim = aim.is_some_and(|aim| page.entries[aim.entry].within.contains(&entry));
+    if aim.is_some_and(|aim| aim.entry == entry)
+        || page.outwards(entry).skip(1).any(|outer| outer.is_shared())
+        || (is_shared && (is_around_aim || !page.entries[entry].has_sql()))
+    {
+        Race::Needless
+    } else if is_shared || may_each_instance_fill {
+        Race::Brief
+    } else {
+        Race::UntilDuplicated
+    }
+}
+
+/// What the holds of other entries add to a cold request.
+pub(super) fn brief_holds(plan: &AuditPlan, page: &Page, aim: Option<&Aim>, query: Duration) -> Duration {
+    let may_each_instance_fill = plan.origin_budget.unwrap_or(1) >= plan.instances().into();
+    let races = (0..page.entries.len()).map(|entry| race(page, entry, aim, may_each_instance_fill));
+    query / BRIEF_PART * races.filter(|race| matches!(race, Race::Brief)).count() as u32
+}
+
+impl Trial {
+    pub fn rules(&self, page: &Page) -> Vec<Rule> {
+        let hold = self.hold.unwrap_or_default();
+        let budget = self.scenario.judge.origin_budget;
+        let other = |entry: usize| {
+            let trigger = page.trigger(entry)?;
+            let longest = if matches!(trigger, Trigger::Store { .. }) { STORE_HELD_FOR } else { hold };
+            let mut rule = Rule::new(trigger, longest);
+            match race(page, entry, self.aim.as_ref(), budget >= self.scenario.instances.into()) {
+                Race::Needless => return None,
+                Race::Brief => rule.hold.lasts = longest.min(hold / BRIEF_PART),
+                Race::UntilDuplicated => rule.ends_beyond = Some(budget),
+            }
+            Some(rule)
+        };
+        let others = (0..page.entries.len()).filter(|_| self.judging.lists_all).filter_map(other);
+        self.aim.iter().map(|aim| aim.rule(hold)).chain(others).collect()
+    }
+}
