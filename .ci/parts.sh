@@ -98,6 +98,7 @@ part_containers() {
   STAMPEDE_BACKEND=docker make test ARGS='--test cache -- contract::naive:: contract::shield::'
   # Those that start, count at, break and stop containers.
   STAMPEDE_BACKEND=docker make test ARGS='--test cli -- run::cleanup run::serve audit::gate audit::leftovers naive_fills each_server'
+  make test ARGS='--test cli -- --ignored audit::pages::'
 }
 
 part_library() { scripts/check-cache.sh example rolling; }

@@ -2,6 +2,7 @@
 //! A value is hidden for where it came from, whatever its name or its look.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::Path;
 
 use base64::Engine;
@@ -17,6 +18,7 @@ use super::{HIDDEN, header};
 const SHORTEST_SECRET: usize = 4;
 /// How often a value is taken apart: JSON may hold a URL, whose query holds a password.
 const DEPTH: u8 = 4;
+const LONGEST_CHANCE_WORD: usize = 6;
 /// A shell or a terminal sets these, and a service's errors are full of their values.
 const OF_THE_SESSION: [&str; 9] =
     ["COLORTERM", "HOSTNAME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "TERM", "TZ", "USER"];
@@ -103,12 +105,31 @@ impl Known {
 
     /// Another program's words, without these values or the login and the query of any URL.
     pub fn scrub(&self, text: &str) -> String {
+        self.hide(text, |_| true)
+    }
+
+    /// The same for a statement or a key. A short word, such as `edit`, is part of many a longer name by chance.
+    pub fn scrub_names(&self, text: &str) -> String {
+        self.hide(text, |place| {
+            let word = &text.as_bytes()[place.clone()];
+            let beside = [text.as_bytes()[..place.start].last(), text.as_bytes().get(place.end)];
+            let is_within =
+                beside.into_iter().flatten().any(|byte| byte.is_ascii_alphabetic() || *byte == b'_');
+            !(is_within && word.len() <= LONGEST_CHANCE_WORD && word.iter().all(u8::is_ascii_lowercase))
+        })
+    }
+
+    fn hide(&self, text: &str, is_secret: impl Fn(&Range<usize>) -> bool) -> String {
         // All are found before any is replaced, since two may overlap.
         let mut is_hidden = vec![false; text.len()];
         let mut spellings = Spellings::default();
         for secret in &self.0 {
             for form in encoded(secret).iter().chain([secret]) {
-                spellings.find(form, text).into_iter().for_each(|place| is_hidden[place].fill(true));
+                spellings
+                    .find(form, text)
+                    .into_iter()
+                    .filter(&is_secret)
+                    .for_each(|place| is_hidden[place].fill(true));
             }
         }
         let mut scrubbed = String::new();

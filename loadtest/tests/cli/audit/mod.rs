@@ -6,6 +6,11 @@ mod gate;
 mod isolation;
 #[cfg(target_os = "linux")]
 mod leftovers;
+mod map;
+mod nest;
+mod nests;
+mod pages;
+mod property;
 mod refusals;
 mod scenarios;
 mod secrets;

@@ -77,7 +77,7 @@ fn an_endpoint_with_no_cache_or_no_such_statement_is_told_so() {
     refused(&shop::command("mutex"), "--match 'from users'")
         .says("contains the text of --match")
         .says("FROM orders");
-    refused(&shop::command("mutex"), "--path /missing").says("--path answered 404");
+    refused(&shop::command("mutex"), "--path /missing").says("/missing answered 404");
 }
 
 #[test]

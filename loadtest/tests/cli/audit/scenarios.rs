@@ -1,6 +1,6 @@
 //! Each scenario is lost by one service and survived by another.
 
-use super::{WRITE, assert_results, audit, entries, mark, records};
+use super::{WRITE, assert_results, audit, begin, entries, mark, records, shop};
 
 #[test]
 fn a_fenced_and_renewing_lock_survives_every_fault_of_its_holder() {
@@ -17,10 +17,7 @@ fn a_fenced_and_renewing_lock_survives_every_fault_of_its_holder() {
             ("retry-storm", "survived", "1 query ran"),
         ],
     );
-    ended
-        .exits(0)
-        .says("Cached statement: SELECT name, price, count(*) AS sold FROM orders")
-        .says("Process memory");
+    ended.exits(0).says("SELECT name, price, count(*) AS sold FROM orders").says("also in process memory");
 }
 
 #[test]
@@ -131,7 +128,7 @@ fn slowness_that_is_not_the_caches_lowers_the_load_or_proves_nothing() {
 
     let ended = audit("mutex slow=150", "cold-start --users 9 --slo 600ms --query-time 100ms");
     assert_results(&ended, &[("cold-start", "inconclusive", "the control failed")]);
-    ended.exits(3);
+    ended.exits(3).says("raise --slo to ");
 }
 
 #[test]
@@ -145,15 +142,23 @@ fn an_early_refresh_gets_its_readers_and_survives_expiry() {
 
 #[test]
 fn what_the_count_cannot_vouch_for_is_no_pass() {
-    let ended = audit("mutex nested slow-write=500", &format!("cold-start write-race {WRITE}"));
-    let expected = [
-        ("cold-start", "inconclusive", "`SELECT count(*) FROM products` ran"),
-        ("write-race", "inconclusive", "too long to land inside the query"),
-    ];
-    assert_results(&ended, &expected);
+    let ended = audit("mutex slow-write=500", &format!("write-race {WRITE}"));
+    assert_results(&ended, &[("write-race", "inconclusive", "too long to land inside the query")]);
+}
 
-    let ended = audit("mutex job=$NUMBER", "cold-start --env 'NUMBER={instance}'");
-    assert_results(&ended, &[("cold-start", "inconclusive", "with no request")]);
+#[test]
+fn a_job_that_runs_the_cached_statement_on_a_timer_is_told_from_a_fill() {
+    let ended = begin(&shop::command("mutex job=$NUMBER"), "cold-start --env 'NUMBER={instance}'").end();
+    assert_results(&ended, &[("cold-start", "survived", "1 query ran")]);
+}
+
+#[test]
+fn a_timeout_for_idle_sessions_that_a_hold_would_trip_proves_nothing() {
+    let ended = audit(
+        "mutex",
+        "cold-start --env 'DATABASE_URL={database_url}?options=-c%20idle_session_timeout%3D700'",
+    );
+    assert_results(&ended, &[("cold-start", "inconclusive", "idle_session_timeout is 700 ms")]);
 }
 
 #[test]

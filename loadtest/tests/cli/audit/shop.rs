@@ -3,7 +3,7 @@
 //! `SHOP` names a strategy, and then any of: `lease=MS`, `ttl=MS`, `members` (needs a sign-in), `own-entry` (one
 //! for each session), `slow=MS` (for every request, one at a time), `forgets` (a write leaves the cache alone),
 //! `null` (a reader that would wait gets `null`), `memory` (no Redis), `early` (refreshes ahead),
-//! `job=1` (also loads on a timer), `nested` (a second cache, without a lock, around the first), `slow-write=MS`.
+//! `job=1` (also loads on a timer), `slow-write=MS`.
 //! `gzip` compresses its answers, and `gzip=1` does not say so.
 //! `waits` (for Redis, without a timeout), `careless` (with its keys and SQL), `xsrf` (signs in as Laravel does),
 //! `lazy` (connects on demand), `checks-users` (in Postgres), `needs-tables` and `makes-table` (as it starts), and
@@ -125,9 +125,9 @@ async fn load(pool: PgPool) -> sqlx::Result<Vec<(String, i32, i64)>> {
 }
 
 async fn job(pool: PgPool) {
-    for _ in 0..10 {
+    loop {
         load(pool.clone()).await.unwrap();
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        tokio::time::sleep(Duration::from_secs(3)).await;
     }
 }
 
@@ -144,17 +144,9 @@ async fn top(State(shop): State<Arc<Shop>>, headers: HeaderMap) -> Result<Json<V
         return careless(&shop).await;
     }
     let key = if shop.options.contains_key("own-entry") { format!("top:{session}") } else { "top".into() };
-    let is_outer_miss =
-        shop.options.contains_key("nested") && !sessions().await?.exists("outer").await.unwrap_or(true);
-    if is_outer_miss {
-        sqlx::query("SELECT count(*) FROM products").execute(&shop.pool).await.unwrap();
-    }
     let pool = shop.pool.clone();
     let served = shop.cache.get_with(&key, move || load(pool.clone())).await;
     let served = served.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
-    if is_outer_miss {
-        let _: () = sessions().await?.set("outer", 1).await.unwrap();
-    }
     let is_null = shop.options.contains_key("null") && served.source == stampede_cache::Source::Shared;
     Ok(Json(json!({ "top": (!is_null).then_some(&*served.value) })))
 }

@@ -48,6 +48,8 @@ pub(super) struct Question {
     pub around: Vec<Key>,
     /// The work of the fills around them.
     pub outer: Work,
+    /// What those fills write, besides their own keys.
+    pub outer_written: Vec<Key>,
     pub is_in_memory: bool,
 }
 
@@ -60,15 +62,24 @@ impl Probe<'_> {
         baseline: &Baseline,
         known: &mut Known,
     ) -> Result<(Vec<Fill>, Vec<Key>)> {
-        let page =
-            Question { keys: Vec::new(), around: Vec::new(), outer: Work::default(), is_in_memory: false };
+        let page = Question {
+            keys: Vec::new(),
+            around: Vec::new(),
+            outer: Work::default(),
+            outer_written: Vec::new(),
+            is_in_memory: false,
+        };
         let mut asked = BTreeSet::new();
         let mut questions = self.questions(read, &page, &mut asked).await?;
-        questions
-            .extend(self.questions(read_once, &Question { is_in_memory: true, ..page }, &mut asked).await?);
+        // These come last, since an entry that had just expired has a newcomer read the keys within it too.
+        let mut last = Some(Question { is_in_memory: true, ..page });
         let mut fills = Vec::new();
         let mut versions = Vec::new();
-        while let Some(question) = questions.pop_front() {
+        loop {
+            if let Some(newcomer) = last.take_if(|_| questions.is_empty()) {
+                questions = self.questions(read_once, &newcomer, &mut asked).await?;
+            }
+            let Some(question) = questions.pop_front() else { return Ok((fills, versions)) };
             let Some(found) = self.answer(&question, baseline, known).await? else {
                 let each = question
                     .keys
@@ -81,8 +92,10 @@ impl Probe<'_> {
             match found {
                 Found::Fill(fill) => {
                     let around = [&question.around[..], &fill.keys].concat();
+                    let outer_written = question.outer_written.iter().chain(&fill.written).cloned().collect();
                     let within = Question {
                         around,
+                        outer_written,
                         outer: question.outer.clone().and(&fill.work),
                         ..question.clone()
                     };
@@ -97,7 +110,6 @@ impl Probe<'_> {
                 Found::Other => {}
             }
         }
-        Ok((fills, versions))
     }
 
     /// One for each key that is there and has not been asked about, or for each family of them.
@@ -217,7 +229,7 @@ impl Probe<'_> {
             let quickest = quickest(&samples, keys);
             let is_near_a_step =
                 slowness(quickest) > slowness(quickest.saturating_sub(NOISE.max(quickest / 3)));
-            if (agrees && !is_near_a_step) || is_a_version(question, &samples[samples.len() - 1], baseline) {
+            if agrees && !is_near_a_step {
                 break;
             }
         }
@@ -269,9 +281,11 @@ impl Probe<'_> {
     }
 
     /// A key that expired by itself would come back in another's experiment.
-    async fn keep_alive(&self, keys: &[Key]) -> Result<()> {
+    pub async fn keep_alive(&self, keys: &[Key]) -> Result<()> {
         let lives = self.stage.keyspace.lives(keys).await?;
-        let short = lives.iter().filter(|(_, life)| life.is_some_and(|life| life < KEPT_ALIVE));
+        let short = lives
+            .iter()
+            .filter(|(key, life)| life.is_some_and(|life| life < KEPT_ALIVE) && !self.stage.must_keep(key));
         self.stage.keyspace.expire(short.map(|(key, _)| key), KEPT_ALIVE).await
     }
 }
@@ -291,7 +305,9 @@ fn is_a_version(question: &Question, sample: &Sample, baseline: &Baseline) -> bo
     let Some(stored) = trace.writes(&question.keys[0]).next().map(|touch| touch.at) else { return false };
     let work = own_work(question, sample, baseline);
     let is_other = |key: &Key| {
-        ![&question.keys, &question.around, &baseline.rewritten].iter().any(|keys| keys.contains(key))
+        ![&question.keys, &question.around, &question.outer_written, &baseline.rewritten]
+            .iter()
+            .any(|keys| keys.contains(key))
     };
     let is_refilled = |key: &Key| {
         let is_freed = trace.of(key).next_back().is_some_and(|touch| touch.access.how == Use::Remove);
@@ -305,7 +321,7 @@ fn is_a_version(question: &Question, sample: &Sample, baseline: &Baseline) -> bo
 fn conclude(question: &Question, samples: &[Sample], baseline: &Baseline, is_rewritten: bool) -> Found {
     let keys = &question.keys;
     let last = &samples[samples.len() - 1];
-    if is_a_version(question, last, baseline) {
+    if samples.iter().all(|sample| is_a_version(question, sample, baseline)) {
         return Found::Version;
     }
     let work = samples

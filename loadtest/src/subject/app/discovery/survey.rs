@@ -50,6 +50,9 @@ impl Probe<'_> {
             Ok(warm) => warm,
             Err(why) => return Ok(Err(why)),
         };
+        let read = warm.usually(Trace::looked_at);
+        self.keep_alive(&read).await?;
+        self.ask(0, Await::Nothing).await?;
         let newcomer = self.ask(1, Await::Misses).await?.sample;
         let baseline = Baseline {
             warm: warm.work.clone(),
@@ -58,7 +61,6 @@ impl Probe<'_> {
             touched: warm.usually(|trace| trace.touches.iter().map(|touch| touch.key().clone()).collect()),
         };
         baseline.note_locks(&first.trace, known);
-        let read = warm.usually(Trace::looked_at);
         let read_once: Vec<Key> =
             newcomer.trace.looked_at().into_iter().filter(|key| !read.contains(key)).collect();
         self.patience = (Duration::from_secs(3) + 10 * first.took).min(self.patience);

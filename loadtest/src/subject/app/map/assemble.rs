@@ -12,14 +12,17 @@ pub fn entries(fills: Vec<Fill>, known: &mut Vec<Entry>, shown: &Shown) -> (Vec<
     let (fills, versions) = without_versions(with_keys_joined(fills));
     let mut entries: Vec<Entry> = Vec::new();
     for fill in fills {
-        let entry = Entry { id: String::new(), fills: vec![fill], within: Vec::new() };
+        let entry = Entry { id: String::new(), fills: vec![fill], within: Vec::new(), encloses: 0 };
         match entries.iter_mut().find(|other| are_of_a_kind(other, &entry)) {
             Some(other) => other.fills.extend(entry.fills),
             None => entries.push(entry),
         }
     }
-    for entry in &mut entries {
-        identify(entry, known, shown);
+    for place in 0..entries.len() {
+        let lies_within = |fill: &Fill| entries[place].keys().any(|key| fill.around.contains(key));
+        entries[place].encloses =
+            entries.iter().filter(|other| other.fills.iter().any(lies_within)).count() as u32;
+        identify(&mut entries[place], known, shown);
     }
     entries.sort_by_cached_key(|entry| (Reverse(entry.cost()), entry.id.clone()));
     for place in 0..entries.len() {

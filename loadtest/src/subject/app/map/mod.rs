@@ -27,6 +27,8 @@ use crate::net::resp::Key;
 /// Finer steps would rank two audits of one application differently.
 const SLOW_FILL: Duration = Duration::from_millis(40);
 const WEIGHT_OF_SLOWNESS: u32 = 16;
+/// A fill that reads other entries builds something from them. That never outweighs an aggregate.
+const MOST_ENCLOSED: u32 = 8;
 
 /// One request, and all that the servers saw of it.
 #[derive(Clone)]
@@ -87,6 +89,8 @@ pub struct Entry {
     pub fills: Vec<Fill>,
     /// Of the page's entries, those around every one of its fills, the nearest first.
     pub within: Vec<usize>,
+    /// How many entries lie within it.
+    pub encloses: u32,
 }
 
 pub struct Page {
@@ -159,7 +163,10 @@ impl Entry {
         let statements = self.statements();
         let repeats = self.fills.iter().map(|fill| fill.work.0.len()).sum::<usize>() - statements.len();
         let weights: u32 = statements.iter().map(|sent| weight(sent.statement())).sum();
-        weights + (repeats + 1).ilog2() + WEIGHT_OF_SLOWNESS * slowness(self.takes())
+        weights
+            + (repeats + 1).ilog2()
+            + self.encloses.min(MOST_ENCLOSED)
+            + WEIGHT_OF_SLOWNESS * slowness(self.takes())
     }
 
     pub fn is_in_memory(&self) -> bool {

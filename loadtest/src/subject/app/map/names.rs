@@ -96,8 +96,11 @@ pub fn id(shown: &str) -> String {
         let words = part.split(|letter: char| !letter.is_ascii_alphabetic()).filter(|word| word.len() > 1);
         Some(words.map(str::to_ascii_lowercase).collect::<Vec<_>>()).filter(|words| !words.is_empty())
     };
+    let mut parts = shown.split(SEPARATORS).filter(is_telling).filter_map(words);
+    let mut words = parts.next().unwrap_or_default();
+    words.extend(parts.next().filter(|_| words.len() == 1).unwrap_or_default());
     let mut id = String::new();
-    for word in shown.split(SEPARATORS).filter(is_telling).filter_map(words).take(2).flatten() {
+    for word in words {
         if !id.is_empty() && id.len() + word.len() >= LONGEST_ID {
             break;
         }
@@ -143,6 +146,6 @@ mod tests {
     fn an_id_is_the_first_words_that_say_what_a_key_holds() {
         let keys =
             ["report", ":1:widget.py:event:hall", "WANCache:postgres-wiki-:page-content-model:4|#|v", "***"];
-        assert_eq!(keys.map(id), ["report", "widget-py-event", "page-content-model", ""]);
+        assert_eq!(keys.map(id), ["report", "widget-py", "page-content-model", ""]);
     }
 }

@@ -20,11 +20,13 @@ pub struct Shown(pub Known);
 impl Shown {
     pub fn statement(&self, sent: &Sent) -> String {
         // Before the comment loses its layout, and again for the names in the statement itself.
-        self.0.scrub(&sent.statement().with_comments(&|comment| secrets::name(&self.0.scrub(comment))))
+        self.0.scrub_names(
+            &sent.statement().with_comments(&|comment| secrets::name(&self.0.scrub_names(comment))),
+        )
     }
 
     pub fn key(&self, key: &Key) -> String {
-        secrets::name(&self.0.scrub(&String::from_utf8_lossy(&key.name)))
+        secrets::name(&self.0.scrub_names(&String::from_utf8_lossy(&key.name)))
     }
 
     pub fn path(&self, path: &PathAndQuery) -> String {

@@ -26,9 +26,8 @@ const CLAUSES: [&str; 9] = ["select", "from", "where", "group", "having", "order
 const AGGREGATES: [&str; 8] = ["count(", "sum(", "avg(", "min(", "max(", "_agg(", "group by ", " over ("];
 
 const WEIGHT_OF_AGGREGATE: u32 = 12;
-const WEIGHT_OF_JOIN: u32 = 2;
 /// An ORM joins many tables to fetch one row, so further joins say little.
-const MOST_JOINS: usize = 3;
+const MOST_JOINS: usize = 2;
 
 /// Whether it reads the service's own data.
 pub fn is_read(statement: &Statement) -> bool {
@@ -68,7 +67,7 @@ pub fn aggregates(statement: &Statement) -> bool {
 pub fn weight(statement: &Statement) -> u32 {
     let shape = statement.shape.to_lowercase();
     let joins = shape.matches(" join ").count() + shape.matches("(select ").count();
-    1 + WEIGHT_OF_JOIN * joins.min(MOST_JOINS) as u32 + WEIGHT_OF_AGGREGATE * u32::from(aggregates(statement))
+    1 + joins.min(MOST_JOINS) as u32 + WEIGHT_OF_AGGREGATE * u32::from(aggregates(statement))
 }
 
 /// A hash of the words of each clause, whatever their order within it.

@@ -22,7 +22,8 @@ pub(super) fn check(
         || has(&[FaultKind::LoseEntries]);
     let expires = scenario.prime == Prime::Expiring;
     let aimed = trial.aim.as_ref().map(|aim| &page.entries[aim.entry]);
-    let needs_sql = kinds.iter().any(|kind| matches!(kind.meaning().1, Target::Holder | Target::Origin));
+    let needs_sql = kinds.iter().any(|kind| matches!(kind.meaning().1, Target::Holder | Target::Origin))
+        || scenario.audit.as_ref().is_some_and(|table| table.outlasts_lease.is_some());
     let impossible = [
         (many_keys, "it is about many keys, and an audit reads one page at a time"),
         (

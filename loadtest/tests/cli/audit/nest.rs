@@ -1,0 +1,296 @@
+//! A service whose pages are made to order, of nested entries, locks, set-up reads and timers. It is this test
+//! program, started again with `NEST` naming a file that describes it. It appends each fill's time and key to `fills`.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::response::Html;
+use futures_util::future::BoxFuture;
+use redis::AsyncCommands;
+use redis::aio::ConnectionManager;
+use serde::{Deserialize, Serialize};
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{AssertSqlSafe, PgPool};
+use tokio::sync::OnceCell;
+use tokio::time::sleep;
+
+pub const LEASE_MS: u64 = 20_000;
+const CLAIM: &str = "if redis.call('exists', KEYS[1]) == 1 then return 0 end \
+    redis.call('psetex', KEYS[1], ARGV[1], 'held') return 1";
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Nest {
+    pub pages: Vec<Page>,
+    /// Each process runs these once.
+    pub set_up: Vec<String>,
+    pub timer: Option<Timer>,
+    /// Every key has the value of this one in its name.
+    pub version_key: Option<String>,
+    /// After so many requests it answers 429.
+    pub rate_limit: Option<u64>,
+    /// It ignores the password in `REDIS_URL`, and does without Redis if it is refused.
+    pub has_no_password: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Page {
+    pub path: String,
+    pub entries: Vec<Entry>,
+    pub uncached: Vec<String>,
+    /// It runs only in a request that overlaps ten others.
+    pub crowded: Option<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Entry {
+    pub key: String,
+    /// They follow the inner entries. In `SELECT {a, b}` the columns come in an order that depends on the port.
+    pub statements: Vec<String>,
+    pub inner: Vec<Entry>,
+    pub lock: Lock,
+    pub is_filled_by_worker: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Lock {
+    #[default]
+    None,
+    Redis,
+    Script,
+    Advisory,
+    File,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Timer {
+    pub period_ms: u64,
+    pub statement: String,
+    /// Where it stores the result. One instance is then chosen for each turn. Otherwise every instance runs it.
+    pub key: Option<String>,
+}
+
+struct Service {
+    nest: Nest,
+    pool: PgPool,
+    /// Waiters must not use up the connections that the holder needs.
+    locks: PgPool,
+    redis: ConnectionManager,
+    set_up: OnceCell<()>,
+    /// Each request that is under way holds a reference.
+    under_way: Arc<()>,
+}
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+#[tokio::test]
+#[ignore = "it is no test, but a service that the audit's tests start"]
+async fn serve() {
+    let Ok(file) = std::env::var("NEST") else { return };
+    let nest: Nest = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+    let mut url: url::Url = std::env::var("REDIS_URL").unwrap().parse().unwrap();
+    if nest.has_no_password {
+        url.set_password(None).unwrap();
+    }
+    let pool = |size| {
+        PgPoolOptions::new()
+            .max_connections(size)
+            .connect_lazy(&std::env::var("DATABASE_URL").unwrap())
+            .unwrap()
+    };
+    let patient =
+        redis::aio::ConnectionManagerConfig::new().set_response_timeout(Some(Duration::from_secs(20)));
+    let redis = ConnectionManager::new_with_config(redis::Client::open(url).unwrap(), patient).await.unwrap();
+    let service = Arc::new(Service {
+        nest,
+        pool: pool(20),
+        locks: pool(20),
+        redis,
+        set_up: OnceCell::new(),
+        under_way: Arc::default(),
+    });
+    service.query("SELECT 1").await.unwrap();
+    match std::env::var("ROLE").as_deref() {
+        Ok("warm") => return drop(service.page(&service.nest.pages[0]).await.unwrap()),
+        Ok("work") => return service.work().await,
+        _ => {}
+    }
+    tokio::spawn(service.clone().keep_time());
+    let listener =
+        stampede_service::listen(format!("127.0.0.1:{}", std::env::var("PORT").unwrap()).parse().unwrap());
+    axum::serve(listener.unwrap(), Router::new().fallback(answer).with_state(service)).await.unwrap();
+}
+
+async fn answer(
+    State(service): State<Arc<Service>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Html<String>, (StatusCode, String)> {
+    let failed = |error: Failure| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
+    if method == Method::POST {
+        if headers.get("authorization").is_none_or(|who| who != "Bearer administrator") {
+            return Err((StatusCode::FORBIDDEN, "only an administrator may write".into()));
+        }
+        return service.write(&uri.path()[1..]).await.map(|()| Html(String::new())).map_err(failed);
+    }
+    if let Some(limit) = service.nest.rate_limit
+        && service.redis.clone().incr::<_, _, u64>("rate", 1).await.is_ok_and(|seen| seen > limit)
+    {
+        return Err((StatusCode::TOO_MANY_REQUESTS, "slow down".into()));
+    }
+    let page = service.nest.pages.iter().find(|page| page.path == uri.path());
+    let text =
+        service.page(page.ok_or((StatusCode::NOT_FOUND, "no such page".into()))?).await.map_err(failed)?;
+    let links: String =
+        service.nest.pages.iter().map(|page| format!("<a href='{}'>more</a>", page.path)).collect();
+    Ok(Html(text + &links))
+}
+
+impl Service {
+    async fn query(&self, sql: &str) -> Result<String, Failure> {
+        let is_odd = std::env::var("PORT")?.parse::<u16>()? % 2 == 1;
+        let sql = sql.replace("{a, b}", if is_odd { "min(id), max(id)" } else { "max(id), min(id)" });
+        let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&self.pool).await?;
+        let first = rows.first().and_then(|row| sqlx::Row::try_get_unchecked::<String, _>(row, 0).ok());
+        Ok(first.unwrap_or_default())
+    }
+
+    async fn page(&self, page: &Page) -> Result<String, Failure> {
+        let set_up = async || {
+            for sql in &self.nest.set_up {
+                self.query(sql).await?;
+            }
+            Ok::<_, Failure>(())
+        };
+        self.set_up.get_or_try_init(set_up).await?;
+        let under_way = self.under_way.clone();
+        for sql in
+            page.uncached.iter().chain(page.crowded.iter().filter(|_| Arc::strong_count(&under_way) > 11))
+        {
+            self.query(sql).await?;
+        }
+        self.all(&page.entries).await
+    }
+
+    fn all<'a>(&'a self, entries: &'a [Entry]) -> BoxFuture<'a, Result<String, Failure>> {
+        Box::pin(async move {
+            let mut text = String::new();
+            for entry in entries {
+                text += &self.cached(entry).await?;
+            }
+            Ok(text)
+        })
+    }
+
+    async fn key(&self, entry: &Entry) -> Result<String, Failure> {
+        let Some(key) = &self.nest.version_key else { return Ok(entry.key.clone()) };
+        let mut redis = self.redis.clone();
+        loop {
+            match redis.get::<_, Option<String>>(key).await? {
+                Some(version) => return Ok(format!("{}:{version}", entry.key)),
+                None => redis.set_nx::<_, _, ()>(key, now()).await?,
+            }
+        }
+    }
+
+    async fn cached(&self, entry: &Entry) -> Result<String, Failure> {
+        let key = self.key(entry).await?;
+        let lock = format!("{key}:lock");
+        let mut redis = self.redis.clone();
+        loop {
+            match redis.get::<_, Option<String>>(&key).await {
+                Ok(Some(value)) => return Ok(value),
+                Err(_) if self.nest.has_no_password => return self.query(&entry.statements[0]).await,
+                other => drop(other?),
+            }
+            let mut session = None;
+            let is_ours = match entry.lock {
+                Lock::None => true,
+                Lock::Redis => {
+                    redis::cmd("SET").arg((&lock, 1, "NX", "PX", LEASE_MS)).query_async(&mut redis).await?
+                }
+                Lock::Script => {
+                    redis::Script::new(CLAIM).key(&lock).arg(LEASE_MS).invoke_async(&mut redis).await?
+                }
+                Lock::File => std::fs::File::create_new(&lock).is_ok(),
+                Lock::Advisory => {
+                    let attempt =
+                        sqlx::query_scalar("SELECT pg_try_advisory_xact_lock(hashtext($1))").bind(&lock);
+                    attempt.fetch_one(&mut **session.insert(self.locks.begin().await?)).await?
+                }
+            };
+            if is_ours && entry.is_filled_by_worker {
+                redis.lpush::<_, _, ()>("jobs", &entry.key).await?;
+                while !redis.exists(&key).await? {
+                    sleep(Duration::from_millis(20)).await;
+                }
+            } else if is_ours {
+                if entry.lock == Lock::None || !redis.exists(&key).await? {
+                    self.fill(entry, &key).await?;
+                }
+            } else {
+                drop(session);
+                sleep(Duration::from_millis(20)).await;
+                continue;
+            }
+            match entry.lock {
+                Lock::Redis | Lock::Script => redis.del(&lock).await?,
+                Lock::File => std::fs::remove_file(&lock)?,
+                Lock::None | Lock::Advisory => {}
+            }
+        }
+    }
+
+    async fn fill(&self, entry: &Entry, key: &str) -> Result<(), Failure> {
+        let mut value = format!("({})", self.all(&entry.inner).await?);
+        let mut fills = std::fs::File::options().create(true).append(true).open("fills")?;
+        fills.write_all(format!("{} {}\n", now(), entry.key).as_bytes())?;
+        for sql in &entry.statements {
+            value += &self.query(sql).await?;
+            value += " ";
+        }
+        Ok(self.redis.clone().set_ex(key, value, 3600).await?)
+    }
+
+    async fn write(&self, price: &str) -> Result<(), Failure> {
+        self.query(&format!("UPDATE products SET price = {} WHERE id = 1", price.parse::<i32>()?)).await?;
+        for entry in &self.nest.pages[0].entries {
+            self.redis.clone().del::<_, ()>(&entry.key).await?;
+        }
+        Ok(())
+    }
+
+    async fn work(&self) {
+        loop {
+            let job: Option<(String, String)> = self.redis.clone().brpop("jobs", 0.05).await.unwrap();
+            let mut entries = self.nest.pages.iter().flat_map(|page| &page.entries);
+            if let Some(entry) = job.and_then(|(_, key)| entries.find(|entry| entry.key == key)) {
+                self.fill(entry, &entry.key).await.unwrap();
+            }
+        }
+    }
+
+    async fn keep_time(self: Arc<Self>) -> Result<(), Failure> {
+        let Some(Timer { period_ms, statement, key }) = &self.nest.timer else { return Ok(()) };
+        let mut redis = self.redis.clone();
+        loop {
+            sleep(Duration::from_millis(period_ms - now() / 1000 % period_ms)).await;
+            let mut turn = redis::cmd("SET");
+            turn.arg(("turn", 1, "NX", "PX", period_ms / 2));
+            if key.is_none() || turn.query_async(&mut redis).await? {
+                let value = self.query(statement).await?;
+                for key in key.iter() {
+                    redis.set_ex::<_, _, ()>(key, format!("(){value} "), 3600).await?;
+                }
+            }
+        }
+    }
+}
+
+fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_micros() as u64
+}
