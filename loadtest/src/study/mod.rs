@@ -2,7 +2,6 @@
 
 pub mod audit;
 pub mod compare;
-pub mod kubernetes;
 pub mod matrix;
 pub mod shards;
 
