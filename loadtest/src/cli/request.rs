@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use bytes::Bytes;
-use http::{HeaderMap, Method};
+use http::HeaderMap;
 
 use super::value::HttpStatus;
 use crate::model::error::bad_input;
 use crate::model::secrets::Known;
 use crate::subject::app::{request, template};
+use crate::subject::remote::Exchange;
 
 pub const REQUEST: &str = "The request";
 
@@ -33,16 +34,6 @@ pub struct RequestArgs {
     /// Text that every good answer has
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = REQUEST)]
     expect: Option<String>,
-}
-
-/// What to send, and what a good answer is.
-pub struct Exchange {
-    /// Absent if no flag calls for one.
-    pub method: Option<Method>,
-    pub headers: HeaderMap,
-    pub body: Bytes,
-    pub ok_statuses: Vec<u16>,
-    pub expect: Option<String>,
 }
 
 impl RequestArgs {

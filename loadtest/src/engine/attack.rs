@@ -9,7 +9,7 @@ use super::{Experiment, Output, Workload, doubt_late_shard};
 use crate::fault::{Evictor, Miss, Stall};
 use crate::host::{interrupt, limits, progress};
 use crate::model::error::{BadInput, bad_input};
-use crate::model::history::{Generator, History};
+use crate::model::history::{Generator, History, passing_count};
 use crate::observe::{self, Counter, Observer, RemoteObserver, Sampler, Settle};
 use crate::subject::remote::reach::{self, Trust};
 use crate::subject::remote::{AttackPlan, Count, Remote, Site};
@@ -28,7 +28,7 @@ type Origin = Option<Box<dyn RemoteObserver>>;
 pub async fn check(plan: &AttackPlan) -> Result<()> {
     let shards = plan.shard.map_or(1, |shard| shard.count.into());
     limits::check_herd(plan.users.div_ceil(shards), if shards > 1 { 1 } else { plan.urls.len() })?;
-    Trust::read(plan.ca_cert.as_deref())?;
+    Trust::read(plan)?;
     reach::guard(plan).await
 }
 
@@ -63,12 +63,12 @@ async fn conduct(plan: &AttackPlan, output: &Output<'_>) -> Result<History> {
 
 /// Reaches each server, and warms the entry.
 async fn warm<'a>(plan: &'a AttackPlan, generator: &mut Generator) -> Result<(Remote<'a>, Origin, Miss<'a>)> {
-    let trust = Trust::read(plan.ca_cert.as_deref())?;
+    let trust = Trust::read(plan)?;
     let site = Arc::new(Site::reach(plan, &trust).await?);
     let (mut origin, mut miss, mut expiry) = (None, Miss::default(), None);
     if plan.leads() {
         if let Some(eviction) = &plan.miss {
-            miss.evictor = Some(Evictor::connect(eviction, &trust, plan.allow_remote).await?);
+            miss.evictor = Some(Evictor::connect(eviction, &trust).await?);
         }
         if let Some((url, (table, hold))) = plan.database_url.as_ref().zip(plan.stall.as_ref()) {
             miss.stall = Some(Stall::prepare(url, table, *hold).await?);
@@ -118,9 +118,10 @@ async fn control(origin: &mut Origin, settle: Settle) -> Result<()> {
 async fn observer(plan: &AttackPlan, stall: Option<&Stall>, trust: &Trust) -> Result<Origin> {
     let matching = if let Count::Matching(text) = &plan.count { Some(text.as_str()) } else { None };
     let stall = stall.map(|stall| (stall.table.clone(), stall.hold));
+    let passing = passing_count(plan.origin_budget, &plan.require);
     Ok(match (&plan.count, &plan.database_url) {
         (Count::Metrics(counters), _) => Some(Box::new(Counter::connect(counters, plan, trust).await?)),
-        (_, Some(url)) => Some(Box::new(Sampler::connect(url, matching, plan.passing_count(), stall).await?)),
+        (_, Some(url)) => Some(Box::new(Sampler::connect(url, matching, passing, stall).await?)),
         (_, None) => None,
     })
 }

@@ -28,11 +28,11 @@ pub enum Evictor<'a> {
 }
 
 impl<'a> Evictor<'a> {
-    pub async fn connect(miss: &'a Eviction, trust: &Trust, allow_remote: bool) -> Result<Self> {
+    pub async fn connect(miss: &'a Eviction, trust: &Trust) -> Result<Self> {
         Ok(match miss {
             Eviction::Trigger(command) => Self::Command(command),
             Eviction::Expire { redis, keys } => {
-                let nodes = redis.connect(keys, trust, allow_remote).await?;
+                let nodes = redis.connect(keys, trust).await?;
                 Self::Keys { nodes, keys, is_cluster: redis.is_cluster() }
             }
         })

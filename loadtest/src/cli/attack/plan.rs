@@ -51,11 +51,7 @@ pub fn make(args: &AttackArgs, command: String) -> Result<AttackPlan> {
 
     let plan = AttackPlan {
         urls,
-        method: exchange.method.unwrap_or_default(),
-        headers: exchange.headers,
-        body: exchange.body,
-        ok_statuses: exchange.ok_statuses,
-        expect: exchange.expect,
+        exchange,
         ca_cert: args.ca_cert.clone(),
         warm_url,
         bystander_url,

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use async_trait::async_trait;
 
-pub use plan::{AttackPlan, Count, Eviction, LEAD_IN};
+pub use plan::{AttackPlan, Count, Eviction, Exchange, LEAD_IN};
 pub use site::Site;
 
 pub use self::redis::RedisAddress;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Method};
 use url::Url;
 
-use crate::model::history::{Counting, FORMAT, Header, Rules, Shard, passing_count};
+use crate::model::history::{Counting, FORMAT, Header, Rules, Shard};
 use crate::model::scenario::{Prime, Scenario};
 use crate::model::secrets;
 use crate::model::units::count;
@@ -21,11 +21,7 @@ const BYSTANDER_RATE: f64 = 20.0;
 pub struct AttackPlan {
     /// One for each instance, and at least one.
     pub urls: Vec<Url>,
-    pub method: Method,
-    pub headers: HeaderMap,
-    pub body: Bytes,
-    pub ok_statuses: Vec<u16>,
-    pub expect: Option<String>,
+    pub exchange: Exchange,
     pub ca_cert: Option<PathBuf>,
     pub warm_url: Option<Url>,
     pub bystander_url: Option<Url>,
@@ -60,6 +56,16 @@ pub struct AttackPlan {
     pub secrets: secrets::Known,
 }
 
+/// What to send, and what a good answer is.
+pub struct Exchange {
+    /// Absent if no flag calls for one.
+    pub method: Option<Method>,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    pub ok_statuses: Vec<u16>,
+    pub expect: Option<String>,
+}
+
 pub enum Eviction {
     Expire { redis: super::RedisAddress, keys: Vec<String> },
     Trigger(String),
@@ -83,10 +89,6 @@ impl AttackPlan {
     /// Only one shard makes the miss and watches the origin.
     pub fn leads(&self) -> bool {
         self.shard.is_none_or(|shard| shard.index == 0)
-    }
-
-    pub fn passing_count(&self) -> u64 {
-        passing_count(self.origin_budget, &self.require)
     }
 
     /// A variable's value may be anywhere in a URL.
@@ -161,8 +163,9 @@ impl AttackPlan {
                 Some(each.collect::<Vec<_>>().join(" + "))
             }
         };
+        let method = self.exchange.method.clone().unwrap_or_default();
         let of_all = [
-            ("target", Some(format!("{} {}", self.method, urls.join(", ")))),
+            ("target", Some(format!("{method} {}", urls.join(", ")))),
             ("bystander", Some(self.bystander_url.as_ref().map_or("none".into(), |url| self.shown(url)))),
             ("users", Some(count(self.users.into(), ""))),
             ("window", Some(time(self.window))),

@@ -1,12 +1,10 @@
 //! Which servers an attack may reach, at which address, and whose certificates it trusts.
 
 use std::net::SocketAddr;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use http::HeaderMap;
 use http::header::HOST;
 use http::uri::Authority;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -69,13 +67,13 @@ async fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
 }
 
 /// The first of the URL's addresses that accepts a connection: `localhost` has two, and many servers one.
-/// A `Host` among the `headers` names the server for TLS too, as it would if DNS led here.
-pub async fn endpoint(url: &Url, headers: &HeaderMap, trust: &Trust) -> Result<Endpoint> {
+/// A `Host` among the headers names the server for TLS too, as it would if DNS led here.
+pub async fn endpoint(url: &Url, plan: &AttackPlan, trust: &Trust) -> Result<Endpoint> {
     let host = host(url).context("the URL has no host")?;
-    let named = headers.get(HOST).and_then(|named| Authority::try_from(named.as_bytes()).ok());
+    let named = plan.exchange.headers.get(HOST).and_then(|named| Authority::try_from(named.as_bytes()).ok());
     let name = named.map_or(host.clone(), |named| named.host().trim_matches(['[', ']']).to_owned());
     let tls = match url.scheme() {
-        "https" => Some(Tls { connector: trust.connector()?, name: ServerName::try_from(name)? }),
+        "https" => Some(Tls { connector: trust.connector(url)?, name: ServerName::try_from(name)? }),
         _ => None,
     };
     let mut failure = anyhow!("it has no address");
@@ -116,38 +114,41 @@ pub async fn answers_http2(endpoint: &Endpoint) -> bool {
     matches!(tokio::time::timeout(Duration::from_secs(1), ask).await, Ok(Ok(true)))
 }
 
-/// The user's own certificate authorities, which are trusted beside the system's.
-pub struct Trust(Vec<CertificateDer<'static>>);
+pub struct Trust {
+    /// The user's own certificate authorities, which are trusted beside the system's.
+    authorities: Vec<CertificateDer<'static>>,
+    pub allow_remote: bool,
+}
 
 impl Trust {
-    pub fn read(ca_cert: Option<&Path>) -> Result<Self> {
-        let Some(path) = ca_cert else { return Ok(Self(Vec::new())) };
+    pub fn read(&AttackPlan { ref ca_cert, allow_remote, .. }: &AttackPlan) -> Result<Self> {
+        let Some(path) = ca_cert else { return Ok(Self { authorities: Vec::new(), allow_remote }) };
         let unusable = |why: String| bad_input(format!("--ca-cert {}: {why}", path.display()));
         let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
         let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
         let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
         let certificates = certificates.map_err(|error| unusable(error.to_string()))?;
         match RootCertStore::empty().add_parsable_certificates(certificates.clone()) {
-            (1.., 0) => Ok(Self(certificates)),
+            (1.., 0) => Ok(Self { authorities: certificates, allow_remote }),
             _ => Err(unusable("it must hold certificates in PEM form".into())),
         }
     }
 
-    fn roots(&self) -> Vec<CertificateDer<'static>> {
-        [rustls_native_certs::load_native_certs().certs, self.0.clone()].concat()
-    }
-
-    fn config(&self, roots: Vec<CertificateDer<'static>>) -> Result<ClientConfig> {
+    /// The system's authorities are read only for a URL that has TLS.
+    fn config(&self, url: &Url) -> Result<ClientConfig> {
         let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(roots);
+        if ["https", "rediss"].contains(&url.scheme()) {
+            store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            store.add_parsable_certificates(self.authorities.clone());
+        }
         Ok(ClientConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
             .with_safe_default_protocol_versions()?
             .with_root_certificates(store)
             .with_no_client_auth())
     }
 
-    fn connector(&self) -> Result<TlsConnector> {
-        let mut config = self.config(self.roots())?;
+    fn connector(&self, url: &Url) -> Result<TlsConnector> {
+        let mut config = self.config(url)?;
         config.alpn_protocols = vec![b"http/1.1".into()];
         Ok(Arc::new(config).into())
     }
@@ -156,7 +157,7 @@ impl Trust {
     pub async fn session(&self, url: &Url, default_port: u16) -> Result<TlsStream<TcpStream>> {
         let host = host(url).context("the URL has no host")?;
         let socket = TcpStream::connect((host.as_str(), url.port().unwrap_or(default_port))).await?;
-        let connector = TlsConnector::from(Arc::new(self.config(self.roots())?));
+        let connector = TlsConnector::from(Arc::new(self.config(url)?));
         let session = connector.connect(ServerName::try_from(host)?, socket).await;
         session.context("no TLS session (a private CA needs --ca-cert)")
     }
@@ -164,8 +165,7 @@ impl Trust {
     /// A client for `url`. It follows no redirect or proxy, either of which could leave loopback.
     /// It keeps no connection, which would lead to the same one of a service's processes each time.
     pub fn client(&self, url: &Url) -> Result<reqwest::Client> {
-        let roots = if url.scheme() == "https" { self.roots() } else { Vec::new() };
         let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-        Ok(builder.pool_max_idle_per_host(0).tls_backend_preconfigured(self.config(roots)?).build()?)
+        Ok(builder.pool_max_idle_per_host(0).tls_backend_preconfigured(self.config(url)?).build()?)
     }
 }

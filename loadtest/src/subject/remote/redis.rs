@@ -5,7 +5,7 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, cmd};
+use redis::{AsyncConnectionConfig, cmd};
 use url::Url;
 
 use super::reach::{self, CONNECT_TIMEOUT, Trust};
@@ -64,11 +64,8 @@ impl RedisAddress {
 
     /// Every URL that holds one of its passwords.
     pub fn logins(&self) -> impl Iterator<Item = &Url> {
-        self.named.iter().chain(if let Kind::Sentinel(_, primary) = &self.kind {
-            Some(primary)
-        } else {
-            None
-        })
+        let primary = if let Kind::Sentinel(_, primary) = &self.kind { Some(primary) } else { None };
+        self.named.iter().chain(primary)
     }
 
     pub fn is_cluster(&self) -> bool {
@@ -80,11 +77,10 @@ impl RedisAddress {
         &self,
         keys: &[String],
         trust: &Trust,
-        allow_remote: bool,
     ) -> Result<Vec<MultiplexedConnection>> {
         let mut failure = anyhow!("it names no server");
         for url in &self.named {
-            match self.connect_through(url, keys, trust, allow_remote).await {
+            match self.connect_through(url, keys, trust).await {
                 Ok(connections) => return Ok(connections),
                 Err(error) => failure = error,
             }
@@ -97,12 +93,11 @@ impl RedisAddress {
         url: &Url,
         keys: &[String],
         trust: &Trust,
-        allow_remote: bool,
     ) -> Result<Vec<MultiplexedConnection>> {
         let follow = async |login: &Url, host: &str, port: u16| {
             let host = if host.is_empty() { url.host_str().unwrap_or_default() } else { host };
             let (mut url, bare) = (login.clone(), host.trim_matches(['[', ']']));
-            if !allow_remote {
+            if !trust.allow_remote {
                 reach::guard_host(bare).await?;
             }
             url.set_host(Some(&if bare.contains(':') { format!("[{bare}]") } else { bare.into() }))?;
@@ -113,8 +108,9 @@ impl RedisAddress {
         match &self.kind {
             Kind::Server => Ok(vec![first; keys.len()]),
             Kind::Sentinel(name, primary) => {
-                let address: Option<(String, u16)> =
-                    ask(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name), &mut first).await?;
+                let mut ask = cmd("SENTINEL");
+                let answer = ask.arg("GET-MASTER-ADDR-BY-NAME").arg(name).query_async(&mut first).await;
+                let address: Option<(String, u16)> = answer.context("the Sentinel did not name the primary")?;
                 let (host, port) = address.with_context(|| format!("the Sentinel watches no `{name}`"))?;
                 Ok(vec![follow(primary, &host, port).await?; keys.len()])
             }
@@ -136,10 +132,6 @@ impl RedisAddress {
             }
         }
     }
-}
-
-async fn ask<T: FromRedisValue>(command: &Cmd, connection: &mut MultiplexedConnection) -> Result<T> {
-    command.query_async(connection).await.context("the Sentinel did not name the primary")
 }
 
 async fn connect(url: &Url, trust: &Trust) -> Result<MultiplexedConnection> {

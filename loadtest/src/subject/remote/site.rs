@@ -41,23 +41,23 @@ impl Site {
             warm_ups: Vec::new(),
             bystander: None,
             warms_up_on_it: plan.warm_url.is_none(),
-            answers: Answers::new(plan.expect.clone(), plan.ok_statuses.clone()),
+            answers: Answers::new(plan.exchange.expect.clone(), plan.exchange.ok_statuses.clone()),
             quickest_warm: AtomicI64::new(Micros::MAX),
             timeout: plan.timeout,
         };
         for url in &plan.urls {
             let headers = headers(plan, url, trust)?;
-            let under_test = request(&plan.method, url, &headers, &plan.body)?;
+            let under_test = request(&plan.exchange.method.clone().unwrap_or_default(), url, &headers, &plan.exchange.body)?;
             site.warm_ups.push(match &plan.warm_url {
                 Some(warm_url) => Some(get(warm_url, headers)?),
                 None => (!plan.is_cold()).then(|| under_test.clone()),
             });
             site.requests.push(under_test);
-            site.instances.0.push(reach::endpoint(url, &plan.headers, trust).await?);
+            site.instances.0.push(reach::endpoint(url, plan, trust).await?);
         }
         if let Some(url) = &plan.bystander_url {
             let request = get(url, headers(plan, url, trust)?)?;
-            site.bystander = Some((Fleet(vec![reach::endpoint(url, &plan.headers, trust).await?]), request));
+            site.bystander = Some((Fleet(vec![reach::endpoint(url, plan, trust).await?]), request));
         }
         Ok(site)
     }
@@ -175,12 +175,12 @@ fn is_no_answer(asked: &Result<Answer>) -> bool {
 
 /// The user's headers, and those that they left out.
 fn headers(plan: &AttackPlan, url: &Url, trust: &Trust) -> Result<HeaderMap> {
-    let mut headers = plan.headers.clone();
+    let mut headers = plan.exchange.headers.clone();
     headers.entry(HOST).or_insert(url[Position::BeforeHost..Position::AfterPort].parse()?);
     headers
         .entry(USER_AGENT)
         .or_insert(HeaderValue::from_static(concat!("stampede/", env!("CARGO_PKG_VERSION"))));
-    if let Some(kind) = content_type(&plan.body) {
+    if let Some(kind) = content_type(&plan.exchange.body) {
         headers.entry(CONTENT_TYPE).or_insert(kind);
     }
     if !url.username().is_empty() || url.password().is_some() {
