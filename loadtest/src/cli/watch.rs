@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 
 use crate::engine::{Output, Runner};
 use crate::report;
-use crate::report::live::{Receiver, Settings};
+use crate::report::live::{self, Receiver};
 use crate::study::{self, Study};
 use crate::subject::demo::RunPlan;
 
@@ -22,8 +22,8 @@ pub struct WatchArgs {
 impl WatchArgs {
     /// Has `conduct` make a history in `folder` while it is watched.
     pub fn during<T>(&self, folder: &Path, conduct: impl FnOnce(&Output) -> T) -> T {
-        let settings = Settings { prometheus: self.prometheus_url.clone() };
-        conduct(&Output { folder, watchers: &|header, folder| settings.watchers(header, folder) })
+        let receiver = self.prometheus_url.as_ref();
+        conduct(&Output { folder, watchers: &|header, folder| live::watchers(receiver, header, folder) })
     }
 
     /// Makes a study's runs of our own service.

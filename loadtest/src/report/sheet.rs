@@ -5,6 +5,7 @@ use comfy_table::{CellAlignment, Table, presets};
 
 use crate::model::plain;
 
+#[derive(serde::Serialize)]
 pub struct Sheet {
     pub header: Vec<String>,
     pub rows: Vec<Vec<String>>,

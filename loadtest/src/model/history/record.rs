@@ -19,6 +19,10 @@ pub fn millis(micros: Micros) -> f64 {
     micros as f64 / 1000.0
 }
 
+pub fn seconds(micros: Micros) -> f64 {
+    micros as f64 / SECOND as f64
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Record {

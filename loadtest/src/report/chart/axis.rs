@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::X;
+pub use crate::model::history::seconds;
 use crate::model::history::{Micros, Query, SECOND};
 
 const MOST_BUCKETS: Micros = 600;
@@ -17,10 +18,6 @@ pub type Values = Vec<Option<f64>>;
 pub struct Axis {
     width: Micros,
     buckets: usize,
-}
-
-pub fn seconds(at: Micros) -> f64 {
-    at as f64 / SECOND as f64
 }
 
 impl Axis {

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior, Value};
 
-use crate::model::units::{count, duration};
+use crate::model::units::{duration, thousands};
 
 pub use audit::audit;
 pub use comparison::comparison;
@@ -46,7 +46,7 @@ fn page(template: &str, context: serde_json::Value) -> Result<String> {
     let assets = assets.map(|(name, text)| (name, Value::from_safe_string(text.into())));
     environment.add_global("assets", Value::from(std::collections::BTreeMap::from(assets)));
     environment.add_global("version", env!("CARGO_PKG_VERSION"));
-    environment.add_filter("number", |number: u64| count(number, ""));
+    environment.add_filter("number", thousands);
     environment.add_filter("duration", |ms: Option<f64>| ms.map_or("–".into(), duration));
     environment.add_filter("seconds", |ms: f64| format!("{:.3} s", ms / 1000.0));
     let page = environment.get_template(template)?.render(Value::from(Serde(context)));

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::model::history::{Failure, History, Stream, millis};
 use crate::model::summary::Summary;
-use crate::model::units::{count, duration};
+use crate::model::units::{duration, thousands};
 use crate::report::chart::{distribution, timelines};
 use crate::report::figures::{figures, streams};
 
@@ -22,7 +22,6 @@ struct Headline {
 }
 
 pub fn render(history: &History, summary: &Summary) -> Result<String> {
-    let streams = streams(summary);
     let faults: Vec<_> = history.faults.iter().map(|fault| (millis(fault.at), &fault.label)).collect();
     let headlines = [origin, failed, latency, pool, recovery, bystanders, median];
     let context = json!({
@@ -35,7 +34,7 @@ pub fn render(history: &History, summary: &Summary) -> Result<String> {
         "headlines": headlines.iter().filter_map(|headline| headline(summary)).take(5).collect::<Vec<_>>(),
         "timelines": timelines(history, summary),
         "distribution": distribution(history, summary.slo_ms),
-        "streams": { "header": streams.header, "rows": streams.rows },
+        "streams": streams(summary),
         "causes": causes(history),
         "figures": figures(summary),
         "faults": faults,
@@ -58,7 +57,7 @@ fn origin(summary: &Summary) -> Option<Headline> {
     Some(Headline {
         label: "Origin queries",
         value: summary.origin.range()?.replace("at least", "≥"),
-        detail: at_once.map(|most| format!("{} at once", count(most, ""))).or(at_rest).unwrap_or(how.into()),
+        detail: at_once.map(|most| format!("{} at once", thousands(most))).or(at_rest).unwrap_or(how.into()),
         bad: summary.is_overrun(),
     })
 }
@@ -67,11 +66,11 @@ fn failed(summary: &Summary) -> Option<Headline> {
     let all = &summary.requests;
     (all.scheduled > 0).then(|| Headline {
         label: "Failed requests",
-        value: count(all.failed, ""),
+        value: thousands(all.failed),
         detail: match all.caught {
-            0 => format!("of {}", count(all.scheduled, "")),
+            0 => format!("of {}", thousands(all.scheduled)),
             caught => {
-                format!("of {}; {} more were caught in a fault", count(all.scheduled, ""), count(caught, ""))
+                format!("of {}; {} more were caught in a fault", thousands(all.scheduled), thousands(caught))
             }
         },
         bad: all.failed > 0,
@@ -98,7 +97,7 @@ fn pool(summary: &Summary) -> Option<Headline> {
         value: format!("{} of {}", summary.pool.peak_in_use?, summary.pool.size?),
         detail: match summary.pool.peak_waiting? {
             0 => "none waiting".into(),
-            most => format!("up to {} waiting", count(most.into(), "")),
+            most => format!("up to {} waiting", thousands(most.into())),
         },
         bad: summary.pool.timeouts > Some(0),
     })
@@ -117,8 +116,8 @@ fn bystanders(summary: &Summary) -> Option<Headline> {
     let bystanders = &summary.bystander;
     (bystanders.scheduled > 0).then(|| Headline {
         label: "Failed bystanders",
-        value: count(bystanders.failed, ""),
-        detail: format!("of {}", count(bystanders.scheduled, "")),
+        value: thousands(bystanders.failed),
+        detail: format!("of {}", thousands(bystanders.scheduled)),
         bad: bystanders.failed > 0,
     })
 }
@@ -143,5 +142,5 @@ fn causes(history: &History) -> Vec<(String, String)> {
         };
         *causes.entry(cause).or_default() += 1;
     }
-    causes.into_iter().map(|(cause, failed)| (cause, count(failed, ""))).collect()
+    causes.into_iter().map(|(cause, failed)| (cause, thousands(failed))).collect()
 }

@@ -16,21 +16,14 @@ pub use prometheus::Receiver;
 
 use crate::model::history::{Header, Watcher};
 
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    pub prometheus: Option<Receiver>,
-}
-
-impl Settings {
-    /// The watchers of a run that is saved in `folder`.
-    pub fn watchers(&self, header: &Header, folder: &Path) -> Result<Vec<Box<dyn Watcher>>> {
-        let mut watchers = vec![terminal::watcher(header)];
-        if let Some(receiver) = &self.prometheus {
-            // The folder's name, after those of the comparison or matrix that it is a part of.
-            let run_id = folder.strip_prefix("runs").ok().map(Path::as_os_str).or(folder.file_name());
-            let run_id = run_id.unwrap_or_default().to_string_lossy();
-            watchers.push(Box::new(prometheus::Feed::start(receiver, header, &run_id)?));
-        }
-        Ok(watchers)
+/// The watchers of a run that is saved in `folder`.
+pub fn watchers(receiver: Option<&Receiver>, header: &Header, folder: &Path) -> Result<Vec<Box<dyn Watcher>>> {
+    let mut watchers = vec![terminal::watcher(header)];
+    if let Some(receiver) = receiver {
+        // The folder's name, after those of the comparison or matrix that it is a part of.
+        let run_id = folder.strip_prefix("runs").ok().map(Path::as_os_str).or(folder.file_name());
+        let run_id = run_id.unwrap_or_default().to_string_lossy();
+        watchers.push(Box::new(prometheus::Feed::start(receiver, header, &run_id)?));
     }
+    Ok(watchers)
 }

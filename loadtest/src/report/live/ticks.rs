@@ -21,6 +21,7 @@ struct Slot {
     changes: Vec<(Micros, i64)>,
 }
 
+#[derive(Default)]
 pub struct Ticks {
     step: Micros,
     next: Micros,
@@ -32,13 +33,7 @@ pub struct Ticks {
 impl Ticks {
     /// The first step is the one that holds `from`.
     pub fn new(step: Micros, from: Micros) -> Self {
-        Self {
-            step,
-            next: end_of_step(from, step),
-            slots: BTreeMap::new(),
-            starts: HashMap::new(),
-            running: 0,
-        }
+        Self { step, next: end_of_step(from, step), ..Self::default() }
     }
 
     /// When the first open step ends.

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use super::series::Registry;
 use crate::model::history::{
-    Failure, Header, InstanceSample, MarkKind, Micros, Record, Request, SECOND, Source, Stream,
+    Failure, Header, InstanceSample, MarkKind, Record, Request, Source, Stream, seconds,
 };
 use crate::report::live::ticks::Tick;
 
@@ -195,8 +195,4 @@ impl Metrics {
             latencies.iter().copied().fold(0.0, f64::max),
         );
     }
-}
-
-fn seconds(micros: Micros) -> f64 {
-    micros as f64 / SECOND as f64
 }

@@ -105,11 +105,6 @@ struct Courier {
     warned: bool,
 }
 
-struct Rejection {
-    reason: String,
-    lasting: bool,
-}
-
 impl Courier {
     fn run(mut self, batches: &mpsc::Receiver<Bytes>) -> Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -135,37 +130,35 @@ impl Courier {
 
     /// Whether this batch is done with, for better or worse.
     async fn deliver(&mut self, client: &reqwest::Client, body: Bytes) -> bool {
-        let Err(Rejection { reason, lasting }) = self.post(client, body).await else {
-            self.delivered.fetch_add(1, Ordering::Relaxed);
-            return true;
-        };
-        if !std::mem::replace(&mut self.warned, true) {
-            progress::step(format!("Prometheus at {:?} {reason}. The run goes on.", self.receiver));
-        }
-        lasting
-    }
-
-    async fn post(&self, client: &reqwest::Client, body: Bytes) -> Result<(), Rejection> {
         let request = client
             .post(self.receiver.0.clone())
             .header("content-type", "application/x-protobuf")
             .header("content-encoding", "snappy")
             .header("x-prometheus-remote-write-version", "0.1.0");
-        let answer = request.body(body).send().await.map_err(|error| {
-            let cause = anyhow::Error::new(error.without_url()).root_cause().to_string();
-            Rejection {
-                reason: format!("cannot be reached ({cause}): check --prometheus-url"),
-                lasting: false,
+        let status = match request.body(body).send().await {
+            Ok(answer) => answer.status(),
+            Err(error) => {
+                let cause = anyhow::Error::new(error.without_url()).root_cause().to_string();
+                self.warn(&format!("cannot be reached ({cause}): check --prometheus-url"));
+                return false;
             }
-        })?;
-        let status = answer.status();
+        };
+        if status.is_success() {
+            self.delivered.fetch_add(1, Ordering::Relaxed);
+            return true;
+        }
         let remedy = match status {
-            _ if status.is_success() => return Ok(()),
             StatusCode::NOT_FOUND => "start it with --web.enable-remote-write-receiver",
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "put USER:PASSWORD@ in --prometheus-url",
             _ => "see its log",
         };
-        let passing = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        Err(Rejection { reason: format!("answers {status}: {remedy}"), lasting: !passing })
+        self.warn(&format!("answers {status}: {remedy}"));
+        !status.is_server_error() && status != StatusCode::TOO_MANY_REQUESTS
+    }
+
+    fn warn(&mut self, reason: &str) {
+        if !std::mem::replace(&mut self.warned, true) {
+            progress::step(format!("Prometheus at {:?} {reason}. The run goes on.", self.receiver));
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::model::history::{Header, MarkKind, Micros, Record, SECOND};
 use crate::model::plain;
+use crate::model::units::thousands;
 use crate::report::live::ticks::{Tick, Ticks};
 
 pub const STEP: Micros = SECOND / 4;
@@ -15,6 +16,7 @@ pub struct Step {
     pub failed: u64,
 }
 
+#[derive(Default)]
 pub struct Scene {
     pub header: Header,
     /// From the start of load.
@@ -34,20 +36,7 @@ pub struct Scene {
 
 impl Scene {
     pub fn new(header: &Header) -> Self {
-        Self {
-            header: header.clone(),
-            steps: Vec::new(),
-            trigger: None,
-            faults: Vec::new(),
-            queries: 0,
-            ok: 0,
-            failed: 0,
-            ticks: Ticks::new(STEP, STEP),
-            counted: None,
-            load_end: None,
-            finished: false,
-            over: false,
-        }
+        Self { header: header.clone(), ticks: Ticks::new(STEP, STEP), ..Self::default() }
     }
 
     pub fn add(&mut self, now: Micros, records: &[Record]) {
@@ -107,13 +96,9 @@ impl Scene {
     }
 
     pub fn origin_total(&self) -> String {
-        match self.counted {
-            Some(total) => format!("{} in all", count(total)),
-            None if self.header.rules.counting.by_records() => {
-                format!("{} in all", count(self.queries))
-            }
-            None => format!("{} seen", count(self.queries)),
-        }
+        let is_whole = self.counted.is_some() || self.header.rules.counting.by_records();
+        let total = thousands(self.counted.unwrap_or(self.queries));
+        format!("{total} {}", if is_whole { "in all" } else { "seen" })
     }
 
     pub fn phase(&self, now: Micros) -> String {
@@ -133,7 +118,7 @@ impl Scene {
     /// The phase, the peaks since step `from`, and the totals.
     pub fn line(&self, now: Micros, from: usize) -> String {
         let steps = self.steps.get(from..).unwrap_or_default();
-        let peak = |of: fn(&Step) -> u64| count(steps.iter().map(of).max().unwrap_or(0));
+        let peak = |of: fn(&Step) -> u64| thousands(steps.iter().map(of).max().unwrap_or(0));
         let mut parts = Vec::new();
         if let Some(size) = self.header.pool_size {
             parts.push(format!("pool {}/{size}, {} waiting", peak(|s| s.in_use), peak(|s| s.waiting)));
@@ -141,11 +126,7 @@ impl Scene {
         if self.sees_origin() {
             parts.push(format!("origin queries {} running, {}", peak(|s| s.running), self.origin_total()));
         }
-        parts.push(format!("{} ok, {} failed", count(self.ok), count(self.failed)));
+        parts.push(format!("{} ok, {} failed", thousands(self.ok), thousands(self.failed)));
         plain::line(&format!("{}: {}", self.phase(now), parts.join("; ")))
     }
-}
-
-pub fn count(number: u64) -> String {
-    crate::model::units::count(number, "")
 }

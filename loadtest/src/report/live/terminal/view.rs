@@ -6,9 +6,10 @@ use ratatui::style::{Color, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Sparkline, Widget};
 
-use super::scene::{STEP, Scene, Step, count};
+use super::scene::{STEP, Scene, Step};
 use crate::model::history::{Micros, SECOND};
 use crate::model::plain;
+use crate::model::units::thousands;
 
 const LEGEND: u16 = 26;
 const WIDEST: u16 = 186;
@@ -52,9 +53,9 @@ fn heading(scene: &Scene, now: Micros) -> Line<'static> {
 
 fn charts(scene: &Scene) -> Vec<Chart> {
     let last = scene.steps.last().copied().unwrap_or_default();
-    let peak = |value: fn(&Step) -> u64| count(scene.steps.iter().map(value).max().unwrap_or(0));
+    let peak = |value: fn(&Step) -> u64| thousands(scene.steps.iter().map(value).max().unwrap_or(0));
     let level = |title, value: fn(&Step) -> u64, second: String, full, colour| {
-        let figures = [format!("{} now, peak {}", count(value(&last)), peak(value)), second];
+        let figures = [format!("{} now, peak {}", thousands(value(&last)), peak(value)), second];
         Chart { title, figures, value, full, colour }
     };
     let size = scene.header.pool_size.map(u64::from);
@@ -68,7 +69,7 @@ fn charts(scene: &Scene) -> Vec<Chart> {
         charts.push(level("Pool in use", |step| step.in_use, format!("of {size}"), size, Color::Cyan));
         charts.push(level("Waiting for the pool", |step| step.waiting, String::new(), size, Color::Yellow));
     }
-    let figures = [format!("{} failed", count(scene.failed)), format!("{} ok", count(scene.ok))];
+    let figures = [format!("{} failed", thousands(scene.failed)), format!("{} ok", thousands(scene.ok))];
     charts.push(Chart { title: "Errors", figures, value: |step| step.failed, full: 10, colour: Color::Red });
     charts
 }
