@@ -16,7 +16,7 @@ pub struct Instances<'a>(pub &'a [Instance]);
 impl Observer for Instances<'_> {
     /// Forgets the peaks of starting and priming.
     async fn baseline(&mut self) -> Result<()> {
-        try_join_all(self.0.iter().map(|instance| instance.control.call::<Sample>("sample", &())))
+        try_join_all(self.0.iter().map(|instance| instance.call::<Sample>("sample", &())))
             .await
             .map(drop)
     }
@@ -39,7 +39,7 @@ impl Observer for Instances<'_> {
 }
 
 async fn sample(instance: &Instance, number: u16, recorder: &Recorder) {
-    let Ok(sample) = instance.control.call::<Sample>("sample", &()).await else { return };
+    let Ok(sample) = instance.call::<Sample>("sample", &()).await else { return };
     recorder.record(Record::Instance(InstanceSample {
         at: recorder.clock.now(),
         instance: number,

@@ -64,7 +64,7 @@ impl<'a> Sessions<'a> {
     async fn sent(&self) -> Vec<u64> {
         let mut sent = vec![0; self.demo.instances.len()];
         for (number, instance) in self.demo.in_service() {
-            sent[number] = instance.control.call("queries", &()).await.unwrap_or(0);
+            sent[number] = instance.call("queries", &()).await.unwrap_or(0);
         }
         sent
     }

@@ -40,7 +40,7 @@ impl Demo {
             return;
         }
         let flushed = async {
-            let queued = async || self.control().ok()?.call::<u64>("queued", &()).await.ok();
+            let queued = async || self.any_instance().ok()?.call::<u64>("queued", &()).await.ok();
             while self.plan.strategy.writes == Writes::Behind && queued().await != Some(0) {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }

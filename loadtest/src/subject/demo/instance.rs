@@ -16,17 +16,11 @@ use crate::rig::{Node, Servers};
 pub const APPLICATION: &str = "instance-";
 
 pub struct Instance {
-    pub control: Control,
+    pub address: SocketAddr,
+    http: reqwest::Client,
     pub node: Node,
     id: u32,
     log: Output,
-}
-
-/// The control routes of one instance.
-#[derive(Clone)]
-pub struct Control {
-    pub address: SocketAddr,
-    http: reqwest::Client,
 }
 
 impl Instance {
@@ -61,12 +55,7 @@ impl Instance {
                 bail!("the service did not start: {}", last_line(&log).await)
             };
             let id = process.child().id();
-            instances.push(Self {
-                control: Control { address, http: http.clone() },
-                node: process.into(),
-                id,
-                log,
-            });
+            instances.push(Self { address, http: http.clone(), node: process.into(), id, log });
         }
         Ok(instances)
     }
@@ -97,9 +86,8 @@ impl Instance {
             status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.split_whitespace().next()?;
         Some((kilobytes.parse::<f64>().ok()? * 1024.0 / 1e5).round() / 10.0)
     }
-}
 
-impl Control {
+    /// Asks one of its control routes.
     pub async fn call<T: DeserializeOwned>(&self, route: &str, body: &impl Serialize) -> Result<T> {
         let answer =
             self.http.post(format!("http://{}/control/{route}", self.address)).json(body).send().await?;

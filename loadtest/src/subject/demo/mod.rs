@@ -2,7 +2,6 @@
 
 mod inspect;
 mod instance;
-mod parts;
 mod plan;
 mod routes;
 mod user_query;
@@ -11,12 +10,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use stampede_service::control::Priming;
 use stampede_service::seed::{Query, Shop};
+use stampede_service::{PREFIX, product_key};
 
-pub use instance::{APPLICATION, Control, Instance};
+pub use instance::{APPLICATION, Instance};
 pub use plan::RunPlan;
 use routes::Routes;
 use user_query::UserQuery;
@@ -25,7 +25,7 @@ use super::sql::Measured;
 use super::{Start, Subject};
 use crate::host::cpus::Cpus;
 use crate::host::{interrupt, progress};
-use crate::load::{self, Endpoint};
+use crate::load::{self, Endpoint, Fleet};
 use crate::model::history::{Header, Record, Recorder, micros, millis};
 use crate::model::scenario::{FaultKind, Prime, Target};
 use crate::model::units::{count, shown};
@@ -60,7 +60,8 @@ impl Demo {
         calibrations: &mut Calibrations,
         seeded: Option<(Servers, Log)>,
     ) -> Result<(Self, Option<Log>)> {
-        let (max_connections, lock_nodes) = (plan.scenario.origin.max_connections, plan.lock_nodes());
+        let lock_nodes = plan.lock_nodes();
+        let max_connections = plan.scenario.origin.max_connections;
         let needs =
             Needs { backend: plan.backend, cpus, max_connections, lock_nodes, foreign: plan.foreign_url() };
         let has_data = seeded.is_some();
@@ -91,7 +92,8 @@ impl Demo {
         let mut flags = plan.serve_flags();
         flags.extend(own.as_ref().map(|own| own.flag.clone()));
         let instances = interrupt::unless(Instance::start(&servers, wanted, &flags)).await?;
-        let routes = Arc::new(Routes::new(instances.iter().map(|instance| instance.control.address)));
+        let endpoints = instances.iter().map(|instance| Endpoint::new(instance.address, None));
+        let routes = Arc::new(Routes(Fleet(endpoints.collect())));
         Ok((Self { instances, servers, plan, routes, times, own, versions }, log))
     }
 
@@ -99,17 +101,26 @@ impl Demo {
         self.times.get(&query).copied().unwrap_or_default()
     }
 
-    pub fn endpoint(&self, instance: usize) -> &Endpoint {
-        &self.routes.0.0[instance]
-    }
-
     /// The instances that no fault has killed or frozen, with their numbers.
     pub fn in_service(&self) -> impl Iterator<Item = (usize, &Instance)> {
-        self.instances.iter().enumerate().filter(|(number, _)| !self.endpoint(*number).is_out())
+        self.instances.iter().enumerate().filter(|(number, _)| !self.routes.0.0[*number].is_out())
     }
 
-    pub fn control(&self) -> Result<&Control> {
-        self.in_service().next().map(|(_, instance)| &instance.control).context("no instance is left")
+    fn any_instance(&self) -> Result<&Instance> {
+        self.in_service().next().map(|(_, instance)| instance).context("no instance is left")
+    }
+
+    /// Drops every third product from Redis and from each instance's memory. Returns how many Redis had.
+    async fn lose_entries(&self) -> Result<u64> {
+        let keys =
+            Vec::from_iter((3..=self.plan.scenario.origin.products as i32).step_by(3).map(product_key));
+        let mut lost = 0;
+        for keys in keys.chunks(1000) {
+            let mut lose = redis::cmd("EVAL");
+            lose.arg(include_str!("lose.lua")).arg(0).arg(PREFIX).arg(keys);
+            lost += self.servers.redis[0].ask::<u64>(&lose).await?;
+        }
+        Ok(lost)
     }
 }
 
@@ -150,7 +161,7 @@ impl Subject for Demo {
             product_time: self.time_of(Query::Product),
         };
         let trigger: SystemTime =
-            self.control()?.call("prime", &priming).await.context("cannot prime the cache")?;
+            self.any_instance()?.call("prime", &priming).await.context("cannot prime the cache")?;
         Ok(if scenario.prime == Prime::Warm { Start::Soon } else { Start::At(trigger - scenario.trigger_at) })
     }
 
@@ -162,7 +173,7 @@ impl Subject for Demo {
         if self.plan.strategy.prewarm && self.plan.scenario.reads(Query::Trending) {
             recorder.clock.sleep_until(micros(self.plan.scenario.steady_start())).await;
             for (_, instance) in self.in_service() {
-                if let Err(error) = instance.control.call::<()>("start-warmer", &()).await {
+                if let Err(error) = instance.call::<()>("start-warmer", &()).await {
                     recorder.doubt(format!("a warmer did not start ({error})"), "run it again");
                 }
             }
@@ -180,7 +191,15 @@ impl Subject for Demo {
     }
 
     async fn choose(&self, target: Target) -> Result<usize> {
-        if target == Target::LockNode { self.running_lock_node().await } else { Ok(0) }
+        if target != Target::LockNode {
+            return Ok(0);
+        }
+        for (number, node) in self.servers.redis.iter().enumerate().skip(1) {
+            if node.is_running().await? {
+                return Ok(number);
+            }
+        }
+        bail!("no lock node was left")
     }
 
     fn part(&self, target: Target, number: usize) -> Result<&dyn Part> {
@@ -199,7 +218,29 @@ impl Subject for Demo {
     }
 
     async fn suffer(&self, kind: FaultKind) -> Result<Option<String>> {
-        self.suffer_own(kind).await
+        Ok(match kind {
+            FaultKind::InvalidateAll => {
+                self.any_instance()?.call::<()>("invalidate-all", &()).await?;
+                Some("all keys invalidated".into())
+            }
+            FaultKind::FailOverRedis => {
+                self.servers.fail_over().await?;
+                Some("Redis failed over".into())
+            }
+            FaultKind::LoseEntries => {
+                let lost = self.lose_entries().await?;
+                (lost > 0).then(|| format!("{} lost", count(lost, "key")))
+            }
+            FaultKind::StopWarmer => {
+                let mut stopped = false;
+                for (_, instance) in self.in_service() {
+                    stopped |= instance.call::<bool>("stop-warmer", &()).await?;
+                }
+                ensure!(stopped, "the warmer was not running");
+                Some("warmer stopped".into())
+            }
+            _ => None,
+        })
     }
 }
 

@@ -1,6 +1,5 @@
 //! How the load speaks to our own service.
 
-use std::net::SocketAddr;
 use std::sync::LazyLock;
 
 use http::header::{CONTENT_TYPE, HOST};
@@ -9,16 +8,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use serde_json::json;
 use stampede_service::ERROR_HEADER;
 
-use crate::load::{Answer, Call, Endpoint, Fleet, HttpRequest, Reading, Target};
+use crate::load::{Answer, Call, Fleet, HttpRequest, Reading, Target};
 use crate::model::history::{Failure, Key, Source, Stream};
 
 pub struct Routes(pub Fleet);
-
-impl Routes {
-    pub fn new(addresses: impl Iterator<Item = SocketAddr>) -> Self {
-        Self(Fleet(addresses.map(|address| Endpoint::new(address, None)).collect()))
-    }
-}
 
 impl Target for Routes {
     fn fleet(&self, _: Stream) -> &Fleet {
