@@ -1,7 +1,6 @@
 //! `stampede compare`, and the series of runs that it shares with `stampede sweep`.
 
 use std::fs;
-use std::path::Path;
 
 use anyhow::{Context, Result};
 use stampede_cache::Strategy;
@@ -87,8 +86,29 @@ impl SeriesArgs {
         }
         let label = if varied.is_some() { "sweep" } else { "comparison" };
         let folder = folder::create(self.output.out.as_deref(), label)?;
+        let title = |number: usize| {
+            let row = &rows[(number - 1) % rows.len()];
+            compare::title(row.strategy, varied, row.value.as_deref())
+        };
+        let name = |number| compare::subfolder(number, &title(number).replace(", ", " "));
+        // Rows take turns, so that a slow minute on the machine does not fall on one of them alone.
+        let runs = rows.iter().cycle().zip(1..=planned).map(|(row, number)| Next {
+            title: format!("run {number} of {planned}: {}", title(number)),
+            folder: folder.join(name(number)),
+            plan: RunPlan {
+                name: varied.map(|_| title(number)),
+                require: self.output.requirements(),
+                ..row.plan.clone()
+            },
+        });
         let mut made = Vec::new();
-        let stopped = self.make_runs(&folder, varied, &rows, &mut made).err();
+        let mut study = Listed::new(runs, |place, run| {
+            let (history, summary) = run.context(title(place + 1))?;
+            progress::step(report::sentence(&summary));
+            made.push(Run { folder: name(place + 1), summary, header: history.header });
+            Ok(())
+        });
+        let stopped = self.plan.settings.watch.conduct(&mut study, Runner::default()).err();
 
         let entries = rows.iter().take(made.len()).enumerate().map(|(index, row)| {
             let runs = made.iter().skip(index).step_by(rows.len()).cloned().collect();
@@ -107,37 +127,5 @@ impl SeriesArgs {
             let _ = fs::remove_dir(&folder);
         }
         Err(error)
-    }
-
-    /// Rows take turns, so that a slow minute on the machine does not fall on one of them alone.
-    fn make_runs(
-        &self,
-        folder: &Path,
-        varied: Option<&str>,
-        rows: &[Row],
-        made: &mut Vec<Run>,
-    ) -> Result<()> {
-        let planned = rows.len() * usize::from(self.repeat);
-        let title = |number: usize| {
-            let row = &rows[(number - 1) % rows.len()];
-            compare::title(row.strategy, varied, row.value.as_deref())
-        };
-        let name = |number| compare::subfolder(number, &title(number).replace(", ", " "));
-        let runs = rows.iter().cycle().zip(1..=planned).map(|(row, number)| Next {
-            title: format!("run {number} of {planned}: {}", title(number)),
-            folder: folder.join(name(number)),
-            plan: RunPlan {
-                name: varied.map(|_| title(number)),
-                require: self.output.requirements(),
-                ..row.plan.clone()
-            },
-        });
-        let mut study = Listed::new(runs, |place, run| {
-            let (history, summary) = run.context(title(place + 1))?;
-            progress::step(report::sentence(&summary));
-            made.push(Run { folder: name(place + 1), summary, header: history.header });
-            Ok(())
-        });
-        self.plan.settings.watch.conduct(&mut study, Runner::default())
     }
 }

@@ -155,10 +155,9 @@ impl PlanArgs {
 
 impl Settings {
     fn overrides(&self) -> impl Iterator<Item = Given> {
-        flags_of(&self.load).into_iter().chain(flags_of(&self.cache)).filter_map(|flag| {
-            let (name, value) = flag.strip_prefix("--")?.split_once('=')?;
-            Some(Given::flag(name, Some(value)))
-        })
+        flags_of(&self.load)
+            .chain(flags_of(&self.cache))
+            .map(|(name, value)| Given::flag(&name, Some(&value)))
     }
 
     pub fn plan(&self, source: ScenarioFile, strategy: &str) -> Result<RunPlan> {

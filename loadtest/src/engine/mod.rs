@@ -138,8 +138,8 @@ impl Output<'_> {
         work: impl AsyncFnOnce(&Recorder) -> Result<()>,
     ) -> Result<History> {
         let recorder = Recorder::new(Clock::starting_at(zero));
-        let header = Header { epoch_us: recorder.clock.epoch_us(), ..header };
-        let recording =
+        let header = Header { epoch_us: recorder.clock.epoch_us, ..header };
+        let mut recording =
             Recording::start(self.folder, &header, &recorder, (self.watchers)(&header, self.folder)?)?;
         match interrupt::unless(work(&recorder)).await {
             Ok(()) => recorder.mark(MarkKind::Finished, recorder.clock.now()),

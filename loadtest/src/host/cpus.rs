@@ -4,11 +4,22 @@
 use std::io;
 use std::sync::LazyLock;
 
+#[cfg(target_os = "linux")]
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+#[cfg(target_os = "linux")]
+use nix::unistd::Pid;
+
 /// One each for the generator, the service and Redis.
 const ROOM_FOR_ALL: usize = 3;
 
 /// Read once, before any thread has been pinned.
-static ALLOWED: LazyLock<Vec<usize>> = LazyLock::new(system::allowed);
+static ALLOWED: LazyLock<Vec<usize>> = LazyLock::new(|| {
+    #[cfg(target_os = "linux")]
+    if let Ok(set) = sched_getaffinity(Pid::from_raw(0)) {
+        return (0..CpuSet::count()).filter(|cpu| set.is_set(*cpu) == Ok(true)).collect();
+    }
+    Vec::new()
+});
 
 /// Both are empty where the system cannot pin, or has no CPU to spare.
 #[derive(Clone, Debug, Default)]
@@ -50,34 +61,13 @@ pub fn allowed() -> usize {
 }
 
 /// Safe between fork and exec: it allocates nothing.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 pub fn pin(cpus: &[usize]) -> io::Result<()> {
-    if cpus.is_empty() { Ok(()) } else { system::pin(cpus) }
-}
-
-#[cfg(target_os = "linux")]
-mod system {
-    use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-    use nix::unistd::Pid;
-
-    pub fn allowed() -> Vec<usize> {
-        let set = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
-        (0..CpuSet::count()).filter(|cpu| set.is_set(*cpu) == Ok(true)).collect()
-    }
-
-    pub fn pin(cpus: &[usize]) -> std::io::Result<()> {
+    #[cfg(target_os = "linux")]
+    if !cpus.is_empty() {
         let mut set = CpuSet::new();
         cpus.iter().try_for_each(|cpu| set.set(*cpu))?;
-        Ok(sched_setaffinity(Pid::from_raw(0), &set)?)
+        sched_setaffinity(Pid::from_raw(0), &set)?;
     }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod system {
-    pub fn allowed() -> Vec<usize> {
-        Vec::new()
-    }
-
-    pub fn pin(_: &[usize]) -> std::io::Result<()> {
-        Ok(())
-    }
+    Ok(())
 }

@@ -1,9 +1,10 @@
 //! Estimates this machine's clock against the target's. A `Date` header has whole seconds only,
 //! but the moment at which it changes is known to within two requests.
 
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::load::Answer;
+use crate::model::history::{millis, unix_micros};
 
 const PAUSE: Duration = Duration::from_millis(4);
 const PATIENCE: Duration = Duration::from_millis(2200);
@@ -11,6 +12,7 @@ const PATIENCE: Duration = Duration::from_millis(2200);
 /// How far this clock is ahead and the error of that, in milliseconds.
 /// `None` if the answers that `ask` gets have no `Date` that moves.
 pub async fn estimate_offset(mut ask: impl AsyncFnMut() -> Option<Answer>) -> Option<(f64, f64)> {
+    let unix_ms = |time| millis(unix_micros(time));
     let began = Instant::now();
     let mut previous = None;
     while began.elapsed() < PATIENCE {
@@ -25,8 +27,4 @@ pub async fn estimate_offset(mut ask: impl AsyncFnMut() -> Option<Answer>) -> Op
         tokio::time::sleep(PAUSE).await;
     }
     None
-}
-
-fn unix_ms(time: SystemTime) -> f64 {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as f64 / 1000.0
 }

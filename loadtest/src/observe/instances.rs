@@ -16,9 +16,7 @@ pub struct Instances<'a>(pub &'a [Instance]);
 impl Observer for Instances<'_> {
     /// Forgets the peaks of starting and priming.
     async fn baseline(&mut self) -> Result<()> {
-        try_join_all(self.0.iter().map(|instance| instance.call::<Sample>("sample", &())))
-            .await
-            .map(drop)
+        try_join_all(self.0.iter().map(|instance| instance.call::<Sample>("sample", &()))).await.map(drop)
     }
 
     /// Samples until `stop`, and once after it.

@@ -13,6 +13,7 @@ use tokio::sync::Mutex;
 
 use super::wire::members;
 use super::{Answer, LONGEST_BODY};
+use crate::model::named;
 
 const MOST_CODINGS: usize = 4;
 /// Compressed data does not look like text for this long.
@@ -22,12 +23,13 @@ const ARCHIVES: [&str; 7] = ["zip", "zstd", "zlib", "brotli", "compress", "tar",
 
 static LAST: Mutex<Option<(Encoded, Decoded)>> = Mutex::const_new(None);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Coding {
-    Gzip,
-    Deflate,
-    Brotli,
-    Zstd,
+named! {
+    pub enum Coding {
+        Gzip = "gzip",
+        Deflate = "deflate",
+        Brotli = "br",
+        Zstd = "zstd",
+    }
 }
 
 /// Among the extensions of an answer whose body is not what its head says.
@@ -145,15 +147,6 @@ impl Encoded {
 }
 
 impl Coding {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Gzip => "gzip",
-            Self::Deflate => "deflate",
-            Self::Brotli => "br",
-            Self::Zstd => "zstd",
-        }
-    }
-
     fn undo(self, body: &[u8]) -> Option<Bytes> {
         let mut plain = Vec::new();
         let read = match self {

@@ -23,8 +23,9 @@ impl Malformed {
 }
 
 /// What is to be read next.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 enum Part {
+    #[default]
     Head,
     Body(u64),
     BodyUntilClose,
@@ -35,6 +36,7 @@ enum Part {
     Nothing,
 }
 
+#[derive(Default)]
 pub struct Decoder {
     next: Part,
     /// The start of a part that has not come whole.
@@ -50,16 +52,7 @@ pub struct Decoder {
 impl Decoder {
     /// For the answer to `request`. It keeps up to `body_limit` bytes of the body.
     pub fn new(request: &HttpRequest, body_limit: usize) -> Self {
-        Self {
-            next: Part::Head,
-            unread: Vec::new(),
-            status: None,
-            headers: HeaderMap::new(),
-            body: Vec::new(),
-            body_limit,
-            is_head: request.is_head,
-            is_last: request.is_last,
-        }
+        Self { body_limit, is_head: request.is_head, is_last: request.is_last, ..Self::default() }
     }
 
     /// Takes what was read from the socket, which is nothing once it has closed. Returns whether the answer is whole.

@@ -17,7 +17,7 @@ use anyhow::{Context, Result, bail};
 
 pub use header::{Counting, DEFAULT_TERM, FORMAT, Header, Rules, Shard, passing_count};
 pub use record::*;
-pub use recorder::{Clock, Recorder, Recording, Watcher};
+pub use recorder::{Clock, Recorder, Recording, Watcher, unix_micros};
 
 pub const FILE: &str = "history.jsonl";
 

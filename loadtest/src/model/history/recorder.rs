@@ -21,7 +21,7 @@ const DRAIN_EVERY: Duration = Duration::from_millis(50);
 pub struct Clock {
     anchor: Instant,
     at_anchor: Micros,
-    epoch_us: i64,
+    pub epoch_us: i64,
 }
 
 impl Clock {
@@ -33,25 +33,18 @@ impl Clock {
         Self { anchor, at_anchor: now - epoch_us, epoch_us }
     }
 
-    pub fn epoch_us(&self) -> i64 {
-        self.epoch_us
-    }
-
     pub fn now(&self) -> Micros {
         self.at_anchor + micros(self.anchor.elapsed())
     }
 
-    /// The instant at which the clock reads `at`, or a past one if that was before the clock was made.
-    pub fn instant(&self, at: Micros) -> Instant {
-        self.anchor + Duration::from_micros((at - self.at_anchor).max(0).unsigned_abs())
-    }
-
+    /// Ends at once if `at` was before the clock was made.
     pub fn sleep_until(&self, at: Micros) -> tokio::time::Sleep {
-        tokio::time::sleep_until(self.instant(at).into())
+        let instant = self.anchor + Duration::from_micros((at - self.at_anchor).max(0).unsigned_abs());
+        tokio::time::sleep_until(instant.into())
     }
 }
 
-fn unix_micros(time: SystemTime) -> i64 {
+pub fn unix_micros(time: SystemTime) -> i64 {
     micros(time.duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 
@@ -140,11 +133,7 @@ impl Recording {
     }
 
     /// Writes what is pending and closes the file. Later records are not kept.
-    pub fn finish(mut self) -> Result<()> {
-        self.close()
-    }
-
-    fn close(&mut self) -> Result<()> {
+    pub fn finish(&mut self) -> Result<()> {
         let Some(writer) = self.writer.take() else { return Ok(()) };
         let _ = self.stop.send(());
         writer
@@ -156,7 +145,7 @@ impl Recording {
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        let _ = self.close();
+        let _ = self.finish();
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
+use std::str::FromStr;
 use std::time::Duration;
 
 use stampede_cache::Strategy;
@@ -34,19 +35,25 @@ fn within<T: PartialOrd + Debug>(field: &str, value: T, limits: RangeInclusive<T
     ensure(limits.contains(&value), field, why)
 }
 
+fn all_parse<T: FromStr<Err = String>>(field: &str, texts: &[String]) -> Result<(), Problem> {
+    texts.iter().enumerate().try_for_each(|(index, text)| {
+        text.parse::<T>().map(drop).map_err(|why| Problem { field: format!("{field}[{index}]"), why })
+    })
+}
+
+fn check_repair(field: &str, kind: FaultKind, lasts: Option<Duration>) -> Result<(), Problem> {
+    within(field, lasts.unwrap_or(MS), MS..=HOUR)?;
+    let why = format!("{} is not repaired, so leave this out", kind.name());
+    ensure(lasts.is_none() || kind.can_be_repaired(), field, why)
+}
+
 impl Scenario {
     pub fn check(&self) -> Result<(), Problem> {
         self.check_ranges()?;
         self.check_faults()?;
         self.check_audit()?;
-        for (index, term) in self.judge.survive.iter().enumerate() {
-            let field = format!("judge.survive[{index}]");
-            term.parse::<Term>().map_err(|why| Problem { field, why })?;
-        }
-        for (index, premise) in self.judge.premise.iter().enumerate() {
-            let field = format!("judge.premise[{index}]");
-            premise.parse::<Premise>().map_err(|why| Problem { field, why })?;
-        }
+        all_parse::<Term>("judge.survive", &self.judge.survive)?;
+        all_parse::<Premise>("judge.premise", &self.judge.premise)?;
         let valid = self.cache.apply(Strategy::shield(), self.pool.size).validate();
         valid.map_err(|error| {
             let why = error.to_string();
@@ -117,19 +124,10 @@ impl Scenario {
         within("audit.users", audit.users.unwrap_or(1), 1..=100_000)?;
         within("audit.faults", audit.faults.len(), 0..=20)?;
         ensure(!audit.survive.is_empty(), "audit.survive", "it needs at least one term")?;
-        for (index, term) in audit.terms([1; 4]).iter().enumerate() {
-            let field = format!("audit.survive[{index}]");
-            term.parse::<Term>().map_err(|why| Problem { field, why })?;
-        }
-        for (index, premise) in audit.premise.iter().flatten().enumerate() {
-            let field = format!("audit.premise[{index}]");
-            premise.parse::<Premise>().map_err(|why| Problem { field, why })?;
-        }
+        all_parse::<Term>("audit.survive", &audit.terms([1; 4]))?;
+        all_parse::<Premise>("audit.premise", audit.premise.as_deref().unwrap_or_default())?;
         for (index, fault) in audit.faults.iter().enumerate() {
-            let field = format!("audit.faults[{index}].for");
-            within(&field, fault.lasts.unwrap_or(MS), MS..=HOUR)?;
-            let repairable = fault.lasts.is_none() || fault.kind.can_be_repaired();
-            ensure(repairable, &field, format!("{} is not repaired, so leave this out", fault.kind.name()))?;
+            check_repair(&format!("audit.faults[{index}].for"), fault.kind, fault.lasts)?;
         }
         Ok(())
     }
@@ -140,9 +138,7 @@ impl Scenario {
             let field = |name| format!("fault[{index}].{name}");
             let name = fault.kind.name();
             within(&field("at"), fault.at, ZERO..=HOUR)?;
-            within(&field("for"), fault.lasts.unwrap_or(MS), MS..=HOUR)?;
-            let repairable = fault.lasts.is_none() || fault.kind.can_be_repaired();
-            ensure(repairable, &field("for"), format!("{name} is not repaired, so leave this out"))?;
+            check_repair(&field("for"), fault.kind, fault.lasts)?;
             let forgets_room = fault.kind == FaultKind::KillRedis && self.redis.room_kb.is_some();
             ensure(!forgets_room, &field("kind"), "Redis would come back without its room_kb")?;
             let others = self.faults.iter().filter(|other| other.kind.needs_the_first_primary()).count();

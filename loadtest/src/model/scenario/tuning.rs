@@ -81,7 +81,12 @@ impl Tuning {
             )*};
         }
         set!(ttl, missing_ttl, beta, lease, lock_wait, lock_poll, memory_ttl, memory_capacity, memory_lag);
-        set!(redis_timeout, warm_every, flush_every, queue_limit, on_lock_timeout, queue_wait, memory_bytes);
+        set!(redis_timeout, warm_every, flush_every, queue_limit, queue_wait, memory_bytes);
+        match self.on_lock_timeout {
+            Some(LockTimeoutAction::Fail) => strategy.on_lock_timeout = OnLockTimeout::Fail,
+            Some(LockTimeoutAction::Load) => strategy.on_lock_timeout = OnLockTimeout::Load,
+            None => {}
+        }
         if strategy.store != Store::Nothing {
             set!(sliding);
         }
@@ -102,25 +107,15 @@ impl Tuning {
     }
 }
 
-impl From<LockTimeoutAction> for OnLockTimeout {
-    fn from(impatience: LockTimeoutAction) -> Self {
-        match impatience {
-            LockTimeoutAction::Fail => Self::Fail,
-            LockTimeoutAction::Load => Self::Load,
-        }
-    }
-}
-
 fn given(settings: &impl Serialize) -> impl Iterator<Item = (String, Value)> {
     let fields = serde_json::to_value(settings).ok().and_then(|value| value.as_object().cloned());
     fields.into_iter().flatten().filter(|(_, value)| !value.is_null())
 }
 
-/// The flags that set these fields, each as one word: `--lock-wait=50ms`.
-pub fn flags_of(settings: &impl Serialize) -> Vec<String> {
-    let flag = |(name, value): (String, Value)| {
+/// The flags that set these fields, without their dashes, and their values.
+pub fn flags_of(settings: &impl Serialize) -> impl Iterator<Item = (String, String)> {
+    given(settings).map(|(name, value)| {
         let value = value.as_str().map_or_else(|| value.to_string(), |text| text.replace(' ', ""));
-        format!("--{}={value}", name.replace('_', "-"))
-    };
-    given(settings).map(flag).collect()
+        (name.replace('_', "-"), value)
+    })
 }

@@ -2,7 +2,7 @@
 
 mod parse;
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -10,7 +10,7 @@ use parse::Parser;
 use tokio_util::sync::CancellationToken;
 
 use super::Observer;
-use crate::model::history::{Micros, OriginCount, Record, Recorder, micros};
+use crate::model::history::{Micros, OriginCount, Record, Recorder, unix_micros};
 use crate::rig::{Log, Servers};
 
 const LOG_ARRIVES_WITHIN: Duration = Duration::from_secs(15);
@@ -28,7 +28,7 @@ impl<'a> Statements<'a> {
     }
 
     async fn clock_offset(&self) -> Result<Micros> {
-        let now = || micros(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
+        let now = || unix_micros(SystemTime::now());
         let mut best = (Micros::MAX, 0);
         for _ in 0..5 {
             let ask = sqlx::query_scalar("SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::bigint");
@@ -52,7 +52,7 @@ impl Observer for Statements<'_> {
 
     /// The count is exact once a statement made after the last query has been read back from the log.
     async fn watch(&mut self, recorder: &Recorder, stop: &CancellationToken) -> Result<()> {
-        let mut parser = Parser::new(recorder.clock.epoch_us() + self.offset);
+        let mut parser = Parser::new(recorder.clock.epoch_us + self.offset);
         let read_to_the_mark = async {
             while !parser.ended
                 && let Some(line) = self.log.recv().await

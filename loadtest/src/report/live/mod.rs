@@ -17,7 +17,11 @@ pub use prometheus::Receiver;
 use crate::model::history::{Header, Watcher};
 
 /// The watchers of a run that is saved in `folder`.
-pub fn watchers(receiver: Option<&Receiver>, header: &Header, folder: &Path) -> Result<Vec<Box<dyn Watcher>>> {
+pub fn watchers(
+    receiver: Option<&Receiver>,
+    header: &Header,
+    folder: &Path,
+) -> Result<Vec<Box<dyn Watcher>>> {
     let mut watchers = vec![terminal::watcher(header)];
     if let Some(receiver) = receiver {
         // The folder's name, after those of the comparison or matrix that it is a part of.

@@ -17,6 +17,7 @@ use crate::subject::demo::RunPlan;
 const FORMAT: u32 = 1;
 
 named! {
+    #[derive(Default)]
     pub enum State {
         Survived = "survived",
         Lost = "lost",
@@ -24,6 +25,7 @@ named! {
         Inconclusive = "inconclusive",
         /// The run could not be made.
         Error = "error",
+        #[default]
         Pending = "pending",
     }
 }
@@ -39,7 +41,7 @@ impl State {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Cell {
     pub scenario: String,
     pub strategy: String,
@@ -53,14 +55,7 @@ pub struct Cell {
 
 impl Cell {
     pub fn pending(scenario: &str, strategy: &str) -> Self {
-        Self {
-            scenario: scenario.into(),
-            strategy: strategy.into(),
-            state: State::Pending,
-            reason: None,
-            folder: None,
-            summary: None,
-        }
+        Self { scenario: scenario.into(), strategy: strategy.into(), ..Self::default() }
     }
 
     pub fn title(&self) -> String {

@@ -6,7 +6,7 @@ mod shape;
 mod tests;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
 use bytes::Bytes;
 use http::header::LOCATION;
@@ -54,10 +54,6 @@ impl Answers {
         Self { expected, ok_statuses, state: Mutex::default() }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
-    }
-
     pub fn allows(&self, status: StatusCode) -> bool {
         status.is_success() || self.ok_statuses.contains(&status.as_u16())
     }
@@ -81,26 +77,26 @@ impl Answers {
         }
         match wrong_coding(answer) {
             _ if !status.is_success() => {}
-            Some(how) => self.state().miscoded_warm = Some(how),
-            None => self.state().learn(answer),
+            Some(how) => lock(&self.state).miscoded_warm = Some(how),
+            None => lock(&self.state).learn(answer),
         }
         Ok(())
     }
 
     /// How many warm answers it has learned from.
     pub fn learned(&self) -> usize {
-        self.state().warm
+        lock(&self.state).warm
     }
 
     /// Whether any answer at all has been checked.
     pub fn heard_any(&self) -> bool {
-        self.state().read > 0
+        lock(&self.state).read > 0
     }
 
     /// Gives a reading's failure, or its shape where there is no warm answer yet to hold it against.
     pub fn check(&self, answer: &Answer) -> Reading {
         let (status, lacks_expected, mut state) =
-            (answer.status(), self.lacks_expected(answer), self.state());
+            (answer.status(), self.lacks_expected(answer), lock(&self.state));
         let failed = |failure| Reading { failure: Some(failure), ..Reading::default() };
         state.read += 1;
         if !self.allows(status) {
@@ -129,7 +125,7 @@ impl Answers {
 
     /// Whether the load of a cold service got answers that only warm ones can tell right from wrong.
     pub fn needs_warm_answers(&self) -> bool {
-        let unchecked = &self.state().unchecked;
+        let unchecked = &lock(&self.state).unchecked;
         unchecked.len() > 1 || unchecked.keys().any(|shape| shape.has_unfilled_field)
     }
 
@@ -137,7 +133,7 @@ impl Answers {
     pub fn conclude(&self, recorder: &Recorder, secrets: &secrets::Known) {
         let needed_warm_answers = self.needs_warm_answers();
         let State { reference, unchecked, mut differences, redirect, miscoded_warm, unknown_coding, .. } =
-            std::mem::take(&mut *self.state());
+            std::mem::take(&mut *lock(&self.state));
         for (shape, (number, answers)) in &unchecked {
             let Some(difference) = reference.as_ref().and_then(|it| it.difference(shape)) else { continue };
             if matches!(difference, Difference::Wrong(_)) {

@@ -11,7 +11,7 @@ use crate::model::secrets;
 const DEEPEST: usize = 5;
 const MOST_FIELDS: usize = 500;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Shape {
     status: u16,
     media_type: String,
@@ -44,17 +44,9 @@ impl Shape {
     pub fn of(answer: &Answer) -> Self {
         let body = answer.body().strip_prefix("\u{feff}".as_bytes()).unwrap_or(answer.body()).trim_ascii();
         let media_type = answer.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-        let mut shape = Self {
-            status: answer.status().as_u16(),
-            media_type: media_type
-                .and_then(|it| it.split(';').next())
-                .unwrap_or_default()
-                .trim()
-                .to_lowercase(),
-            size: None,
-            filled: BTreeMap::new(),
-            has_unfilled_field: false,
-        };
+        let media_type =
+            media_type.and_then(|it| it.split(';').next()).unwrap_or_default().trim().to_lowercase();
+        let mut shape = Self { status: answer.status().as_u16(), media_type, ..Self::default() };
         match serde_json::from_slice(body) {
             Ok(json) => shape.add(String::new(), json, 0),
             Err(_) => shape.size = Some(rounded(body.len())),

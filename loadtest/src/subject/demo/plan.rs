@@ -77,7 +77,7 @@ impl RunPlan {
             format!("--acquire-timeout={}us", pool.acquire_timeout.as_micros()),
             format!("--inject-latency={}us", origin.injected_latency.as_micros()),
         ];
-        flags.extend(flags_of(cache));
+        flags.extend(flags_of(cache).map(|(name, value)| format!("--{name}={value}")));
         flags
     }
 

@@ -11,7 +11,7 @@ use crate::model::error::bad_input;
 use crate::model::history::{Counting, Header, Recorder};
 use crate::model::units::{count, shown};
 use crate::rig::Servers;
-use crate::subject::sql::{Measured, Sql};
+use crate::subject::sql::{Data, Measured, Sql};
 
 /// Unprotected code gets away with a query that ends before this many more reads arrive.
 const CROWD: f64 = 20.0;
@@ -58,7 +58,11 @@ impl UserQuery {
 
     pub fn describe(&self, header: &mut Header) {
         let Some(sql) = &self.plan.sql else { return };
-        header.settings.insert(0, ("Query".into(), format!("{}, on {}", sql.name(), sql.data)));
+        let data = match &sql.data {
+            Data::Dump(path) => format!("the data of {}", path.display()),
+            Data::Foreign(foreign) => format!("{foreign:?}"),
+        };
+        header.settings.insert(0, ("Query".into(), format!("{}, on {data}", sql.name())));
         header.settings.push(("Scenario's times".into(), format!("multiplied by {}", self.factor)));
         if let Some((limit, _)) = self.measured.slots {
             (header.rules.counting, header.max_connections) = (Counting::Sampled, Some(limit));

@@ -73,11 +73,7 @@ impl RedisAddress {
     }
 
     /// For each key, a connection to the server that holds it.
-    pub async fn connect(
-        &self,
-        keys: &[String],
-        trust: &Trust,
-    ) -> Result<Vec<MultiplexedConnection>> {
+    pub async fn connect(&self, keys: &[String], trust: &Trust) -> Result<Vec<MultiplexedConnection>> {
         let mut failure = anyhow!("it names no server");
         for url in &self.named {
             match self.connect_through(url, keys, trust).await {
@@ -110,7 +106,8 @@ impl RedisAddress {
             Kind::Sentinel(name, primary) => {
                 let mut ask = cmd("SENTINEL");
                 let answer = ask.arg("GET-MASTER-ADDR-BY-NAME").arg(name).query_async(&mut first).await;
-                let address: Option<(String, u16)> = answer.context("the Sentinel did not name the primary")?;
+                let address: Option<(String, u16)> =
+                    answer.context("the Sentinel did not name the primary")?;
                 let (host, port) = address.with_context(|| format!("the Sentinel watches no `{name}`"))?;
                 Ok(vec![follow(primary, &host, port).await?; keys.len()])
             }

@@ -47,7 +47,12 @@ impl Site {
         };
         for url in &plan.urls {
             let headers = headers(plan, url, trust)?;
-            let under_test = request(&plan.exchange.method.clone().unwrap_or_default(), url, &headers, &plan.exchange.body)?;
+            let under_test = request(
+                &plan.exchange.method.clone().unwrap_or_default(),
+                url,
+                &headers,
+                &plan.exchange.body,
+            )?;
             site.warm_ups.push(match &plan.warm_url {
                 Some(warm_url) => Some(get(warm_url, headers)?),
                 None => (!plan.is_cold()).then(|| under_test.clone()),

@@ -6,7 +6,6 @@ mod foreign;
 mod query;
 mod script;
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -109,13 +108,4 @@ impl Sql {
 pub async fn load_dump(path: &Path, options: &PgConnectOptions) -> Result<()> {
     progress::step(format_args!("loading {}", path.display()));
     dump::load(&Script::read(path)?, options).await
-}
-
-impl fmt::Display for Data {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Dump(path) => write!(f, "the data of {}", path.display()),
-            Self::Foreign(foreign) => write!(f, "{foreign:?}"),
-        }
-    }
 }
