@@ -1,8 +1,9 @@
 //! Turns Ctrl-C, SIGTERM, SIGHUP and panics into one request to stop, so that clean-up always runs.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use tokio_util::sync::CancellationToken;
 
 static STOP: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
@@ -34,4 +35,9 @@ pub async fn unless<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
         () = signalled() => Err(anyhow!("interrupted")),
         done = work => done,
     }
+}
+
+/// The same, and it fails with `late` once `limit` has passed.
+pub async fn within<T>(limit: Duration, late: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    unless(async { tokio::time::timeout(limit, work).await.context(late.to_owned())? }).await
 }

@@ -17,7 +17,6 @@ use rand::distr::{Alphanumeric, SampleString};
 use redis::{InfoDict, cmd};
 use sqlx::PgPool;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use tokio::time::timeout;
 use url::Url;
 
 pub use dependency::Dependency;
@@ -31,15 +30,6 @@ use crate::model::scenario::Service;
 use crate::net::Link;
 
 const SESSIONS_END_WITHIN: Duration = Duration::from_secs(30);
-
-pub(crate) struct Needs<'a> {
-    pub backend: Backend,
-    pub cpus: &'a Cpus,
-    pub max_connections: u32,
-    pub lock_nodes: u8,
-    /// The user's own Postgres, so that none is started.
-    pub foreign: Option<&'a Url>,
-}
 
 pub(crate) struct Servers {
     /// The harness's one connection, opened before the service can use up the slots.
@@ -56,33 +46,35 @@ pub(crate) struct Servers {
 }
 
 impl Servers {
-    pub async fn start(needs: Needs<'_>) -> Result<(Self, Option<Log>)> {
-        let mut launcher =
-            Launcher::new(needs.backend, Alphanumeric.sample_string(&mut rand::rng(), 24)).await?;
-        launcher.cpus = needs.cpus.clone();
+    /// With no Redis yet. `foreign` is the user's own Postgres, so that none is started.
+    pub async fn start(
+        backend: Backend,
+        cpus: &Cpus,
+        max_connections: u32,
+        foreign: Option<&Url>,
+    ) -> Result<(Self, Option<Log>)> {
+        let mut launcher = Launcher::new(backend, Alphanumeric.sample_string(&mut rand::rng(), 24)).await?;
+        launcher.cpus = cpus.clone();
         launcher.redis_gives_way = true;
-        let names = if needs.foreign.is_some() { "Redis" } else { "Postgres and Redis" };
+        let names = if foreign.is_some() { "Redis" } else { "Postgres and Redis" };
         progress::step(format_args!("starting {names} ({})", launcher.backend_name()));
-        let (postgres, log) = match needs.foreign.cloned() {
+        let (postgres, log) = match foreign.cloned() {
             Some(mut url) => {
                 url.set_fragment(None);
                 let url = url.query_pairs_mut().append_pair("application_name", "stampede").finish();
                 (Dependency::new(Service::Postgres, 0, url.to_string(), None), None)
             }
             None => {
-                let (mut postgres, log) =
-                    launcher.postgres(&postgres_settings(needs.max_connections)).await?;
+                let (mut postgres, log) = launcher.postgres(&postgres_settings(max_connections)).await?;
                 postgres.url += "?sslmode=disable";
                 (postgres, Some(log))
             }
         };
-        let mut servers = Self::of(postgres, Vec::new(), launcher)?;
-        servers.start_redis(needs.lock_nodes).await?;
-        Ok((servers, log))
+        Ok((Self::of(postgres, Vec::new(), launcher)?, log))
     }
 
-    /// For another run: the same Postgres with no session left in it, and new Redis servers.
-    pub async fn renew(&mut self, lock_nodes: u8) -> Result<()> {
+    /// For another run: the same Postgres with no session left in it, and no Redis.
+    pub async fn renew(&mut self) -> Result<()> {
         progress::step("keeping Postgres, and starting a new Redis");
         let end_others = async {
             let end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
@@ -92,20 +84,10 @@ impl Servers {
             }
             Ok(())
         };
-        interrupt::unless(async {
-            timeout(SESSIONS_END_WITHIN, end_others).await.context("Postgres is stuck")?
-        })
-        .await?;
+        interrupt::within(SESSIONS_END_WITHIN, "Postgres is stuck", end_others).await?;
         self.address = None;
         self.replica = None;
-        self.start_redis(lock_nodes).await
-    }
-
-    async fn start_redis(&mut self, lock_nodes: u8) -> Result<()> {
         self.redis.clear();
-        for _ in 0..=lock_nodes {
-            self.redis.push(self.launcher.redis().await?);
-        }
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use redis::{InfoDict, cmd};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use url::Url;
 
 use super::{Dependency, Servers};
@@ -21,7 +21,10 @@ impl Servers {
     }
 
     /// Call it before any instance starts.
-    pub async fn arrange_redis(&mut self, latency: Duration, with_replica: bool) -> Result<()> {
+    pub async fn start_redis(&mut self, lock_nodes: u8, latency: Duration, with_replica: bool) -> Result<()> {
+        for _ in 0..=lock_nodes {
+            self.redis.push(self.launcher.redis().await?);
+        }
         if with_replica {
             let replica = self.replica.insert(self.launcher.redis().await?);
             self.redis[0].ask::<()>(cmd("CONFIG").arg(&["SET", "repl-diskless-sync-delay", "0"])).await?;
@@ -35,10 +38,7 @@ impl Servers {
                 }
                 Ok(())
             };
-            interrupt::unless(async {
-                timeout(REPLICATES_WITHIN, is_up).await.context("the replica did not catch up")?
-            })
-            .await?;
+            interrupt::within(REPLICATES_WITHIN, "the replica did not catch up", is_up).await?;
         }
         if with_replica || !latency.is_zero() {
             let link = self.address.insert(Link::open(0, self.redis[0].port, Unread)?);

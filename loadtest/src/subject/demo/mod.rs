@@ -29,7 +29,7 @@ use crate::load::{self, Endpoint, Fleet};
 use crate::model::history::{Header, Record, Recorder, micros, millis};
 use crate::model::scenario::{FaultKind, Prime, Target};
 use crate::model::units::{count, shown};
-use crate::rig::{Log, Needs, Part, Servers};
+use crate::rig::{Log, Part, Servers};
 
 /// Runs that share this run on the same data, with the same timing.
 #[derive(Default)]
@@ -60,17 +60,14 @@ impl Demo {
         calibrations: &mut Calibrations,
         seeded: Option<(Servers, Log)>,
     ) -> Result<(Self, Option<Log>)> {
-        let lock_nodes = plan.lock_nodes();
         let max_connections = plan.scenario.origin.max_connections;
-        let needs =
-            Needs { backend: plan.backend, cpus, max_connections, lock_nodes, foreign: plan.foreign_url() };
         let has_data = seeded.is_some();
         let (mut servers, log) = match seeded {
-            Some((mut servers, log)) => servers.renew(lock_nodes).await.map(|()| (servers, Some(log)))?,
-            None => Servers::start(needs).await?,
+            Some((mut servers, log)) => servers.renew().await.map(|()| (servers, Some(log)))?,
+            None => Servers::start(plan.backend, cpus, max_connections, plan.foreign_url()).await?,
         };
         let fails_over = plan.scenario.faults.iter().any(|fault| fault.kind == FaultKind::FailOverRedis);
-        servers.arrange_redis(plan.scenario.redis.latency, fails_over).await?;
+        servers.start_redis(plan.lock_nodes(), plan.scenario.redis.latency, fails_over).await?;
         let (times, own) = match &plan.sql {
             None => (interrupt::unless(seed(plan, &servers, has_data, calibrations)).await?, None),
             Some(sql) => {
