@@ -20,7 +20,6 @@ mod sql;
 mod sweep;
 #[cfg(test)]
 mod tests;
-mod tuning;
 mod value;
 mod watch;
 
