@@ -15,7 +15,8 @@ use crate::report::table;
 #[command(next_help_heading = "Results")]
 pub struct OutputArgs {
     /// Exit with 1 unless this holds of the summary, such as 'origin.queries<=1'; may be repeated
-    #[arg(long, value_name = "CONDITION")]
+    // Left to itself, clap would choose `From<String>`, which takes any text.
+    #[arg(long, value_name = "CONDITION", value_parser = str::parse::<Term>)]
     pub require: Vec<Term>,
     /// A new or empty folder for the results [default: a new one under runs/]
     #[arg(long, value_name = "DIR")]
