@@ -73,6 +73,9 @@ peers: ## Install the programs that `make bench` measures against
 traffic: build ## Measure shield beside naive under traffic over many keys
 	@$(SERVERS) python3 bench/traffic.py $(ARGS)
 
+maps: build ## Time the audit on real applications
+	@$(SERVERS) python3 bench/maps.py $(ARGS)
+
 soak: build ## Check that ten minutes of load and faults leave memory, tasks and connections flat
 	@python3 bench/soak.py
 
