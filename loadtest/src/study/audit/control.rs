@@ -10,7 +10,7 @@ use crate::model::history::History;
 use crate::model::summary::{Summary, Verdict};
 use crate::model::units::count;
 use crate::study::{Made, Next, Study};
-use crate::subject::app::{Pace, Trial};
+use crate::subject::app::{Pace, Trial, Watch};
 
 /// The load is divided by each of these in turn.
 const DIVISORS: [u32; 4] = [1, 3, 10, 1000];
@@ -25,7 +25,8 @@ pub(super) struct Control<'a> {
     /// The divisor, or why no load will do.
     pub found: Result<u32, String>,
     pub note: Option<(&'static str, String)>,
-    pub saw_queries_at_rest: bool,
+    /// What its queries call for, since a warm cache should need none.
+    pub watch: Watch,
 }
 
 impl<'a> Control<'a> {
@@ -33,7 +34,7 @@ impl<'a> Control<'a> {
         let mut loads = DIVISORS.map(|divisor| (divisor, full.lighter(divisor))).to_vec();
         loads.dedup_by_key(|(_, trial)| trial.scenario.herd.users);
         loads.reverse();
-        Self { loads, folder, missed: None, found: Ok(1), note: None, saw_queries_at_rest: false }
+        Self { loads, folder, missed: None, found: Ok(1), note: None, watch: Watch::Glance }
     }
 }
 
@@ -52,7 +53,11 @@ impl Study for Control<'_> {
         let (history, summary) = made?;
         let Some((divisor, trial)) = self.loads.pop() else { return Ok(()) };
         let users = count(trial.scenario.herd.users.into(), "user");
-        self.saw_queries_at_rest |= judge::audit::queries_by_itself(&history);
+        if judge::audit::queries_by_itself(&history) {
+            self.watch = Watch::Sure;
+        } else if !history.queries.is_empty() {
+            self.watch = self.watch.max(Watch::Suspicious);
+        }
         // No lighter load would mend that, so the scenarios are left to show it.
         let is_miscoded = judge::audit::had_miscoded_answers(&history);
         if is_miscoded || summary.result == Verdict::Survived {

@@ -98,9 +98,7 @@ impl PageAudit<'_, '_> {
         study::conduct(&mut control, self.bench.conclude, |trial, folder| {
             self.bench.run(self.page, trial, folder)
         })?;
-        if control.saw_queries_at_rest {
-            self.bench.watch_for_timers(Watch::Sure)?;
-        }
+        self.bench.watch_for_timers(control.watch)?;
         control.note.into_iter().for_each(|(name, note)| self.note(name, note));
         Ok(control.found)
     }
@@ -213,7 +211,9 @@ impl PageAudit<'_, '_> {
             losers.any(|entry| (history.header.rules.origin_budget + 1..=few).contains(&entry.fills));
         let is_unexplained = summary.result == Verdict::Inconclusive
             && (!history.left_over.is_empty() || history.queries.is_empty());
-        let watch = if judge::audit::queries_by_itself(history) { Watch::Sure } else { Watch::Suspicious };
-        (is_odd || is_unexplained).then_some(watch)
+        if is_odd || (summary.result != Verdict::Survived && judge::audit::queries_by_itself(history)) {
+            return Some(Watch::Sure);
+        }
+        is_unexplained.then_some(Watch::Suspicious)
     }
 }

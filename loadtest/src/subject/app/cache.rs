@@ -70,10 +70,6 @@ impl Stage<'_> {
         self.keys.borrow().cached.contains(key)
     }
 
-    pub(super) fn is_written_by_requests(&self, key: &Key) -> bool {
-        self.background.borrow().keys.contains(key)
-    }
-
     /// Whether it came from somewhere other than a request for a page.
     pub(super) fn must_keep(&self, key: &Key) -> bool {
         let keys = self.keys.borrow();

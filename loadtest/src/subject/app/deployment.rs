@@ -69,6 +69,7 @@ impl Stage<'_> {
     }
 
     async fn start_instance(&self, number: u16) -> Result<Instance> {
+        self.tap.forget_turns();
         let mut instance = self.spawn(self.plan.start.as_deref(), number).await?;
         match self.ready(&instance).await {
             Ok(address) => instance.address = address,

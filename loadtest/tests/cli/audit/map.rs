@@ -107,9 +107,19 @@ fn a_lock_that_only_this_machine_shares_passes_only_if_it_is_vouched_for() {
 
 #[test]
 fn a_timer_that_refills_the_entry_is_recognised_and_convicts_nobody() {
-    let timer = Timer { period_ms: 3000, statement: AGGREGATE.into(), key: Some("report".into()) };
+    check_a_timer(false);
+}
+
+#[test]
+fn so_is_one_that_no_key_tells_of() {
+    check_a_timer(true);
+}
+
+fn check_a_timer(is_chosen_in_postgres: bool) {
+    let key = Some("report".into());
+    let timer = Timer { period_ms: 3000, statement: AGGREGATE.into(), key, is_chosen_in_postgres };
     let service = Nest { timer: Some(timer), ..nest([entry("report", AGGREGATE, Lock::Redis)]) };
-    let ended = audit(&service, "cold-start retry-storm expiry --slo 20s --fresh-for 1h");
+    let ended = audit(&service, "cold-start retry-storm expiry --slo 20s --fresh-for 10s");
     let expected = [
         ("cold-start", "survived", "1 query ran"),
         ("retry-storm", "survived", "1 query ran"),

@@ -71,6 +71,8 @@ pub struct Timer {
     pub statement: String,
     /// Where it stores the result. One instance is then chosen for each turn. Otherwise every instance runs it.
     pub key: Option<String>,
+    /// The turn is taken in Postgres, so nothing in Redis tells of it.
+    pub is_chosen_in_postgres: bool,
 }
 
 struct Service {
@@ -275,17 +277,28 @@ impl Service {
     }
 
     async fn keep_time(self: Arc<Self>) -> Result<(), Failure> {
-        let Some(Timer { period_ms, statement, key }) = &self.nest.timer else { return Ok(()) };
+        let Some(Timer { period_ms, statement, key, is_chosen_in_postgres }) = &self.nest.timer else {
+            return Ok(());
+        };
         let mut redis = self.redis.clone();
         loop {
             sleep(Duration::from_millis(period_ms - now() / 1000 % period_ms)).await;
             let mut turn = redis::cmd("SET");
             turn.arg(("turn", 1, "NX", "PX", period_ms / 2));
-            if key.is_none() || turn.query_async(&mut redis).await? {
+            let mut session = self.locks.begin().await?;
+            let is_ours = match key {
+                None => true,
+                Some(_) if *is_chosen_in_postgres => {
+                    sqlx::query_scalar("SELECT pg_try_advisory_xact_lock(7)").fetch_one(&mut *session).await?
+                }
+                Some(_) => turn.query_async(&mut redis).await?,
+            };
+            if is_ours {
                 let value = self.query(statement).await?;
                 for key in key.iter() {
                     redis.set_ex::<_, _, ()>(key, format!("(){value} "), 3600).await?;
                 }
+                sleep(Duration::from_millis(period_ms / 4)).await;
             }
         }
     }

@@ -300,10 +300,10 @@ fn quickest(samples: &[Sample], keys: &[Key]) -> Duration {
 }
 
 /// It is stored before any work is done, and then other keys are missed and filled.
-fn is_a_version(question: &Question, sample: &Sample, baseline: &Baseline) -> bool {
+fn is_a_version(question: &Question, sample: &Sample, usual: &Work, baseline: &Baseline) -> bool {
     let trace = &sample.trace;
     let Some(stored) = trace.writes(&question.keys[0]).next().map(|touch| touch.at) else { return false };
-    let work = own_work(question, sample, baseline);
+    let work = own_work(question, sample, baseline).common(usual);
     let is_other = |key: &Key| {
         ![&question.keys, &question.around, &question.outer_written, &baseline.rewritten]
             .iter()
@@ -321,12 +321,12 @@ fn is_a_version(question: &Question, sample: &Sample, baseline: &Baseline) -> bo
 fn conclude(question: &Question, samples: &[Sample], baseline: &Baseline, is_rewritten: bool) -> Found {
     let keys = &question.keys;
     let last = &samples[samples.len() - 1];
-    if samples.iter().all(|sample| is_a_version(question, sample, baseline)) {
-        return Found::Version;
-    }
     let work = samples
         .iter()
         .fold(own_work(question, last, baseline), |work, it| work.common(&own_work(question, it, baseline)));
+    if samples.iter().all(|sample| is_a_version(question, sample, &work, baseline)) {
+        return Found::Version;
+    }
     let takes = quickest(samples, keys);
     let Some(store) = last.trace.of(&keys[0]).rfind(|touch| touch.access.writes()) else {
         return Found::Other;

@@ -7,13 +7,18 @@ use tokio::time::sleep;
 
 use crate::host::progress;
 use crate::subject::app::Stage;
-use crate::subject::app::map::{Page, Work};
+use crate::subject::app::instance::FIRST_WORKER;
+use crate::subject::app::map::{Page, Sample, Work};
 use crate::subject::app::traffic::{Role, Timer, Trace};
 
 const POLL: Duration = Duration::from_millis(20);
 /// For the end of a timer's turn.
 const TURN: Duration = Duration::from_millis(150);
-const LONGEST_WATCH: Duration = Duration::from_secs(35);
+const LONGEST_SILENCE: Duration = Duration::from_secs(35);
+/// For the second turn of a timer that has been seen once.
+const LONGEST_WATCH: Duration = Duration::from_secs(65);
+/// Sooner than this, it may be the last of some request's work.
+const AT_REST_AFTER: Duration = Duration::from_secs(2);
 /// A timer slower than this seldom falls within a scenario, so none is waited for.
 const LONGEST_PERIOD: Duration = Duration::from_secs(12);
 
@@ -23,7 +28,7 @@ pub enum Watch {
     Glance,
     /// A run had work that a timer would explain.
     Suspicious,
-    /// Some of that came well after the last answer.
+    /// Some of that came well after the last answer, or would convict a lock.
     Sure,
 }
 
@@ -33,14 +38,12 @@ impl Stage<'_> {
         let at_least = match watch {
             Watch::Glance => Duration::from_millis(300),
             Watch::Suspicious => Duration::from_millis(6500),
-            Watch::Sure => LONGEST_WATCH,
+            Watch::Sure => LONGEST_SILENCE,
         };
         if watch > Watch::Glance {
             progress::step("  watching the service at rest, in case a timer did that");
         }
         let known: Vec<u64> = self.tap.timers().iter().map(|timer| timer.statement.form).collect();
-        let is_a_requests =
-            |key: &_| self.is_cached(key) || (watch > Watch::Glance && self.is_written_by_requests(key));
         let began = Instant::now();
         let mut idle = Trace::default();
         self.trace().await?;
@@ -50,9 +53,12 @@ impl Stage<'_> {
             let is_in_a_turn = Work::of(&latest).executions().any(|sent| !known.contains(&sent.form));
             idle.append(latest);
             idle.statements.retain(|sent| !known.contains(&sent.form));
-            let timers = Timer::all_in(&idle, is_a_requests);
+            let timers = Timer::all_in(&idle, |key| self.is_cached(key));
             let is_understood = Work::of(&idle)
                 .executions()
+                .filter(|sent| {
+                    sent.at > began + AT_REST_AFTER || timers.iter().any(|it| it.statement.form == sent.form)
+                })
                 .all(|sent| timers.iter().any(|it| it.statement.form == sent.form && it.period.is_some()));
             let has_enough = match watch {
                 Watch::Glance => began.elapsed() > at_least,
@@ -64,11 +70,49 @@ impl Stage<'_> {
         };
         let keys = idle.written();
         let mut background = self.background.borrow_mut();
-        let is_news = !timers.is_empty() || !keys.is_subset(&background.keys);
-        background.forms.extend(timers.iter().map(|timer| timer.statement.form));
+        let unasked = Work::of(&idle).only(|sent| sent.at > began + AT_REST_AFTER);
+        let is_news = !timers.is_empty() || !unasked.is_empty() || !keys.is_subset(&background.keys);
+        background.forms.extend(unasked.forms());
         background.keys.extend(keys);
-        timers.into_iter().for_each(|timer| self.tap.add_timer(timer));
+        drop(background);
+        timers.into_iter().for_each(|timer| self.add_timer(timer));
         Ok(is_news)
+    }
+
+    fn add_timer(&self, timer: Timer) {
+        let mut background = self.background.borrow_mut();
+        background.forms.insert(timer.statement.form);
+        background.timed.insert(timer.statement.form);
+        self.tap.add_timer(timer);
+    }
+
+    /// While the first instance alone is asked for a warm page, the others are at rest.
+    pub(super) fn learn_timers(&self, warm: &[Sample]) {
+        let is_at_rest = |node: u16| (1..FIRST_WORKER).contains(&node);
+        let mut idle = Trace::default();
+        warm.iter().for_each(|sample| idle.append(sample.trace.clone()));
+        idle.statements
+            .retain(|sent| is_at_rest(sent.node) && !self.background.borrow().timed.contains(&sent.form));
+        idle.touches.retain(|touch| is_at_rest(touch.node));
+        self.background.borrow_mut().keys.extend(idle.written());
+        let timers = Timer::all_in(&idle, |_| true);
+        timers.into_iter().for_each(|timer| self.add_timer(timer));
+        // The trace has gaps, so these times are too rough to excuse a fill.
+        self.tap.forget_turns();
+    }
+
+    /// Takes frequent timers' statements out of a request. One that refreshes an entry may share its fill's.
+    pub(super) fn mark_timed(&self, sample: &mut Sample, watched: Duration) {
+        let looked_at = sample.trace.looked_at();
+        let mut timers = self.tap.timers();
+        timers.retain(|timer| {
+            timer.crowds(watched) && !looked_at.iter().any(|key| timer.written.contains(key))
+        });
+        for sent in &mut sample.trace.statements {
+            if timers.iter().any(|timer| timer.statement.form == sent.form) {
+                sent.role = Role::Timed;
+            }
+        }
     }
 
     pub fn shown_timers(&self) -> Vec<String> {
@@ -92,7 +136,8 @@ impl Stage<'_> {
             if has_turned && has_seen_all {
                 break;
             }
-            has_seen_all = began.elapsed() > period || self.tap.timers().iter().all(Timer::has_a_tell);
+            has_seen_all =
+                began.elapsed() > period || self.tap.timers().iter().all(Timer::is_told_by_one_turn);
         }
         sleep(TURN).await;
         self.tap.set_idle(false);

@@ -62,7 +62,9 @@ impl<'a> Probe<'a> {
             return Err(self.stage.refuse(self.deployment, refusal).await);
         }
         let trace = self.aftermath(if answer.is_ok() { awaited } else { Await::Nothing }).await?;
-        Ok(Asked { answer, sample: Sample { began, took, trace } })
+        let mut sample = Sample { began, took, trace };
+        self.stage.mark_timed(&mut sample, began.elapsed());
+        Ok(Asked { answer, sample })
     }
 
     pub async fn send(&self, session: usize, instance: usize) -> Result<Answer, Refusal> {

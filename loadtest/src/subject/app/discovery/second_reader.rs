@@ -121,12 +121,13 @@ impl Probe<'_> {
         Ok((meeting, after))
     }
 
-    /// The locks of the fills around it are taken away, or the second reader would stop at those.
+    /// The locks of the fills around it are not its own. Those in Redis are taken away, so that the second reader passes.
     async fn before_the_second(&self, fill: &Fill, question: &Question) -> Result<Meeting> {
-        let before = self.stage.trace().await?;
+        let mut before = self.stage.trace().await?;
         let mut made = self.stage.keyspace.lives(&before.written()).await?;
         let missed =
             before.of(&fill.keys[0]).next().map(|touch| touch.at).filter(|_| !question.around.is_empty());
+        before.statements.retain(|sent| missed.is_none_or(|missed| sent.at > missed));
         let is_outer = |key: &Key| {
             before.writes(key).next().zip(missed).is_some_and(|(touch, missed)| touch.at < missed)
         };

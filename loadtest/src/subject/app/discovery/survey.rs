@@ -154,7 +154,11 @@ impl Probe<'_> {
             }
         }
         known.has_waited_for_rest |= began.elapsed() >= RESTS_WITHIN;
-        let samples = samples.split_off(requests / 2);
+        self.stage.learn_timers(&samples);
+        let mut samples = samples.split_off(requests / 2);
+        for sample in &mut samples {
+            self.stage.mark_timed(sample, sample.took);
+        }
         let work = Work::usual(&samples.iter().map(|sample| Work::of(&sample.trace)).collect::<Vec<_>>());
         Ok(Ok(Warm { samples, answers, work }))
     }

@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use crate::net::resp::Key;
+use crate::subject::app::keyspace::Saved;
 use crate::subject::app::map::{Entry, Page};
 use crate::subject::app::site::{PATIENCE, Site};
 use crate::subject::app::traffic::{Trace, is_data, is_read};
@@ -37,6 +39,7 @@ impl Stage<'_> {
         let mut writing = Trace::default();
         let mut stale_for = None;
         let mut reading = Trace::default();
+        let mut earlier = Saved::new();
         // The first may have code to load, and is slow for that alone.
         for _ in 0..2 {
             if let Err(why) = site.read_one(0, PATIENCE).await {
@@ -44,6 +47,8 @@ impl Stage<'_> {
             }
             tokio::time::sleep(POLL).await;
             self.trace().await?;
+            earlier =
+                self.keyspace.save(page.entries.iter().flat_map(Entry::keys).collect::<Vec<_>>()).await?;
             let sent = Instant::now();
             version = match site.write_one(0).await {
                 Ok(version) => version,
@@ -58,17 +63,36 @@ impl Stage<'_> {
             }
         }
         let mut write = PlainWrite::Shows;
+        let mut entries = likeliest(page, &writing, &reading);
         if let Some(stale_for) = stale_for {
             self.renew_all(deployment).await?;
             site.move_to(deployment);
             let shows = shows(&site, version).await;
             write = if shows { PlainWrite::ShowsOnlyAfterAMiss(stale_for) } else { PlainWrite::NeverShows };
+        } else if entries.len() > 1 {
+            let holders = self.holders(page, &site, &earlier, version).await?;
+            entries.sort_by_key(|entry| !holders.contains(entry));
         }
         tokio::time::sleep(POLL).await;
         let mut background = [&writing, &reading].into_iter().cloned().collect::<Vec<_>>();
         background.push(self.trace().await?);
         background.iter().for_each(|trace| self.background.borrow_mut().add(trace));
-        Ok(Written { write, took, entries: likeliest(page, &writing, &reading) })
+        Ok(Written { write, took, entries })
+    }
+
+    /// The entries that hold what is written: with the `earlier` keys of one put back, the page loses the `version`.
+    async fn holders(&self, page: &Page, site: &Site, earlier: &Saved, version: i64) -> Result<Vec<usize>> {
+        let mut holders = Vec::new();
+        for (place, entry) in page.entries.iter().enumerate().filter(|(_, entry)| entry.has_sql()) {
+            let mut own = earlier.clone();
+            own.retain(|key, _| entry.keys().any(|other| other == key));
+            let around: Vec<&Key> = entry.fills.iter().flat_map(|fill| &fill.around).collect();
+            self.keyspace.delete(around.iter().copied()).await?;
+            self.keyspace.restore(&own).await?;
+            holders.extend((!shows(site, version).await).then_some(place));
+            self.keyspace.delete(own.keys().chain(around)).await?;
+        }
+        Ok(holders)
     }
 
     /// Returns for how long the old value was served, if the new one never came.

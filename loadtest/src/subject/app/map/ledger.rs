@@ -168,9 +168,10 @@ impl<'a> Ledger<'a> {
             .keys()
             .filter(|key| !is_known(key))
             .map(|key| format!("`{}` was stored", shown.key(key)));
-        let unreached = page.out_of_reach.executions().map(|sent| {
-            format!("`{}` is cached where the audit cannot empty it, and so never ran", shown.statement(sent))
-        });
+        let unreached = page.out_of_reach.clone().only(|sent| !background.timed.contains(&sent.form));
+        let unreached = shown.work(&unreached).into_iter();
+        let unreached = unreached
+            .map(|sql| format!("`{sql}` is cached where the audit cannot empty it, and so never ran"));
         statements.chain(keys.collect::<BTreeSet<_>>()).chain(unreached).collect()
     }
 }

@@ -117,6 +117,8 @@ pub struct Page {
 #[derive(Default)]
 pub struct Background {
     pub forms: HashSet<u64>,
+    /// Those of the statements that timers run.
+    pub timed: HashSet<u64>,
     pub keys: BTreeSet<Key>,
 }
 

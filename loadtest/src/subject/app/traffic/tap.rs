@@ -134,9 +134,14 @@ impl Tap {
 
     /// While no request is under way, the timers' turns are noted anew.
     pub fn set_idle(&self, is_idle: bool) {
-        let mut state = self.state();
-        state.is_idle = is_idle;
-        state.timers.iter_mut().filter(|_| is_idle).for_each(Timer::forget_times);
+        self.state().is_idle = is_idle;
+        if is_idle {
+            self.forget_turns();
+        }
+    }
+
+    pub fn forget_turns(&self) {
+        self.state().timers.iter_mut().for_each(Timer::forget_times);
     }
 
     /// The executions that have not ended, the oldest first.

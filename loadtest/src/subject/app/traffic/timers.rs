@@ -11,6 +11,7 @@ use crate::net::resp::Key;
 /// From the key that a timer writes first to its statement, or from the time that it is due on a busy machine.
 const FOLLOWS_WITHIN: Duration = Duration::from_millis(500);
 const EARLY_BY: Duration = Duration::from_millis(40);
+const REQUESTS_IN_A_CLEAR_PERIOD: u32 = 8;
 
 #[derive(Clone)]
 pub struct Timer {
@@ -20,6 +21,8 @@ pub struct Timer {
     pub written: BTreeSet<Key>,
     /// One that it writes just before, and that no request does.
     tell: Option<Key>,
+    /// One node takes each turn, and which one may change.
+    is_the_fleets: bool,
     /// By node: when it wrote that key, or else when it last ran.
     last: BTreeMap<u16, Instant>,
 }
@@ -41,19 +44,32 @@ impl Timer {
             let near: Vec<_> = idle.touches.iter().filter(is_near).collect();
             let tell = near.iter().rfind(|touch| touch.at < first.at && !is_a_requests(touch.key()));
             let tell = tell.map(|touch| touch.key().clone());
+            let fleets = fleets_period(&runs);
             let is_next = |later: &&&Sent| {
                 later.at > first.at + EARLY_BY && (tell.is_some() || later.node == first.node)
             };
-            let period = runs.iter().find(is_next).map(|next| next.at - first.at);
-            let written = near.iter().map(|touch| touch.key().clone()).collect();
-            let timer = Self { statement: first.clone(), period, written, tell, last: BTreeMap::new() };
+            let mut timer = Self {
+                statement: first.clone(),
+                period: fleets.or(runs.iter().find(is_next).map(|next| next.at - first.at)),
+                written: near.iter().map(|touch| touch.key().clone()).collect(),
+                is_the_fleets: fleets.is_some() && tell.is_none(),
+                tell,
+                last: BTreeMap::new(),
+            };
+            runs.iter().for_each(|sent| _ = timer.ran(sent, true));
             (timer.period.is_some() || timer.tell.is_some()).then_some(timer)
         };
         by_form.into_values().filter_map(timer).collect()
     }
 
-    pub fn has_a_tell(&self) -> bool {
-        self.tell.is_some()
+    /// Whether its turns come so often that repeating a request of this length would not leave them out.
+    pub fn crowds(&self, request: Duration) -> bool {
+        self.period.is_some_and(|period| period < request * REQUESTS_IN_A_CLEAR_PERIOD)
+    }
+
+    /// Whether one turn shows when the next is due, on any node.
+    pub fn is_told_by_one_turn(&self) -> bool {
+        self.tell.is_some() || self.is_the_fleets
     }
 
     pub(super) fn hear(&mut self, touch: &Touch) {
@@ -76,14 +92,23 @@ impl Timer {
             return self.last.remove(&sent.node).is_some_and(|told| sent.at < told + FOLLOWS_WITHIN)
                 || is_idle;
         }
-        let is_due = self.period.zip(self.last.get(&sent.node)).is_some_and(|(period, last)| {
+        let node = if self.is_the_fleets { 0 } else { sent.node };
+        let is_due = self.period.zip(self.last.get(&node)).is_some_and(|(period, last)| {
             let since = sent.at - *last + EARLY_BY;
             let late = Duration::from_secs_f64(since.as_secs_f64() % period.as_secs_f64());
             since >= period && late < EARLY_BY + FOLLOWS_WITHIN.min(period / 2)
         });
         if is_idle || is_due {
-            self.last.insert(sent.node, sent.at);
+            self.last.insert(node, sent.at);
         }
         is_idle || is_due
     }
+}
+
+/// The time between turns, if they come evenly whichever node takes them.
+fn fleets_period(runs: &[&Sent]) -> Option<Duration> {
+    let gaps: Vec<Duration> = runs.windows(2).map(|pair| pair[1].at - pair[0].at).collect();
+    let first = *gaps.first().filter(|gap| **gap > EARLY_BY)?;
+    let is_even = gaps.iter().all(|gap| gap.abs_diff(first) < first / 5);
+    (is_even && (gaps.len() > 1 || runs[0].node == runs[1].node)).then_some(first)
 }
