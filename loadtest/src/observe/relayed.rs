@@ -27,9 +27,10 @@ pub struct Relayed<'a> {
 
 impl<'a> Relayed<'a> {
     pub fn new(app: &'a App<'a>) -> Self {
+        let writers = app.trial.writes().then(|| app.stage.background.borrow().writers.clone());
         Self {
             app,
-            ledger: Ledger::new(app.page),
+            ledger: Ledger::new(app.page, writers.unwrap_or_default()),
             counted: 0,
             unanswered: 0,
             unreadable: None,

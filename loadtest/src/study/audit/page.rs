@@ -11,7 +11,7 @@ use crate::host::{folder, progress};
 use crate::judge;
 use crate::model::history::History;
 use crate::model::scenario::Prime;
-use crate::model::summary::{Summary, Verdict};
+use crate::model::summary::{EntryResult, Summary, Verdict};
 use crate::model::units::shown;
 use crate::study::{self, Made, Next, Study};
 use crate::subject::app::map::Page;
@@ -205,15 +205,18 @@ impl PageAudit<'_, '_> {
     fn suspicion(&self, history: &History, summary: &Summary) -> Option<Watch> {
         let few = history.header.rules.origin_budget + u64::from(history.header.instances);
         let is_shared = |id: &str| self.page.entries.iter().any(|entry| entry.id == id && entry.is_shared());
-        let mut losers =
-            summary.entries.iter().filter(|entry| entry.result == Verdict::Lost && is_shared(&entry.id));
-        let is_odd =
-            losers.any(|entry| (history.header.rules.origin_budget + 1..=few).contains(&entry.fills));
+        let losers: Vec<_> = summary.entries.iter().filter(|entry| entry.result == Verdict::Lost).collect();
+        let is_odd = |entry: &&EntryResult| {
+            is_shared(&entry.id) && (history.header.rules.origin_budget + 1..=few).contains(&entry.fills)
+        };
+        let is_lost_by_that_alone = !losers.is_empty() && losers.iter().all(is_odd);
         let is_unexplained = summary.result == Verdict::Inconclusive
             && (!history.left_over.is_empty() || history.queries.is_empty());
-        if is_odd || (summary.result != Verdict::Survived && judge::audit::queries_by_itself(history)) {
+        if is_lost_by_that_alone
+            || (summary.result != Verdict::Survived && judge::audit::queries_by_itself(history))
+        {
             return Some(Watch::Sure);
         }
-        is_unexplained.then_some(Watch::Suspicious)
+        (is_unexplained || losers.iter().any(is_odd)).then_some(Watch::Suspicious)
     }
 }

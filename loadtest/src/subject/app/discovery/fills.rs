@@ -342,7 +342,9 @@ fn conclude(question: &Question, samples: &[Sample], baseline: &Baseline, is_rew
     let is_outside = |key: &Key| keys.contains(key) || question.around.contains(key);
     let mut written = last.trace.written();
     written.retain(|key| {
-        !is_outside(key) && samples.iter().all(|sample| sample.trace.writes(key).next().is_some())
+        !is_outside(key)
+            && !question.outer_written.contains(key)
+            && samples.iter().all(|sample| sample.trace.writes(key).next().is_some())
     });
     let mut inner = last.trace.looked_at();
     inner.retain(|key| {

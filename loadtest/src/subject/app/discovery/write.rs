@@ -74,6 +74,7 @@ impl Stage<'_> {
             entries.sort_by_key(|entry| !holders.contains(entry));
         }
         tokio::time::sleep(POLL).await;
+        self.background.borrow_mut().writers.extend(writing.statements.iter().map(|sent| sent.form));
         let mut background = [&writing, &reading].into_iter().cloned().collect::<Vec<_>>();
         background.push(self.trace().await?);
         background.iter().for_each(|trace| self.background.borrow_mut().add(trace));

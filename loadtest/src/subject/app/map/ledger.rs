@@ -1,7 +1,7 @@
 //! Puts every statement and store of a run down to an entry, or to something that is known to be no fill.
 //! Each entry's count is a pair of bounds, as the count of queries is.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use super::{Background, Marker, Page, Shown, names};
@@ -32,6 +32,8 @@ pub struct Ledger<'a> {
     page: &'a Page,
     /// For each marker: when each execution began, and whether it is known to have run.
     marked: Vec<Vec<(Instant, bool)>>,
+    /// The statements that a write in this run sends too.
+    writers: HashSet<u64>,
     /// When each key was written, as far as that is sure.
     stores: HashMap<Key, Vec<Instant>>,
     removed: BTreeSet<Key>,
@@ -40,9 +42,10 @@ pub struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(page: &'a Page) -> Self {
+    pub fn new(page: &'a Page, writers: HashSet<u64>) -> Self {
         Self {
             page,
+            writers,
             marked: vec![Vec::new(); page.markers.len()],
             stores: HashMap::new(),
             removed: BTreeSet::new(),
@@ -112,7 +115,12 @@ impl<'a> Ledger<'a> {
     /// By the statements that it alone runs, if there are any.
     fn own_bounds(&self, entry: usize, window: Option<Duration>) -> Option<(u64, u64)> {
         let own = self.markers_of(entry).filter(|(marker, _)| marker.owners.len() == 1);
-        own.map(|(marker, times)| bounds(marker, times, window)).reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
+        let (writers, others): (Vec<_>, Vec<_>) =
+            own.partition(|(marker, _)| self.writers.contains(&marker.selection.form));
+        // A writer that runs them all is making a fill.
+        let telling = if others.is_empty() { writers } else { others };
+        let each = telling.into_iter().map(|(marker, times)| bounds(marker, times, window));
+        each.reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
     }
 
     /// The fewest fills that explain its shared statements, beyond the most that the others can have run.

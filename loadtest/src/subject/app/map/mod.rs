@@ -119,6 +119,8 @@ pub struct Background {
     pub forms: HashSet<u64>,
     /// Those of the statements that timers run.
     pub timed: HashSet<u64>,
+    /// Those that the request of `--write` runs.
+    pub writers: HashSet<u64>,
     pub keys: BTreeSet<Key>,
 }
 

@@ -56,6 +56,8 @@ pub struct Rule {
     pub is_aimed: bool,
     /// It ends as soon as there are more fills than this, since nothing more is to be learned.
     pub ends_beyond: Option<u64>,
+    /// Later fills pass at once.
+    pub holds_one_fill: bool,
     /// How many operations it has met.
     pub met: u64,
     began: Option<Instant>,
@@ -64,7 +66,7 @@ pub struct Rule {
 impl Rule {
     pub fn new(trigger: Trigger, lasts: Duration) -> Self {
         let hold = Hold { lasts, release: CancellationToken::new() };
-        Self { trigger, hold, is_aimed: false, ends_beyond: None, met: 0, began: None }
+        Self { trigger, hold, is_aimed: false, ends_beyond: None, holds_one_fill: false, met: 0, began: None }
     }
 
     pub fn times(&self) -> u64 {
@@ -107,6 +109,9 @@ impl Holds {
         let rule = &mut self.rules[place];
         let times = rule.times();
         let opens_a_fill = rule.met.is_multiple_of(times);
+        if rule.holds_one_fill && rule.met >= times {
+            rule.hold.lasts = Duration::ZERO;
+        }
         rule.met += 1;
         if let Some(most) = rule.ends_beyond.filter(|_| !rule.hold.release.is_cancelled()) {
             if rule.began.is_none() {

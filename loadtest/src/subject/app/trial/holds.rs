@@ -82,6 +82,9 @@ impl Trial {
             Some(rule)
         };
         let others = (0..page.entries.len()).filter(|_| self.judging.lists_all).filter_map(other);
-        self.aim.iter().map(|aim| aim.rule(hold)).chain(others).collect()
+        let mut aimed = self.aim.as_ref().map(|aim| aim.rule(hold));
+        // The writer may run the statement too. If that were held, the write could not land inside the fill.
+        aimed.iter_mut().for_each(|rule| rule.holds_one_fill = self.races_a_write());
+        aimed.into_iter().chain(others).collect()
     }
 }
