@@ -1,6 +1,7 @@
 //! The control: a scenario's load on a warm cache. It is lowered until the service bears it with nothing wrong.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -8,12 +9,14 @@ use crate::host::progress;
 use crate::judge;
 use crate::model::history::History;
 use crate::model::summary::{Summary, Verdict};
-use crate::model::units::count;
+use crate::model::units::{count, shown};
 use crate::study::{Made, Next, Study};
 use crate::subject::app::{Pace, Trial, Watch};
 
 /// The load is divided by each of these in turn.
 const DIVISORS: [u32; 4] = [1, 3, 10, 1000];
+/// A default SLO is raised by at most this much, for a service that is slow with the lightest load.
+const MOST_RAISED: f64 = 2.5;
 const TOO_MANY_REQUESTS: u16 = 429;
 
 pub(super) struct Control<'a> {
@@ -22,6 +25,9 @@ pub(super) struct Control<'a> {
     folder: &'a Path,
     /// What was wrong with the last load that failed.
     missed: Option<String>,
+    /// How far the SLO may be raised, which is not at all if the user gave it.
+    longest_slo: Duration,
+    pub raised_slo: Option<Duration>,
     /// The divisor, or why no load will do.
     pub found: Result<u32, String>,
     pub note: Option<(&'static str, String)>,
@@ -30,11 +36,21 @@ pub(super) struct Control<'a> {
 }
 
 impl<'a> Control<'a> {
-    pub fn new(full: &Trial, folder: &'a Path) -> Self {
+    pub fn new(full: &Trial, folder: &'a Path, default_slo: Option<Duration>) -> Self {
         let mut loads = DIVISORS.map(|divisor| (divisor, full.lighter(divisor))).to_vec();
         loads.dedup_by_key(|(_, trial)| trial.scenario.herd.users);
         loads.reverse();
-        Self { loads, folder, missed: None, found: Ok(1), note: None, watch: Watch::Glance }
+        let longest_slo = default_slo.unwrap_or_default().mul_f64(MOST_RAISED);
+        Self {
+            loads,
+            folder,
+            longest_slo,
+            raised_slo: None,
+            missed: None,
+            found: Ok(1),
+            note: None,
+            watch: Watch::Glance,
+        }
     }
 }
 
@@ -72,6 +88,17 @@ impl Study for Control<'_> {
         let fault = judge::audit::harm(&history, &summary).unwrap_or(summary.reason.clone());
         progress::step(format_args!("  {fault}"));
         let missed = self.missed.insert(format!("with {users} on a warm cache, {fault}"));
+        let needed = Pace::slo_for(summary.requests.max_ms.unwrap_or_default());
+        let is_only_slow = summary.result == Verdict::Lost && summary.requests.failed == 0;
+        if self.loads.is_empty() && is_only_slow && needed <= self.longest_slo {
+            self.note = Some((
+                "Load",
+                format!("{users}, and the SLO is raised to {}, because {missed}", shown(needed)),
+            ));
+            self.raised_slo = Some(needed);
+            self.found = Ok(divisor);
+            return Ok(());
+        }
         let is_limited = summary.requests.statuses.contains_key(&TOO_MANY_REQUESTS);
         self.found = Err(format!(
             "the control failed, since {}{missed}: {}",
@@ -94,7 +121,7 @@ fn remedy(history: &History, summary: &Summary) -> String {
         }
         Some(doubt) => doubt.remedy.clone(),
         None if is_only_slow => {
-            let seconds = (requests.max_ms.unwrap_or_default() * Pace::SLO_TO_WARM / 1000.0).floor() + 1.0;
+            let seconds = Pace::slo_for(requests.max_ms.unwrap_or_default()).as_secs();
             format!("raise --slo to {seconds}s or more, or give the service more workers")
         }
         None => "the service fails under this load with no miss at all, so give it more workers or connections".into(),

@@ -22,7 +22,7 @@ use crate::model::map::Map;
 use crate::model::names::nearest;
 use crate::model::scenario::{Scenario, ScenarioFile};
 use crate::model::units::count;
-use crate::subject::app::{AuditPlan, Findings, Stage};
+use crate::subject::app::{AuditPlan, Findings, Pace, Stage};
 use bench::Bench;
 use page::PageAudit;
 
@@ -83,7 +83,9 @@ impl Auditor<'_> {
                 folder.push(format!("{}{}", place + 1, folder::slug(&path)));
             }
             let is_alone = audited.len() == 1;
-            PageAudit { bench: &mut bench, audit: &mut audit, page: &pages[place], path, folder, is_alone }
+            let page = &pages[place];
+            let pace = Pace::of(self.plan, page);
+            PageAudit { bench: &mut bench, audit: &mut audit, page, path, folder, is_alone, pace }
                 .run(self.chosen)?;
         }
         audit.doubt_an_unseen_write();

@@ -25,6 +25,7 @@ pub(super) struct PageAudit<'a, 'b> {
     pub path: String,
     pub folder: PathBuf,
     pub is_alone: bool,
+    pub pace: Pace,
 }
 
 /// One run of a scenario, with the tries that a generator which fell behind calls for.
@@ -46,20 +47,19 @@ impl Study for Once {
 
 impl PageAudit<'_, '_> {
     pub fn run(mut self, chosen: &[Chosen]) -> Result<()> {
-        let pace = Pace::of(self.bench.stage.plan, self.page);
+        let Pace { slo, query, .. } = self.pace;
         self.note(
             "SLO",
-            format!("{}, with the aimed entry's statement held for {}", shown(pace.slo), shown(pace.query)),
+            format!("{}, with the aimed entry's statement held for {}", shown(slo), shown(query)),
         );
         if self.page.is_per_session {
             self.note("Sessions", "each has its own entry, so all users share one".into());
         }
-        let trials: Vec<_> =
-            chosen.iter().map(|chosen| self.fit(chosen, 0..self.page.entries.len())).collect();
-        let divisor = self.control(&trials.iter().flatten().collect::<Vec<_>>(), pace)?;
+        let divisor = self.control(chosen)?;
         // A write may change the page's keys, so none is made before a scenario needs it.
         let mut written = None;
-        for (chosen, mut trial) in chosen.iter().zip(trials) {
+        for chosen in chosen {
+            let mut trial = self.fit(chosen, 0..self.page.entries.len());
             if let Err(why) = &divisor {
                 trial = trial.and(Err(Untried::Inconclusive(why.clone())));
             }
@@ -68,7 +68,7 @@ impl PageAudit<'_, '_> {
                     Some(written) => written,
                     none => none.insert(self.try_write()?),
                 };
-                trial = self.fit_to_write(chosen, written, pace);
+                trial = self.fit_to_write(chosen, written);
             }
             let result = match trial.and_then(|trial| self.unless_refreshed_by_a_timer(trial)) {
                 Ok(trial) => self.try_scenario(chosen, &trial.lighter(*divisor.as_ref().unwrap_or(&1)))?,
@@ -87,17 +87,20 @@ impl PageAudit<'_, '_> {
     fn fit(&self, chosen: &Chosen, entries: impl IntoIterator<Item = usize>) -> Result<Trial, Untried> {
         let stage = self.bench.stage;
         let aim = Aim::of(stage.plan, self.page, entries);
-        Trial::fit(&chosen.scenario, stage.plan, self.page, aim, stage.tap.contact().used_redis)
+        Trial::fit(&chosen.scenario, stage.plan, self.page, aim, self.pace, stage.tap.contact().used_redis)
     }
 
     /// Returns by how much the load must be divided, or why no load will do.
-    fn control(&mut self, trials: &[&Trial], pace: Pace) -> Result<Result<u32, String>> {
-        let Some(full) = Trial::control(trials, pace) else { return Ok(Ok(1)) };
+    fn control(&mut self, chosen: &[Chosen]) -> Result<Result<u32, String>> {
+        let trials: Vec<_> = chosen.iter().flat_map(|it| self.fit(it, 0..self.page.entries.len())).collect();
+        let Some(full) = Trial::control(&trials, self.pace) else { return Ok(Ok(1)) };
         let folder = self.folder.clone();
-        let mut control = Control::new(&full, &folder);
+        let default_slo = self.bench.stage.plan.slo.is_none().then_some(self.pace.slo);
+        let mut control = Control::new(&full, &folder, default_slo);
         study::conduct(&mut control, self.bench.conclude, |trial, folder| {
             self.bench.run(self.page, trial, folder)
         })?;
+        self.pace.slo = control.raised_slo.unwrap_or(self.pace.slo);
         self.bench.watch_for_timers(control.watch)?;
         control.note.into_iter().for_each(|(name, note)| self.note(name, note));
         Ok(control.found)
@@ -115,7 +118,7 @@ impl PageAudit<'_, '_> {
         Ok(written)
     }
 
-    fn fit_to_write(&self, chosen: &Chosen, written: &Written, pace: Pace) -> Result<Trial, Untried> {
+    fn fit_to_write(&self, chosen: &Chosen, written: &Written) -> Result<Trial, Untried> {
         let trial = self.fit(chosen, written.entries.clone())?;
         match written.write {
             PlainWrite::NeverShows => Err(Untried::Lacks {
@@ -124,7 +127,7 @@ impl PageAudit<'_, '_> {
             }),
             PlainWrite::ShowsOnlyAfterAMiss(time) => Ok(Trial { old_after_plain_write: Some(time), ..trial }),
             // Otherwise a write that was merely slow would pass for one that rightly waits for the fill.
-            PlainWrite::Shows if trial.races_a_write() && 2 * written.took > pace.query => {
+            PlainWrite::Shows if trial.races_a_write() && 2 * written.took > self.pace.query => {
                 Err(Untried::Inconclusive(format!(
                     "a write takes {}, which is too long to land inside the query: raise --query-time to {}s",
                     shown(written.took),

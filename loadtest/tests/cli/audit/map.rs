@@ -98,6 +98,13 @@ fn keys_of_many_rows_are_one_entry_and_a_fill_of_many_statements_is_one_fill() {
 }
 
 #[test]
+fn an_entry_is_not_convicted_by_readers_who_run_its_statement_while_they_wait_for_another() {
+    let report = Entry { on_a_miss: Some(LOOKUP.into()), ..entry("report", AGGREGATE, Lock::Redis) };
+    let ended = audit(&nest([entry("label", LOOKUP, Lock::Redis), report]), "cold-start --slo 20s");
+    assert_eq!(results(&ended), "inconclusive report=survived label=inconclusive");
+}
+
+#[test]
 fn a_lock_that_only_this_machine_shares_passes_only_if_it_is_vouched_for() {
     let service = nest([entry("report", AGGREGATE, Lock::File)]);
     let ended = audit(&service, "cold-start --slo 20s");

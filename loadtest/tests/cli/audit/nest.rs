@@ -51,6 +51,8 @@ pub struct Entry {
     /// They follow the inner entries. In `SELECT {a, b}` the columns come in an order that depends on the port.
     pub statements: Vec<String>,
     pub inner: Vec<Entry>,
+    /// Every reader who misses runs this, before the lock.
+    pub on_a_miss: Option<String>,
     pub lock: Lock,
     pub is_filled_by_worker: bool,
 }
@@ -203,11 +205,15 @@ impl Service {
         let key = self.key(entry).await?;
         let lock = format!("{key}:lock");
         let mut redis = self.redis.clone();
+        let mut on_a_miss = entry.on_a_miss.as_ref();
         loop {
             match redis.get::<_, Option<String>>(&key).await {
                 Ok(Some(value)) => return Ok(value),
                 Err(_) if self.nest.has_no_password => return self.query(&entry.statements[0]).await,
                 other => drop(other?),
+            }
+            if let Some(sql) = on_a_miss.take() {
+                self.query(sql).await?;
             }
             let mut session = None;
             let is_ours = match entry.lock {

@@ -36,6 +36,8 @@ pub struct Ledger<'a> {
     writers: HashSet<u64>,
     /// When each key was written, as far as that is sure.
     stores: HashMap<Key, Vec<Instant>>,
+    /// How often each key was looked for, and may have been missing.
+    misses: HashMap<Key, u64>,
     removed: BTreeSet<Key>,
     /// By form: one execution, and how many there were.
     statements: BTreeMap<u64, (Sent, u64)>,
@@ -48,6 +50,7 @@ impl<'a> Ledger<'a> {
             writers,
             marked: vec![Vec::new(); page.markers.len()],
             stores: HashMap::new(),
+            misses: HashMap::new(),
             removed: BTreeSet::new(),
             statements: BTreeMap::new(),
         }
@@ -61,6 +64,9 @@ impl<'a> Ledger<'a> {
             self.statements.entry(sent.form).or_insert_with(|| (sent.clone(), 0)).1 += 1;
         }
         for touch in &trace.touches {
+            if touch.access.looks() && touch.access.succeeded != Some(true) {
+                *self.misses.entry(touch.key().clone()).or_default() += 1;
+            }
             if touch.access.how == Use::Remove {
                 self.removed.insert(touch.key().clone());
             } else if touch.wrote() {
@@ -77,12 +83,16 @@ impl<'a> Ledger<'a> {
         for (key, times) in self.stores.iter().filter(|(key, _)| !timed.contains(key)) {
             self.page.entry_of(key).into_iter().for_each(|entry| stores[entry].push(times));
         }
+        let mut misses = vec![0; self.page.entries.len()];
+        for (key, times) in &self.misses {
+            self.page.entry_of(key).into_iter().for_each(|entry| misses[entry] += times);
+        }
         let listed =
             (0..self.page.entries.len()).filter(|entry| judging.lists_all || judging.aim == Some(*entry));
-        listed.map(|entry| self.count(entry, &stores[entry], judging)).collect()
+        listed.map(|entry| self.count(entry, &stores[entry], misses[entry], judging)).collect()
     }
 
-    fn count(&self, place: usize, stores: &[&Vec<Instant>], judging: Judging) -> EntryCount {
+    fn count(&self, place: usize, stores: &[&Vec<Instant>], misses: u64, judging: Judging) -> EntryCount {
         let entry = &self.page.entries[place];
         let is_aimed = judging.aim == Some(place);
         let window = entry.life().filter(|_| !is_aimed).map(|life| life.mul_f64(MOST_OF_A_LIFE));
@@ -90,12 +100,16 @@ impl<'a> Ledger<'a> {
         let stored =
             stores.iter().map(|times| busiest(times.iter().copied(), window).div_ceil(each_fill)).max();
         let shared = self.markers_of(place).map(|(marker, times)| bounds(marker, times, window));
-        let (at_least, at_most) = match self.own_bounds(place, window) {
+        let (mut at_least, at_most) = match self.own_bounds(place, window) {
             Some((least, most)) => (least, Some(most)),
             None => {
                 (stored.unwrap_or(0).max(self.unexplained(place, window)), shared.map(|(_, most)| most).min())
             }
         };
+        // A fill follows a miss or ends in a store. Beyond those, other code ran its statement.
+        if !is_aimed && !entry.is_in_memory() {
+            at_least = at_least.min(misses.max(stores.iter().map(|times| times.len() as u64).sum()));
+        }
         EntryCount {
             id: entry.id.clone(),
             is_aimed,
@@ -114,7 +128,7 @@ impl<'a> Ledger<'a> {
 
     /// By the statements that it alone runs, if there are any.
     fn own_bounds(&self, entry: usize, window: Option<Duration>) -> Option<(u64, u64)> {
-        let own = self.markers_of(entry).filter(|(marker, _)| marker.owners.len() == 1);
+        let own = self.markers_of(entry).filter(|(marker, _)| marker.is_one_entrys());
         let (writers, others): (Vec<_>, Vec<_>) =
             own.partition(|(marker, _)| self.writers.contains(&marker.selection.form));
         // A writer that runs them all is making a fill.
@@ -131,7 +145,8 @@ impl<'a> Ledger<'a> {
                 others.map(|other| Some(self.own_bounds(*other, None)?.1)).sum::<Option<u64>>()?;
             Some(bounds(marker, times, window).0.saturating_sub(theirs))
         };
-        self.markers_of(entry).filter_map(|(marker, times)| least((marker, &times[..]))).max().unwrap_or(0)
+        let telling = self.markers_of(entry).filter(|(marker, _)| !marker.is_waiters_too);
+        telling.filter_map(|(marker, times)| least((marker, &times[..]))).max().unwrap_or(0)
     }
 
     fn unseen_lock(&self, place: usize, fills: u64, judging: Judging) -> Option<Doubt> {

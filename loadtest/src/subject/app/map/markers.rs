@@ -1,13 +1,15 @@
 //! Chooses the executions by which each entry's fills are counted, and the one by which a fill is made slow.
 //! A statement that only one entry runs counts whatever its values. One that others run too is told by its values.
 
-use super::{Entry, Page, Step, Work, work};
+use super::{Entry, Fill, Page, Step, Work, work};
 use crate::subject::app::traffic::{Selection, Sent, Trigger, Values, aggregates, is_read};
 
 pub struct Marker {
     pub selection: Selection,
     /// The entries whose fills run it. Mostly there is one.
     pub owners: Vec<usize>,
+    /// Readers who wait for some fill run it too, so it proves no fill.
+    pub is_waiters_too: bool,
     /// One of the executions.
     pub example: Sent,
 }
@@ -43,12 +45,15 @@ impl Marker {
                     None => markers.push(Self {
                         selection: Selection { form, values, times: 1 },
                         owners: vec![*place],
+                        is_waiters_too: false,
                         example: step.sent.clone(),
                     }),
                 }
             }
         }
-        for Self { selection, owners, .. } in &mut markers {
+        for Self { selection, owners, is_waiters_too, .. } in &mut markers {
+            let mut all = entries.iter().flat_map(|entry| &entry.fills);
+            *is_waiters_too = all.any(|fill| price(fill).executions().any(|sent| selection.has(sent)));
             let fills = owners.iter().flat_map(|owner| &entries[*owner].fills).map(|fill| &fill.work);
             let counts =
                 fills.chain([cold]).map(|work| work.executions().filter(|sent| selection.has(sent)).count());
@@ -56,14 +61,22 @@ impl Marker {
         }
         markers
     }
+
+    pub fn is_one_entrys(&self) -> bool {
+        self.owners.len() == 1 && !self.is_waiters_too
+    }
 }
 
-/// Its reads, but for small ones that a reader who shares another's fill runs too. Those are the price of waiting.
+/// The small reads that a reader who shares another's fill runs too. They are the price of waiting.
+fn price(fill: &Fill) -> Work {
+    fill.sharing.waiter.clone().only(|sent| !aggregates(sent.statement()))
+}
+
 fn counted(entry: &Entry) -> impl Iterator<Item = Step> {
-    entry.fills.iter().flat_map(|fill| {
-        let price = fill.sharing.waiter.clone().only(|sent| !aggregates(sent.statement()));
-        fill.work.without(&price).only(|sent| is_read(sent.statement())).0
-    })
+    entry
+        .fills
+        .iter()
+        .flat_map(|fill| fill.work.without(&price(fill)).only(|sent| is_read(sent.statement())).0)
 }
 
 impl Page {
@@ -73,10 +86,16 @@ impl Page {
         let own =
             self.markers.iter().filter(|marker| marker.owners.contains(&entry) && is_wanted(&marker.example));
         let order = work::distinct(self.entries[entry].fills.iter().flat_map(|fill| fill.work.executions()));
-        own.max_by_key(|Marker { selection, owners, .. }| {
+        own.max_by_key(|marker| {
+            let selection = &marker.selection;
             let place = order.iter().position(|sent| sent.form == selection.form);
             // A value that was the same twice may still be a time, and change.
-            (owners.len() == 1, selection.times == 1, place, matches!(selection.values, Values::Except(_)))
+            (
+                marker.is_one_entrys(),
+                selection.times == 1,
+                place,
+                matches!(selection.values, Values::Except(_)),
+            )
         })
     }
 

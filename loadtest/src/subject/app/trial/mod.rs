@@ -70,9 +70,9 @@ impl Trial {
         plan: &AuditPlan,
         page: &Page,
         aim: Option<Aim>,
+        pace: Pace,
         uses_redis: bool,
     ) -> Result<Self, Untried> {
-        let pace = Pace::of(plan, page);
         let table = file.audit.as_ref();
         let lock = aim.as_ref().and_then(|aim| page.lock_over(aim.entry));
         let lease = if let Some(Lock::Redis { lease, .. }) = lock { *lease } else { None };
@@ -171,7 +171,7 @@ impl Trial {
 
     /// The heaviest load of these trials, on a warm cache and with no fault. It must leave most of the SLO
     /// unused, or a fill's own time would tip a correct service over it.
-    pub fn control(trials: &[&Self], pace: Pace) -> Option<Self> {
+    pub fn control(trials: &[Self], pace: Pace) -> Option<Self> {
         let heaviest = trials.iter().max_by_key(|trial| trial.scenario.herd.users)?;
         let all = || trials.iter().map(|trial| &trial.scenario);
         let mut scenario = Scenario {

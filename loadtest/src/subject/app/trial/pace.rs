@@ -23,6 +23,11 @@ impl Pace {
     /// The SLO must be so many times the slowest answer from a warm cache.
     pub const SLO_TO_WARM: f64 = 3.0;
 
+    /// The SLO that a service needs, if a warm cache answered this late.
+    pub fn slo_for(slowest_ms: f64) -> Duration {
+        Duration::from_secs((slowest_ms * Self::SLO_TO_WARM / 1000.0) as u64 + 1)
+    }
+
     pub fn of(plan: &AuditPlan, page: &Page) -> Self {
         let steps = |time: Duration| STEP * time.div_duration_f64(STEP) as u32;
         let aim = Aim::of(plan, page, 0..page.entries.len());
