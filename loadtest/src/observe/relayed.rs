@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Observer, Settle};
 use crate::model::history::{Doubt, Key, Micros, OriginCount, Record, Recorder, micros};
+use crate::model::scenario::Target;
 use crate::net::postgres::{Cut, End};
 use crate::subject::app::App;
 use crate::subject::app::map::Ledger;
@@ -101,7 +102,11 @@ impl<'a> Relayed<'a> {
             recorder.record(Record::Entry(entry));
         }
         if trial.hold.is_some() && !trial.judging.is_matched {
-            let left_over = self.ledger.left_over(&stage.background.borrow(), &stage.shown());
+            let mut kinds = trial.scenario.faults.iter().map(|fault| fault.kind);
+            let lost_redis = kinds.any(|kind| kind.meaning().1 == Target::Store);
+            let reconnected =
+                usize::from(lost_redis) * (usize::from(trial.scenario.instances) + stage.plan.workers.len());
+            let left_over = self.ledger.left_over(&stage.background.borrow(), reconnected, &stage.shown());
             left_over.into_iter().for_each(|what| recorder.record(Record::LeftOver(what)));
         }
         recorder.record(Record::OriginCount(closing));

@@ -18,6 +18,8 @@ const LONGEST_COMPOUND: usize = 24;
 const MOST_CONSONANTS: usize = 3;
 /// A part of a path that is so long, and has a digit, may be a token.
 const SHORTEST_TOKEN: usize = 20;
+/// How a JSON Web Token begins.
+const JWT: &str = "eyJ";
 const MOST_DIGITS: usize = 3;
 
 /// The URL without its user, password, query values and fragment.
@@ -83,7 +85,7 @@ fn without_values(query: &str) -> String {
 /// A cache key or the like. The service made it from its data, so we cannot know what is secret in it.
 /// Only plain words and small numbers are shown, and no e-mail address, token or id.
 pub fn name(text: &str) -> String {
-    let field = |field: &str| match field.contains(['@', '%']) {
+    let field = |field: &str| match field.contains(['@', '%']) || field.contains(JWT) {
         true => HIDDEN.into(),
         false => each_part(field, &['.'], leading_words),
     };
@@ -167,7 +169,7 @@ mod tests {
             ("page/ann%40example.com", "page/***"),
             ("s:550e8400-e29b-41d4-a716-446655440000", "s:***"),
             ("{sk_live_4eC39Hq}:lock", "{sk_live_***}:lock"),
-            ("jwt:eyJhbGc.eyJzdWI.x-Yz_9aB", "jwt:***.***.x-***"),
+            ("jwt:eyJhbGc.eyJzdWI.x-Yz_9aB", "jwt:***"),
             ("user:5551234", "user:***"),
             (
                 "WANCache:resourceloader-titleinfo:4-0!canonical",

@@ -177,7 +177,7 @@ impl<W: Watcher> Session<W> {
 
     fn settle(&mut self, owed: Owed<W::Ticket>, reply: &Frame) {
         match &*owed.command.name {
-            "MULTI" if !reply.head.is_error() => self.queued = Some(Vec::new()),
+            "MULTI" if !reply.head.is_error() => _ = self.queued.get_or_insert_default(),
             "EXEC" | "DISCARD" | "RESET" => {
                 for (place, queued) in self.queued.take().into_iter().flatten().enumerate() {
                     let reply =

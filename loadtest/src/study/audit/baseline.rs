@@ -107,10 +107,11 @@ impl Baseline {
                 earlier.entries.iter().any(|it| now.entries.iter().any(|own| own.id == it.id))
             };
             let earlier = same.iter().find(shares_entries).or(same.first()).copied();
-            let own = changes_of(earlier, now);
+            let mut own = changes_of(earlier, now);
+            own.retain(|change| !change.fails() || !is_accepted(now, change));
             now.is_known =
                 earlier.is_some_and(|earlier| earlier.result == now.result) && !own.iter().any(Change::fails);
-            changes.extend(own.into_iter().filter(|change| !change.fails() || !is_accepted(now, change)));
+            changes.extend(own);
         }
         let was_run = |earlier: &&Earlier| {
             audit.results.iter().any(|now| now.scenario == earlier.scenario && !now.accepted.whole)

@@ -46,6 +46,8 @@ impl Stage<'_> {
 
     pub(super) async fn starting<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let (done, written) = self.written_by(work).await?;
+        // A service may write them again whenever it connects anew.
+        self.background.borrow_mut().keys.extend(written.iter().cloned());
         self.keys.borrow_mut().standing.extend(written);
         done
     }

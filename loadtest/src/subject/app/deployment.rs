@@ -9,7 +9,7 @@ use futures_util::future::{try_join, try_join_all};
 
 use super::Stage;
 use super::environment::{Addresses, Environment};
-use super::instance::{FIRST_WORKER, Instance, START_TIMEOUT};
+use super::instance::{FIRST_WORKER, Instance, START_TIMEOUT, TOO_SOON};
 use super::request::Request;
 use super::site::Site;
 use super::visitor::Session;
@@ -54,6 +54,16 @@ impl Stage<'_> {
         let workers = try_join_all(workers.map(|(command, number)| self.start_worker(command, number)));
         let (instances, workers) = self.starting(try_join(instances, workers)).await?;
         Ok(Deployment { instances, workers })
+    }
+
+    /// If they fail together, one alone shows the cause better: all that ignore `PORT` want the same port.
+    pub async fn deploy_first(&self, count: u16) -> Result<Deployment> {
+        match self.deploy(count).await {
+            Err(error) if error.to_string().contains(TOO_SOON) => {
+                self.start_instance(0).await.and(Err(error))
+            }
+            deployed => deployed,
+        }
     }
 
     pub async fn renew_all(&self, deployment: &mut Deployment) -> Result<()> {

@@ -64,7 +64,7 @@ impl Stage<'_> {
     /// Also returns the instances, which are fit for a scenario.
     pub async fn discover(&mut self) -> Result<(Findings, Deployment)> {
         let instances = self.plan.instances().max(FEWEST_INSTANCES);
-        let mut deployment = self.deploy(instances).await?;
+        let mut deployment = self.deploy_first(instances).await?;
         self.check_for_others(&deployment.instances[0], SERVICE).await?;
         let mut notes = Vec::new();
         let wanted = self.find_pages(&mut deployment, &mut notes).await?;

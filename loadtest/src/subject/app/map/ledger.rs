@@ -13,6 +13,8 @@ use crate::subject::app::traffic::{Role, Sent, Trace, is_data};
 
 /// Two fills are no duplicates if most of the entry's life lay between them.
 const MOST_OF_A_LIFE: f64 = 0.8;
+/// A key that each node writes no more often than this after an outage is part of its connection's set-up.
+const STORES_ON_RETURN: usize = 3;
 
 /// What a scenario asks of a page's entries.
 #[derive(Clone, Copy, Default)]
@@ -24,6 +26,8 @@ pub struct Judging {
     /// Every entry was missing, and so must have been filled.
     pub is_cold: bool,
     pub instances: u16,
+    /// The budget allows for that.
+    pub may_each_instance_fill: bool,
     /// The user has said that a lock which the audit cannot see holds across machines.
     pub has_external_lock: bool,
 }
@@ -118,7 +122,9 @@ impl<'a> Ledger<'a> {
             was_missing: judging.is_cold || is_aimed,
             at_least,
             at_most,
-            doubt: self.unseen_lock(place, at_least, judging),
+            doubt: self
+                .unseen_lock(place, at_least, judging)
+                .or_else(|| self.unraced(place, misses, judging).filter(|_| !is_aimed)),
         }
     }
 
@@ -162,8 +168,19 @@ impl<'a> Ledger<'a> {
         })
     }
 
-    /// What belongs to nothing that is known, in words.
-    pub fn left_over(&self, background: &Background, shown: &Shown) -> Vec<String> {
+    /// Discovery saw two instances fill it at once, so a count within the budget can only be luck.
+    fn unraced(&self, place: usize, misses: u64, judging: Judging) -> Option<Doubt> {
+        let is_shared = self.page.outwards(place).any(|entry| entry.is_shared());
+        (misses > 0 && !is_shared && !judging.may_each_instance_fill).then(|| {
+            Doubt::new(
+                format!("{} has no lock, but no crowd met its fill", self.page.entries[place].id),
+                "aim at it with --match",
+            )
+        })
+    }
+
+    /// What belongs to nothing that is known, in words. `reconnected` is how many nodes lost Redis and came back.
+    pub fn left_over(&self, background: &Background, reconnected: usize, shown: &Shown) -> Vec<String> {
         let page = self.page;
         let fills = || page.entries.iter().flat_map(|entry| &entry.fills);
         let is_known = |sent: &Sent| {
@@ -188,9 +205,11 @@ impl<'a> Ledger<'a> {
         };
         let keys = self
             .stores
-            .keys()
-            .filter(|key| !is_known(key))
-            .map(|key| format!("`{}` was stored", shown.key(key)));
+            .iter()
+            .filter(|(key, times)| {
+                !is_known(key) && (reconnected == 0 || times.len() > reconnected * STORES_ON_RETURN)
+            })
+            .map(|(key, _)| format!("`{}` was stored", shown.key(key)));
         let unreached = page.out_of_reach.clone().only(|sent| !background.timed.contains(&sent.form));
         let unreached = shown.work(&unreached).into_iter();
         let unreached = unreached

@@ -10,7 +10,8 @@ use crate::net::resp::Key;
 
 /// From the key that a timer writes first to its statement, or from the time that it is due on a busy machine.
 const FOLLOWS_WITHIN: Duration = Duration::from_millis(500);
-const EARLY_BY: Duration = Duration::from_millis(40);
+/// Executions that are closer than this are one turn.
+const ONE_TURN: Duration = Duration::from_millis(40);
 const REQUESTS_IN_A_CLEAR_PERIOD: u32 = 8;
 
 #[derive(Clone)]
@@ -46,7 +47,7 @@ impl Timer {
             let tell = tell.map(|touch| touch.key().clone());
             let fleets = fleets_period(&runs);
             let is_next = |later: &&&Sent| {
-                later.at > first.at + EARLY_BY && (tell.is_some() || later.node == first.node)
+                later.at > first.at + ONE_TURN && (tell.is_some() || later.node == first.node)
             };
             let mut timer = Self {
                 statement: first.clone(),
@@ -94,9 +95,11 @@ impl Timer {
         }
         let node = if self.is_the_fleets { 0 } else { sent.node };
         let is_due = self.period.zip(self.last.get(&node)).is_some_and(|(period, last)| {
-            let since = sent.at - *last + EARLY_BY;
+            // The period was measured on a machine that may have been busy.
+            let leeway = (period / 6).min(FOLLOWS_WITHIN);
+            let since = sent.at - *last + leeway;
             let late = Duration::from_secs_f64(since.as_secs_f64() % period.as_secs_f64());
-            since >= period && late < EARLY_BY + FOLLOWS_WITHIN.min(period / 2)
+            since >= period && late < leeway + FOLLOWS_WITHIN.min(period / 2)
         });
         if is_idle || is_due {
             self.last.insert(node, sent.at);
@@ -108,7 +111,7 @@ impl Timer {
 /// The time between turns, if they come evenly whichever node takes them.
 fn fleets_period(runs: &[&Sent]) -> Option<Duration> {
     let gaps: Vec<Duration> = runs.windows(2).map(|pair| pair[1].at - pair[0].at).collect();
-    let first = *gaps.first().filter(|gap| **gap > EARLY_BY)?;
+    let first = *gaps.first().filter(|gap| **gap > ONE_TURN)?;
     let is_even = gaps.iter().all(|gap| gap.abs_diff(first) < first / 5);
     (is_even && (gaps.len() > 1 || runs[0].node == runs[1].node)).then_some(first)
 }

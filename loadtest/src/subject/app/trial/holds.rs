@@ -74,10 +74,14 @@ impl Trial {
             let trigger = page.trigger(entry)?;
             let longest = if matches!(trigger, Trigger::Store { .. }) { STORE_HELD_FOR } else { hold };
             let mut rule = Rule::new(trigger, longest);
-            match race(page, entry, self.aim.as_ref(), budget >= self.scenario.instances.into()) {
+            match race(page, entry, self.aim.as_ref(), self.judging.may_each_instance_fill) {
                 Race::Needless => return None,
                 Race::Brief => rule.hold.lasts = longest.min(hold / BRIEF_PART),
-                Race::UntilDuplicated => rule.ends_beyond = Some(budget),
+                Race::UntilDuplicated => {
+                    // The crowd may be waiting for the aimed entry, and come only after its hold.
+                    rule.hold.lasts = longest + longest / BRIEF_PART;
+                    rule.ends_beyond = Some(budget);
+                }
             }
             Some(rule)
         };

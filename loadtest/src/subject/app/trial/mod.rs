@@ -151,6 +151,7 @@ impl Trial {
             is_matched: plan.matching.is_some(),
             is_cold: scenario.prime == Prime::Cold,
             instances: scenario.instances,
+            may_each_instance_fill: scenario.judge.origin_budget >= scenario.instances.into(),
             has_external_lock: plan.has_external_lock,
         };
     }
