@@ -6,19 +6,20 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::conclusion::{conclude, is_a_version, own_work, quickest};
 use super::probe::{Asked, Await, Probe};
 use super::{Found, Known};
-use crate::net::resp::{Key, Use};
+use crate::net::resp::Key;
 use crate::subject::app::map::{Fill, Sample, Work, numbered_alike, slowness};
-use crate::subject::app::traffic::{Trace, Trigger, is_read};
+use crate::subject::app::traffic::{Trace, is_read};
 
 const MOST_TRIES: usize = 5;
 /// Longer than discovery takes over one page.
 const KEPT_ALIVE: Duration = Duration::from_secs(900);
 /// So many keys that differ only by a number are tried together.
 const FAMILY: usize = 4;
-/// A number that is stored sooner than this after its miss took no work.
-const AT_ONCE: Duration = Duration::from_millis(20);
+/// Some caches trust a value that is only just made, even under a newer version.
+const JUST_MADE: Duration = Duration::from_millis(150);
 /// A busy machine can make a quick fill take this much longer.
 const NOISE: Duration = Duration::from_millis(60);
 
@@ -196,6 +197,10 @@ impl Probe<'_> {
         };
         let lives = self.stage.keyspace.lives(keys).await?;
         fill.life = fill.life.or(lives.into_values().flatten().min());
+        // It may yet turn out to be a tag, whose new value would disturb later experiments.
+        if !fill.work.executions().any(|sent| is_read(sent.statement())) && fill.written.is_empty() {
+            self.stage.keyspace.restore(&saved).await?;
+        }
         self.keep_alive(&[&keys[..], around].concat()).await?;
         Ok(Found::Fill(fill))
     }
@@ -225,6 +230,9 @@ impl Probe<'_> {
             let agrees = samples
                 .last()
                 .is_some_and(|last| Work::of(&last.trace).forms() == Work::of(&sample.trace).forms());
+            if is_a_version(question, &sample, &own_work(question, &sample, baseline), baseline) {
+                tokio::time::sleep(JUST_MADE).await;
+            }
             samples.push(sample);
             let quickest = quickest(&samples, keys);
             let is_near_a_step =
@@ -288,78 +296,4 @@ impl Probe<'_> {
             .filter(|(key, life)| life.is_some_and(|life| life < KEPT_ALIVE) && !self.stage.must_keep(key));
         self.stage.keyspace.expire(short.map(|(key, _)| key), KEPT_ALIVE).await
     }
-}
-
-fn own_work(question: &Question, sample: &Sample, baseline: &Baseline) -> Work {
-    Work::of(&sample.trace).without(&baseline.of(question.is_in_memory)).without(&question.outer)
-}
-
-fn quickest(samples: &[Sample], keys: &[Key]) -> Duration {
-    let spans = samples.iter().filter_map(|sample| sample.trace.span(keys));
-    spans.map(|(from, to)| to - from).min().unwrap_or_default()
-}
-
-/// It is stored before any work is done, and then other keys are missed and filled.
-fn is_a_version(question: &Question, sample: &Sample, usual: &Work, baseline: &Baseline) -> bool {
-    let trace = &sample.trace;
-    let Some(stored) = trace.writes(&question.keys[0]).next().map(|touch| touch.at) else { return false };
-    let work = own_work(question, sample, baseline).common(usual);
-    let is_other = |key: &Key| {
-        ![&question.keys, &question.around, &question.outer_written, &baseline.rewritten]
-            .iter()
-            .any(|keys| keys.contains(key))
-    };
-    let is_refilled = |key: &Key| {
-        let is_freed = trace.of(key).next_back().is_some_and(|touch| touch.access.how == Use::Remove);
-        let is_after_work = |at| work.executions().next().is_none_or(|sent| sent.at < at);
-        !is_freed && trace.writes(key).any(|touch| touch.at > stored && is_after_work(touch.at))
-    };
-    work.executions().all(|sent| sent.at > stored)
-        && trace.looked_at().iter().any(|key| is_other(key) && is_refilled(key))
-}
-
-fn conclude(question: &Question, samples: &[Sample], baseline: &Baseline, is_rewritten: bool) -> Found {
-    let keys = &question.keys;
-    let last = &samples[samples.len() - 1];
-    let work = samples
-        .iter()
-        .fold(own_work(question, last, baseline), |work, it| work.common(&own_work(question, it, baseline)));
-    if samples.iter().all(|sample| is_a_version(question, sample, &work, baseline)) {
-        return Found::Version;
-    }
-    let takes = quickest(samples, keys);
-    let Some(store) = last.trace.of(&keys[0]).rfind(|touch| touch.access.writes()) else {
-        return Found::Other;
-    };
-    if !work.executions().any(|sent| is_read(sent.statement())) {
-        let is_only_probed = last.trace.of(&keys[0]).all(|touch| touch.access.how != Use::Read);
-        if is_rewritten || is_only_probed || store.access.how == Use::Count {
-            return Found::Other;
-        } else if store.access.stores_number && takes < AT_ONCE {
-            return Found::Version;
-        }
-    }
-    let is_outside = |key: &Key| keys.contains(key) || question.around.contains(key);
-    let mut written = last.trace.written();
-    written.retain(|key| {
-        !is_outside(key)
-            && !question.outer_written.contains(key)
-            && samples.iter().all(|sample| sample.trace.writes(key).next().is_some())
-    });
-    let mut inner = last.trace.looked_at();
-    inner.retain(|key| {
-        !is_outside(key) && samples.iter().rev().take(2).all(|sample| sample.trace.of(key).next().is_some())
-    });
-    Found::Fill(Box::new(Fill {
-        keys: keys.clone(),
-        work,
-        written,
-        store: Some(Trigger::Store { key: keys[0].clone(), script: store.access.script }),
-        stores: last.trace.writes(&keys[0]).count() as u64,
-        takes,
-        life: last.trace.of(&keys[0]).filter_map(|touch| touch.access.life).next_back(),
-        is_in_memory: question.is_in_memory,
-        inner,
-        ..Fill::default()
-    }))
 }

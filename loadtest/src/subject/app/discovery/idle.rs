@@ -75,7 +75,12 @@ impl Stage<'_> {
         background.forms.extend(unasked.forms());
         background.keys.extend(keys);
         drop(background);
-        timers.into_iter().for_each(|timer| self.add_timer(timer));
+        for timer in timers {
+            if watch > Watch::Glance {
+                progress::step(format_args!("  a timer runs: {}", self.shown().statement(&timer.statement)));
+            }
+            self.add_timer(timer);
+        }
         Ok(is_news)
     }
 

@@ -1,6 +1,7 @@
 //! Finds out by experiment what each page caches. Requests go one at a time, so every operation belongs to one.
 //! Nothing is written, and no load is sent, until this has shown that the service uses our servers.
 
+mod conclusion;
 mod fills;
 mod idle;
 mod pages;

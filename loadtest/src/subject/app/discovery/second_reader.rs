@@ -1,9 +1,9 @@
 //! Finds a fill's lock: what a second reader, on another instance, is refused or waits for while the fill is held.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use futures_util::future::maybe_done;
 use tokio::time::sleep;
 
 use super::Known;
@@ -104,15 +104,18 @@ impl Probe<'_> {
                 sleep(POLL).await;
             }
             let mut meeting = self.before_the_second(fill, question).await?;
-            let mut reader = std::pin::pin!(maybe_done(self.send(0, SECOND.into())));
+            let is_answered = Cell::new(false);
+            let reader = async {
+                let _ = self.send(0, SECOND.into()).await;
+                is_answered.set(true);
+            };
             let took = began.elapsed();
             let watched = async {
-                let watch = self.watch_the_second(&mut meeting, fill, took);
-                let watched = watch.await;
+                let watched = self.watch_the_second(&mut meeting, fill, took, &is_answered).await;
                 release.cancel();
                 watched
             };
-            tokio::join!(watched, reader.as_mut()).0.map(|()| meeting)
+            tokio::join!(watched, reader).0.map(|()| meeting)
         };
         let meeting = tokio::join!(first, second).1?;
         let after = self
@@ -139,23 +142,31 @@ impl Probe<'_> {
     }
 
     /// `took` is how long the first reader needed to get as far as the hold.
-    async fn watch_the_second(&self, meeting: &mut Meeting, fill: &Fill, took: Duration) -> Result<()> {
+    async fn watch_the_second(
+        &self,
+        meeting: &mut Meeting,
+        fill: &Fill,
+        took: Duration,
+        is_answered: &Cell<bool>,
+    ) -> Result<()> {
         let tap = &self.stage.tap;
         let began = Instant::now();
         let mut deadline = began + ARRIVES_WITHIN + 3 * took;
         let mut seen = Trace::default();
         let unfinished = || tap.running().into_iter().filter(|sent| sent.node == SECOND);
+        let mut has_arrived = false;
         while tap.met() < 2 && Instant::now() < deadline {
             sleep(POLL).await;
             seen.append(self.stage.trace().await?);
             let mut touches = seen.touches.iter().filter(|touch| touch.node == SECOND);
-            let has_arrived = touches.any(|touch| fill.keys.contains(touch.key()))
+            has_arrived |= touches.any(|touch| fill.keys.contains(touch.key()))
                 || unfinished().any(|sent| is_lock(sent.statement()));
-            if has_arrived {
+            if has_arrived || is_answered.get() {
                 deadline = deadline.min(Instant::now() + WAITS_AT_LEAST.max(2 * took));
             }
         }
-        meeting.has_waited = tap.met() < 2;
+        // One that was answered with no look at the key has a key of its own.
+        meeting.has_waited = tap.met() < 2 && (has_arrived || !is_answered.get());
         seen.append(self.stage.trace().await?);
         seen.touches.retain(|touch| touch.node == SECOND);
         seen.statements.retain(|sent| sent.node == SECOND);

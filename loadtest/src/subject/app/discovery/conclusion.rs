@@ -1,0 +1,102 @@
+//! What the requests of one experiment show its keys to be. Nothing here does I/O.
+
+use std::time::Duration;
+
+use super::Found;
+use super::fills::{Baseline, Question};
+use crate::net::resp::{Key, Use};
+use crate::subject::app::map::{Fill, Sample, Work};
+use crate::subject::app::traffic::{Trigger, is_read};
+
+/// A number that is stored sooner than this after its miss took no work.
+const AT_ONCE: Duration = Duration::from_millis(20);
+
+impl Question {
+    /// Whether the key has nothing to do with what was taken away.
+    fn is_foreign(&self, key: &Key, baseline: &Baseline) -> bool {
+        ![&self.keys, &self.around, &self.outer_written, &baseline.rewritten]
+            .iter()
+            .any(|keys| keys.contains(key))
+    }
+}
+
+/// It leaves out the fill of any other entry that happened to be made again, before or after this one.
+pub(super) fn own_work(question: &Question, sample: &Sample, baseline: &Baseline) -> Work {
+    let trace = &sample.trace;
+    let work = Work::of(trace).without(&baseline.of(question.is_in_memory)).without(&question.outer);
+    let Some((from, to)) = trace.span(&question.keys) else { return work };
+    let foreign = trace.looked_at().into_iter().filter(|key| question.is_foreign(key, baseline));
+    let apart: Vec<_> =
+        foreign.filter_map(|key| trace.span(&[key])).filter(|span| span.1 < from || span.0 > to).collect();
+    work.only(|sent| !apart.iter().any(|(from, to)| (*from..*to).contains(&sent.at)))
+}
+
+pub(super) fn quickest(samples: &[Sample], keys: &[Key]) -> Duration {
+    let spans = samples.iter().filter_map(|sample| sample.trace.span(keys));
+    spans.map(|(from, to)| to - from).min().unwrap_or_default()
+}
+
+/// It is stored before any work is done, and then other keys are missed and filled.
+pub(super) fn is_a_version(question: &Question, sample: &Sample, usual: &Work, baseline: &Baseline) -> bool {
+    let trace = &sample.trace;
+    let Some(stored) = trace.writes(&question.keys[0]).next().map(|touch| touch.at) else { return false };
+    let work = own_work(question, sample, baseline).common(usual);
+    let is_refilled = |key: &Key| {
+        let is_freed = trace.of(key).next_back().is_some_and(|touch| touch.access.how == Use::Remove);
+        let is_after_work = |at| work.executions().next().is_none_or(|sent| sent.at < at);
+        !is_freed && trace.writes(key).any(|touch| touch.at > stored && is_after_work(touch.at))
+    };
+    work.executions().all(|sent| sent.at > stored)
+        && trace.looked_at().iter().any(|key| question.is_foreign(key, baseline) && is_refilled(key))
+}
+
+pub(super) fn conclude(
+    question: &Question,
+    samples: &[Sample],
+    baseline: &Baseline,
+    is_rewritten: bool,
+) -> Found {
+    let keys = &question.keys;
+    let last = &samples[samples.len() - 1];
+    let work = samples
+        .iter()
+        .fold(own_work(question, last, baseline), |work, it| work.common(&own_work(question, it, baseline)));
+    if samples.iter().all(|sample| is_a_version(question, sample, &work, baseline)) {
+        return Found::Version;
+    }
+    let takes = quickest(samples, keys);
+    let Some(store) = last.trace.of(&keys[0]).rfind(|touch| touch.access.writes()) else {
+        return Found::Other;
+    };
+    if !work.executions().any(|sent| is_read(sent.statement())) {
+        let is_only_probed = last.trace.of(&keys[0]).all(|touch| touch.access.how != Use::Read);
+        if is_rewritten || is_only_probed || store.access.how == Use::Count {
+            return Found::Other;
+        } else if store.access.stores_number && takes < AT_ONCE {
+            return Found::Version;
+        }
+    }
+    let is_outside = |key: &Key| keys.contains(key) || question.around.contains(key);
+    let mut written = last.trace.written();
+    written.retain(|key| {
+        !is_outside(key)
+            && !question.outer_written.contains(key)
+            && samples.iter().all(|sample| sample.trace.writes(key).next().is_some())
+    });
+    let mut inner = last.trace.looked_at();
+    inner.retain(|key| {
+        !is_outside(key) && samples.iter().rev().take(2).all(|sample| sample.trace.of(key).next().is_some())
+    });
+    Found::Fill(Box::new(Fill {
+        keys: keys.clone(),
+        work,
+        written,
+        store: Some(Trigger::Store { key: keys[0].clone(), script: store.access.script }),
+        stores: last.trace.writes(&keys[0]).count() as u64,
+        takes,
+        life: last.trace.of(&keys[0]).filter_map(|touch| touch.access.life).next_back(),
+        is_in_memory: question.is_in_memory,
+        inner,
+        ..Fill::default()
+    }))
+}
