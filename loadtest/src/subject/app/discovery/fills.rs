@@ -10,7 +10,7 @@ use super::conclusion::{conclude, is_a_version, own_work, quickest};
 use super::probe::{Asked, Await, Probe};
 use super::{Found, Known};
 use crate::net::resp::Key;
-use crate::subject::app::map::{Fill, Sample, Work, numbered_alike, slowness};
+use crate::subject::app::map::{Fill, Sample, Work, numbered_alike, skeleton, slowness};
 use crate::subject::app::traffic::{Trace, is_read};
 
 const MOST_TRIES: usize = 5;
@@ -188,6 +188,7 @@ impl Probe<'_> {
         let samples = self.repeat(question, baseline, known).await?;
         let found =
             samples.map_or(Found::Other, |samples| conclude(question, &samples, baseline, is_rewritten));
+        known.kinds.insert(skeleton(&keys[0]), found.clone());
         let Found::Fill(mut fill) = found else {
             self.stage.keyspace.restore(&saved).await?;
             self.keep_alive(keys).await?;
@@ -216,8 +217,11 @@ impl Probe<'_> {
         let doomed = [&keys[..], around].concat();
         let mut samples: Vec<Sample> = Vec::new();
         let mut misses = 0;
+        let expected = known.kinds.get(&skeleton(&keys[0])).cloned();
         for _ in 0..MOST_TRIES {
-            let Asked { answer, sample } = self.ask_without(&doomed, keys, *is_in_memory, known).await?;
+            let awaited =
+                if matches!(expected, Some(Found::Other)) { Await::Misses } else { Await::Stores(keys) };
+            let Asked { answer, sample } = self.ask_without(&doomed, awaited, *is_in_memory, known).await?;
             baseline.note_locks(&sample.trace, known);
             if answer.is_err() || sample.trace.span(keys).is_none() {
                 misses += 1;
@@ -230,10 +234,14 @@ impl Probe<'_> {
             let agrees = samples
                 .last()
                 .is_some_and(|last| Work::of(&last.trace).forms() == Work::of(&sample.trace).forms());
-            if is_a_version(question, &sample, &own_work(question, &sample, baseline), baseline) {
+            let seems_a_version =
+                is_a_version(question, &sample, &own_work(question, &sample, baseline), baseline);
+            samples.push(sample);
+            if seems_a_version && (agrees || matches!(expected, Some(Found::Version))) {
+                break;
+            } else if seems_a_version {
                 tokio::time::sleep(JUST_MADE).await;
             }
-            samples.push(sample);
             let quickest = quickest(&samples, keys);
             let is_near_a_step =
                 slowness(quickest) > slowness(quickest.saturating_sub(NOISE.max(quickest / 3)));
@@ -267,7 +275,7 @@ impl Probe<'_> {
     pub async fn ask_without(
         &mut self,
         doomed: &[Key],
-        awaited: &[Key],
+        awaited: Await<'_>,
         is_in_memory: bool,
         known: &Known,
     ) -> Result<Asked> {
@@ -275,7 +283,7 @@ impl Probe<'_> {
             self.renew(0).await?;
         }
         self.stage.keyspace.delete(doomed.iter().chain(&known.locks)).await?;
-        self.ask(0, Await::Stores(awaited)).await
+        self.ask(0, awaited).await
     }
 
     /// Its keys, and the spare copies and marks that it leaves.

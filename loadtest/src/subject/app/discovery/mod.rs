@@ -45,6 +45,8 @@ struct Known {
     entries: Vec<Entry>,
     /// What each key turned out to be.
     keys: BTreeMap<Key, Found>,
+    /// What the last key of each kind turned out to be, which makes the next one's experiment shorter.
+    kinds: HashMap<String, Found>,
     /// By a fill's kind of key and its statements.
     sharing: HashMap<(String, Vec<u64>), Sharing>,
     /// Those that are claimed with no look at them first. One that is left to lapse would stop the next experiment.

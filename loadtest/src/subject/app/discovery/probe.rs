@@ -110,6 +110,8 @@ fn has_come(awaited: Await, trace: &Trace) -> bool {
                 .filter(|touch| touch.access.looks() && touch.access.succeeded != Some(true));
             misses.all(|miss| is_stored(miss.key()))
         }
-        Await::Stores(keys) => keys.iter().all(|key| is_stored(key) || trace.of(key).next().is_none()),
+        Await::Stores(keys) => keys
+            .iter()
+            .all(|key| is_stored(key) || trace.of(key).all(|touch| touch.access.succeeded == Some(true))),
     }
 }

@@ -222,11 +222,11 @@ impl Probe<'_> {
         let doomed: Vec<Key> = fills().flat_map(|fill| self.with_companions(fill, baseline, known)).collect();
         let explained = fills().fold(baseline.of(is_in_memory), |work, fill| work.and(&fill.work));
         let unexplained = |sample: &Sample| Work::of(&sample.trace).only(|sent| !explained.has(sent.form));
-        let cold = self.ask_without(&doomed, &keys, is_in_memory, known).await?.sample;
+        let cold = self.ask_without(&doomed, Await::Stores(&keys), is_in_memory, known).await?.sample;
         if unexplained(&cold).is_empty() {
             return Ok(Some(cold));
         }
-        let again = self.ask_without(&doomed, &keys, is_in_memory, known).await?.sample;
+        let again = self.ask_without(&doomed, Await::Stores(&keys), is_in_memory, known).await?.sample;
         for step in unexplained(&again).common(&unexplained(&cold)).0 {
             let around = entries.iter_mut().flat_map(|entry| &mut entry.fills).filter_map(|fill| {
                 let (from, to) = again.trace.span(&fill.keys)?;
