@@ -137,7 +137,7 @@ fn an_instance_in_a_container_is_really_killed_and_paused() {
     docker(&format!("build -q -t {image} {}", context.path().display()));
 
     let file = context.path().join("pause.toml");
-    let pause = "name = 'pause'\nprime = 'cold'\n[audit]\nfaults = [{ kind = 'freeze-holder', for = '1s' }]\nsurvive = ['requests.failed==0']";
+    let pause = "name = 'pause'\nprime = 'cold'\nherd.users = 45\n[audit]\nfaults = [{ kind = 'freeze-holder', for = '1s' }]\nsurvive = ['requests.failed==0']";
     fs::write(&file, pause).unwrap();
     let ended = audit_with(
         &service,

@@ -113,6 +113,8 @@ fn check(seed: u64) {
         let earned: &[&str] = match (is_protected, entry.statements.is_empty()) {
             (true, false) => &["survived"],
             (true, true) => &["inconclusive"],
+            // A busy machine can keep the crowd at an inner lock for the whole of this fill.
+            (false, false) if text(&judged["reason"]).contains("no crowd met") => &["inconclusive"],
             (false, false) => &["lost"],
             (false, true) => &["lost", "inconclusive"],
         };

@@ -16,8 +16,10 @@ use crate::subject::app::traffic::{Rule, Trace, Trigger, is_lock, is_read};
 
 const SECOND: u16 = 1;
 const POLL: Duration = Duration::from_millis(2);
-/// A reader that has missed the key and not begun a fill by then is waiting.
+/// A reader that has met a lock and not begun a fill by then is waiting.
 const WAITS_AT_LEAST: Duration = Duration::from_millis(120);
+/// One that has only missed the key may be opening a connection.
+const CONNECTS_WITHIN: Duration = Duration::from_secs(1);
 /// For a reader that waits before it has touched any key.
 const ARRIVES_WITHIN: Duration = Duration::from_secs(2);
 const LONGEST_HOLD: Duration = Duration::from_secs(20);
@@ -63,7 +65,7 @@ impl Probe<'_> {
         let timeout = last_read.and_then(|step| step.sent.execution.timeout);
         rule.hold.lasts = timeout.map_or(LONGEST_HOLD, |(_, limit)| limit.min(LONGEST_HOLD));
         let times = rule.times();
-        let (meeting, after) = self.meet(fill, question, rule).await?;
+        let (meeting, after) = self.meet(fill, question, baseline, rule).await?;
         let is_shared = self.stage.tap.met() <= times && meeting.has_waited;
         self.stage.tap.set_rules(Vec::new());
 
@@ -89,7 +91,13 @@ impl Probe<'_> {
     }
 
     /// Also returns what followed the hold.
-    async fn meet(&self, fill: &Fill, question: &Question, rule: Rule) -> Result<(Meeting, Trace)> {
+    async fn meet(
+        &self,
+        fill: &Fill,
+        question: &Question,
+        baseline: &Baseline,
+        rule: Rule,
+    ) -> Result<(Meeting, Trace)> {
         let tap = &self.stage.tap;
         let release = rule.hold.release.clone();
         tap.set_rules(vec![rule]);
@@ -111,7 +119,7 @@ impl Probe<'_> {
             };
             let took = began.elapsed();
             let watched = async {
-                let watched = self.watch_the_second(&mut meeting, fill, took, &is_answered).await;
+                let watched = self.watch_the_second(&mut meeting, fill, baseline, took, &is_answered).await;
                 release.cancel();
                 watched
             };
@@ -146,6 +154,7 @@ impl Probe<'_> {
         &self,
         meeting: &mut Meeting,
         fill: &Fill,
+        baseline: &Baseline,
         took: Duration,
         is_answered: &Cell<bool>,
     ) -> Result<()> {
@@ -158,12 +167,22 @@ impl Probe<'_> {
         while tap.met() < 2 && Instant::now() < deadline {
             sleep(POLL).await;
             seen.append(self.stage.trace().await?);
-            let mut touches = seen.touches.iter().filter(|touch| touch.node == SECOND);
-            has_arrived |= touches.any(|touch| fill.keys.contains(touch.key()))
-                || unfinished().any(|sent| is_lock(sent.statement()));
-            if has_arrived || is_answered.get() {
-                deadline = deadline.min(Instant::now() + WAITS_AT_LEAST.max(2 * took));
-            }
+            let touches = || seen.touches.iter().filter(|touch| touch.node == SECOND);
+            let mut statements =
+                seen.statements.iter().filter(|sent| sent.node == SECOND).cloned().chain(unfinished());
+            let has_met_a_lock = touches().any(|touch| {
+                meeting.made.contains_key(touch.key()) && !baseline.touched.contains(touch.key())
+            }) || statements.any(|sent| {
+                is_lock(sent.statement())
+                    && meeting.before.statements.iter().any(|first| first.form == sent.form)
+            });
+            has_arrived |= has_met_a_lock || touches().any(|touch| fill.keys.contains(touch.key()));
+            let left = match () {
+                () if has_met_a_lock || is_answered.get() => WAITS_AT_LEAST,
+                () if has_arrived => CONNECTS_WITHIN,
+                () => continue,
+            };
+            deadline = deadline.min(Instant::now() + left.max(2 * took));
         }
         // One that was answered with no look at the key has a key of its own.
         meeting.has_waited = tap.met() < 2 && (has_arrived || !is_answered.get());
