@@ -23,7 +23,8 @@ pub struct Args {
 pub fn main(args: &Args) -> Result<Status> {
     let look = async { tokio::join!(async { docker::engine().await.is_ok() }, docker::missing_images()) };
     let (has_engine, images) = tokio::runtime::Runtime::new()?.block_on(look);
-    let (postgres, redis) = (local::find_postgres(), local::find_redis());
+    let postgres = local::find_postgres();
+    let redis = local::find_redis();
     let backend = match (&images, &postgres, &redis) {
         (Ok(_), ..) => "docker",
         (_, Ok(_), Ok(_)) => "local",

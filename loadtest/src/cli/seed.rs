@@ -55,7 +55,8 @@ pub fn main(args: &Args) -> Result<Status> {
         for (query, name, wanted) in queries {
             progress::step(format_args!("calibrating the {name} query to {wanted:?}"));
             let cost = shop.calibrate(query, wanted).await?;
-            let (time, rows) = (shown(cost.time), count(cost.rows.into(), "order"));
+            let time = shown(cost.time);
+            let rows = count(cost.rows.into(), "order");
             super::print(format_args!("The {name} query takes {time}, over {rows}."));
         }
         shop.close().await?;

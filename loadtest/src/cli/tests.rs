@@ -61,7 +61,8 @@ fn anchors(page: &str) -> Vec<String> {
 
 #[test]
 fn every_link_in_the_manual_leads_to_a_file_and_a_heading() {
-    let (mut followed, mut broken) = (0, Vec::new());
+    let mut followed = 0;
+    let mut broken = Vec::new();
     for (path, page) in pages() {
         let (_, prose) = split(&page);
         let links = prose.split("](").skip(1).filter_map(|rest| rest.split(')').next());

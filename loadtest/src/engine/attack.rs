@@ -55,7 +55,8 @@ async fn conduct(plan: &AttackPlan, output: &Output<'_>) -> Result<History> {
     }
     let (remote, origin, miss) = interrupt::unless(warm(plan, &mut generator)).await?;
     let workload = Workload { shard: plan.shard, miss, ..Workload::new(plan.scenario(), plan.seed) };
-    let (origin, secrets) = (origin.map(|origin| origin as Box<dyn Observer>), &plan.secrets);
+    let origin = origin.map(|origin| origin as Box<dyn Observer>);
+    let secrets = &plan.secrets;
     Experiment { subject: &remote, workload, origin, gauges: Vec::new(), generator, secrets }
         .conduct(output)
         .await
@@ -65,7 +66,9 @@ async fn conduct(plan: &AttackPlan, output: &Output<'_>) -> Result<History> {
 async fn warm<'a>(plan: &'a AttackPlan, generator: &mut Generator) -> Result<(Remote<'a>, Origin, Miss<'a>)> {
     let trust = Trust::read(plan)?;
     let site = Arc::new(Site::reach(plan, &trust).await?);
-    let (mut origin, mut miss, mut expiry) = (None, Miss::default(), None);
+    let mut origin = None;
+    let mut miss = Miss::default();
+    let mut expiry = None;
     if plan.leads() {
         if let Some(eviction) = &plan.miss {
             miss.evictor = Some(Evictor::connect(eviction, &trust).await?);
@@ -136,7 +139,8 @@ async fn fill(
 ) -> Result<SystemTime> {
     progress::step("waiting for a fill");
     let Some(origin) = origin else { return site.fill().await.map(|()| SystemTime::now() + STORING) };
-    let (before, began) = (origin.total().await?, Instant::now());
+    let before = origin.total().await?;
+    let began = Instant::now();
     loop {
         site.fill().await?;
         if before.is_none() || origin.total().await? != before {

@@ -73,7 +73,8 @@ impl Experiment<'_> {
         for observer in self.origin.iter_mut().chain(&mut self.gauges) {
             observer.baseline().await?;
         }
-        let (now, countdown) = (SystemTime::now(), scenario.countdown());
+        let now = SystemTime::now();
+        let countdown = scenario.countdown();
         if let Start::TriggerAt(expiry) = start {
             let left = expiry.duration_since(now).ok().with_context(|| {
                 let took = shown(took);
@@ -90,8 +91,10 @@ impl Experiment<'_> {
             doubt_late_shard(recorder, generator.shard);
             return Ok(());
         }
-        let (scenario, slo_ms) = (&workload.scenario, header.slo_ms(None));
-        let (policy, slo) = (scenario.client.clone(), (slo_ms * 1000.0) as i64);
+        let scenario = &workload.scenario;
+        let slo_ms = header.slo_ms(None);
+        let policy = scenario.client.clone();
+        let slo = (slo_ms * 1000.0) as i64;
         let client = Client::new(
             recorder.clone(),
             subject.target(),
@@ -100,7 +103,8 @@ impl Experiment<'_> {
             micros(scenario.cap()),
             generator.shard,
         );
-        let (load_over, origin_quiet) = (CancellationToken::new(), CancellationToken::new());
+        let load_over = CancellationToken::new();
+        let origin_quiet = CancellationToken::new();
         let load = async {
             tokio::join!(workload.send(subject, &client, herd), subject.start_background_work(recorder)).0?;
             client.drained().await;

@@ -80,7 +80,8 @@ impl Runner {
         seeded: &mut Option<(Servers, Log)>,
     ) -> Result<History> {
         let (demo, mut log) = Demo::start(plan, cpus, &mut self.calibrations, seeded.take()).await?;
-        let (scenario, servers) = (&demo.plan.scenario, &demo.servers);
+        let scenario = &demo.plan.scenario;
+        let servers = &demo.servers;
         let gauges: Vec<Box<dyn Observer>> = vec![
             Box::new(Database::new(servers.harness.clone(), log.is_some())),
             Box::new(Nodes::new(servers.redis.iter().chain(&servers.replica).map(|node| node.url.clone()))?),
@@ -93,7 +94,9 @@ impl Runner {
             }
         };
         let workload = Workload { turns: self.turns, ..Workload::new(scenario.clone(), plan.seed) };
-        let (origin, generator, secrets) = (Some(origin), Generator::default(), &secrets::Known::default());
+        let origin = Some(origin);
+        let generator = Generator::default();
+        let secrets = &secrets::Known::default();
         let history =
             Experiment { subject: &demo, workload, origin, gauges, generator, secrets }.conduct(output).await;
         progress::step("stopping the servers");

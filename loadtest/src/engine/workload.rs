@@ -92,7 +92,8 @@ impl Workload<'_> {
     }
 
     fn start_streams(&self, client: &Arc<Client>) -> JoinSet<()> {
-        let (scenario, mut streams) = (&self.scenario, JoinSet::new());
+        let scenario = &self.scenario;
+        let mut streams = JoinSet::new();
         let flows = [
             (Stream::Steady, scenario.steady.rate, micros(scenario.steady_start())),
             (Stream::Bystander, scenario.bystander.rate, 0),
@@ -120,9 +121,13 @@ impl Workload<'_> {
     /// Makes the miss, opens the herd's gate, and returns when the herd lands.
     /// Shards land at the agreed time. A lone herd waits for its miss, however long that takes.
     async fn land(&mut self, client: &Arc<Client>, herd: &Herd) -> Result<Micros> {
-        let (recorder, planned) = (&client.recorder, micros(self.scenario.trigger_at));
-        let (evicts, stalls) = (self.miss.evictor.is_some(), self.miss.stall.is_some());
-        let (waits, mut landing, mut missed) = (self.shard.is_none() && evicts, planned, None);
+        let recorder = &client.recorder;
+        let planned = micros(self.scenario.trigger_at);
+        let evicts = self.miss.evictor.is_some();
+        let stalls = self.miss.stall.is_some();
+        let waits = self.shard.is_none() && evicts;
+        let mut landing = planned;
+        let mut missed = None;
         if !waits {
             herd.release(client, planned);
         }

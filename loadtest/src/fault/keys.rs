@@ -9,7 +9,8 @@ use crate::model::secrets;
 const MOST_SCANS: usize = 20;
 
 pub async fn alike(redis: &mut impl ConnectionLike, wanted: &str) -> String {
-    let (mut cursor, mut keys) = (0_u64, Vec::new());
+    let mut cursor = 0_u64;
+    let mut keys = Vec::new();
     for _ in 0..MOST_SCANS {
         let scan = redis::cmd("SCAN")
             .arg(cursor)

@@ -71,7 +71,8 @@ impl Stall {
     }
 
     fn record(&self, recorder: &Recorder, what: &str, repair: bool) {
-        let (at, label) = (recorder.clock.now(), format!("{} {what}", self.table));
+        let at = recorder.clock.now();
+        let label = format!("{} {what}", self.table);
         recorder.record(Record::Fault(Fault { at, kind: "stall".into(), label, repair }));
     }
 }

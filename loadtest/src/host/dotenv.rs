@@ -8,7 +8,8 @@ pub fn variables() -> Vec<(String, String)> {
 }
 
 fn parse(text: &str) -> Vec<(String, String)> {
-    let (mut variables, mut rest) = (Vec::new(), text);
+    let mut variables = Vec::new();
+    let mut rest = text;
     for line in text.split_inclusive('\n') {
         if let Some((name, value)) = line.split_once('=') {
             let bare = || value.split(" #").next().unwrap_or_default().trim().trim_matches(['"', '\'']);

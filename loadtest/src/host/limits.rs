@@ -38,7 +38,8 @@ pub fn use_any_port(socket: &impl AsRawFd) {
     const IP_LOCAL_PORT_RANGE: libc::c_int = 51;
     const ALL: u32 = (65_535 << 16) | 1;
     if cfg!(target_os = "linux") {
-        let (range, size) = (std::ptr::from_ref(&ALL).cast(), size_of::<u32>() as libc::socklen_t);
+        let range = std::ptr::from_ref(&ALL).cast();
+        let size = size_of::<u32>() as libc::socklen_t;
         // SAFETY: `range` points to `size` bytes. An older kernel refuses the option, which does no harm.
         unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_IP, IP_LOCAL_PORT_RANGE, range, size) };
     }

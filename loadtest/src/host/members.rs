@@ -92,6 +92,7 @@ fn read(id: Pid) -> Option<(Member, u64)> {
     let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
     let pid = |index| Some(Pid::from_raw(number(index)?.try_into().ok()?));
     let state = *fields.first().filter(|state| !["Z", "X"].contains(state))?;
-    let (is_busy, ticks) = (["R", "D"].contains(&state), number(11)? + number(12)?);
+    let is_busy = ["R", "D"].contains(&state);
+    let ticks = number(11)? + number(12)?;
     Some((Member { id, parent: pid(1)?, group: pid(2)?, is_busy, ticks }, number(19)?))
 }

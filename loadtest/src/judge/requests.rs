@@ -78,7 +78,8 @@ pub fn cache(history: &History) -> Cache {
 /// Only one instance warms at a time, so the warmer's silence is the least that any instance reports.
 pub fn warmer(history: &History) -> Warmer {
     let mut last_success = None;
-    let (mut max_silence_ms, mut overdue_at) = (None::<f64>, None);
+    let mut max_silence_ms = None::<f64>;
+    let mut overdue_at = None;
     for sample in &history.instances {
         let (Some(silence_ms), Some(interval_ms)) = (sample.warmer_silence_ms, sample.warmer_interval_ms)
         else {

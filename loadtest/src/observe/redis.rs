@@ -58,7 +58,8 @@ impl Observer for Nodes {
             }));
         };
         let follow = async |(node, total): (&mut Node, &Cell<RedisSample>)| {
-            let (mut ticks, mut going) = (super::every(100), true);
+            let mut ticks = super::every(100);
+            let mut going = true;
             while going {
                 going = stop.run_until_cancelled(ticks.tick()).await.is_some();
                 let news = node.news().await.inspect_err(|_| node.connection = None).unwrap_or_default();
@@ -90,7 +91,8 @@ impl Node {
             number("evicted_keys")?,
         );
         // A command is counted after it has run, so this INFO is in the next one's count.
-        let (own, before) = (std::mem::replace(&mut self.own, 1) - 1, std::mem::replace(&mut self.last, now));
+        let own = std::mem::replace(&mut self.own, 1) - 1;
+        let before = std::mem::replace(&mut self.last, now);
         let (before, own) = if before.0 == self.last.0 { (before, own) } else { (Default::default(), 1) };
         Ok(RedisSample {
             at: 0,

@@ -35,13 +35,17 @@ impl<'a> Sessions<'a> {
     }
 
     async fn sample(&mut self, recorder: &Recorder) -> Result<Infallible> {
-        let (mut ticks, mut running, mut last_asked) = (super::every(self.every_ms), HashMap::new(), 0);
+        let mut ticks = super::every(self.every_ms);
+        let mut running = HashMap::new();
+        let mut last_asked = 0;
         loop {
             ticks.tick().await;
-            let (asked, sample) = (recorder.clock.now(), sqlx::query_as(include_str!("sessions.sql")));
+            let asked = recorder.clock.now();
+            let sample = sqlx::query_as(include_str!("sessions.sql"));
             let rows: Vec<(i32, i64, String, Micros)> =
                 sample.bind(self.comment).fetch_all(&mut self.connection).await?;
-            let (answered, mut ended) = (recorder.clock.now(), std::mem::take(&mut running));
+            let answered = recorder.clock.now();
+            let mut ended = std::mem::take(&mut running);
             for (backend, began, application, age) in rows {
                 let instance = application.strip_prefix(APPLICATION).and_then(|number| number.parse().ok());
                 let id = ended.remove(&(backend, began)).unwrap_or_else(|| {

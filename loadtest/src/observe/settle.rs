@@ -106,7 +106,8 @@ impl Settle {
             let windows = self.began.elapsed().div_duration_f64(self.window());
             let allowance = (2.0 * (self.foreign + 1) as f64 * windows).ceil() as u64;
             closing.unsure = (closing.unsure + allowance).min(closing.queries.unwrap_or(0));
-            let (seen, window) = (count(self.foreign, "such statement"), shown(self.window()));
+            let seen = count(self.foreign, "such statement");
+            let window = shown(self.window());
             closing.gap = Some(Doubt::new(
                 format!("{seen} ran in {window} with no load from us, so not all that were counted are ours"),
                 "stop the other client, or count something that only this endpoint runs",

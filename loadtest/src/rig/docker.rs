@@ -55,7 +55,8 @@ pub async fn engine() -> Result<Docker> {
 
 /// The images that would have to be pulled, or an error if one cannot be had.
 pub async fn missing_images() -> Result<Vec<String>> {
-    let (docker, mut missing) = (engine().await?, Vec::new());
+    let docker = engine().await?;
+    let mut missing = Vec::new();
     for name in images() {
         if docker.inspect_image(&name).await.is_err() {
             // Asked first, because a pull has no time limit.
@@ -250,7 +251,8 @@ impl Container {
         let Some((log, sent)) = self.log.clone() else { return };
         let mut lines = self.inner.stderr(true).split(b'\n');
         tokio::spawn(async move {
-            let (mut sent, mut read) = (sent.lock().await, 0);
+            let mut sent = sent.lock().await;
+            let mut read = 0;
             while let Ok(Some(line)) = lines.next_segment().await {
                 read += 1;
                 if read > *sent {

@@ -110,7 +110,8 @@ fn cause(history: &History, summary: &Summary) -> String {
             false => "a write that was sent during a fill ended after it".into(),
         }),
     ];
-    let (done, header) = (done.into_iter().flatten().collect::<Vec<_>>(), &history.header);
+    let done = done.into_iter().flatten().collect::<Vec<_>>();
+    let header = &history.header;
     match header.lease_ms.zip(header.query_ms) {
         _ if !done.is_empty() => done.join(", "),
         Some((lease, query)) if query > lease => {

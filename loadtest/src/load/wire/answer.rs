@@ -133,7 +133,8 @@ impl Decoder {
     fn read_head(&mut self, bytes: &[u8]) -> Result<Option<usize>, Malformed> {
         const NOT_HTTP: Malformed =
             Malformed("it is not HTTP/1, as when a server speaks only HTTPS or HTTP/2");
-        let (mut room, mut head) = ([MaybeUninit::uninit(); MOST_HEADERS], httparse::Response::new(&mut []));
+        let mut room = [MaybeUninit::uninit(); MOST_HEADERS];
+        let mut head = httparse::Response::new(&mut []);
         let mut parser = httparse::ParserConfig::default();
         parser.allow_obsolete_multiline_headers_in_responses(true);
         let used = match parser.parse_response_with_uninit_headers(&mut head, bytes, &mut room) {

@@ -34,7 +34,8 @@ impl HttpRequest {
         }
         line(&[]);
         bytes.extend_from_slice(body);
-        let (is_head, is_last) = (method == Method::HEAD, super::connection_is(headers, "close"));
+        let is_head = method == Method::HEAD;
+        let is_last = super::connection_is(headers, "close");
         Self { bytes: bytes.into(), is_safe: method.is_safe(), is_head, is_last }
     }
 }

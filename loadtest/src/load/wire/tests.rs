@@ -16,7 +16,8 @@ fn decoded(method: Method, text: &[u8], piece: usize) -> Result<(u16, String, bo
             break;
         }
     }
-    let (goes_on, answer) = (decoder.allows_another(), decoder.into_answer());
+    let goes_on = decoder.allows_another();
+    let answer = decoder.into_answer();
     Ok((answer.status().as_u16(), String::from_utf8_lossy(answer.body()).into(), goes_on))
 }
 

@@ -123,7 +123,7 @@ pub fn is_plain(word: &str) -> bool {
     // Random letters change their case far more often than words do. An acronym counts once.
     let changes = humps.iter().filter(|hump| !hump.is_empty()).count();
     let is_camel =
-        humps.iter().all(|hump| is_word(hump)) && (changes < 2 || letters.chars().count() >= 3 * changes + 1);
+        humps.iter().all(|hump| is_word(hump)) && (changes < 2 || letters.chars().count() > 3 * changes);
     let is_short_enough = changes > 0 || letters.chars().count() <= LONGEST_WORD;
     let are_letters = letters.chars().all(char::is_alphabetic);
     word == HIDDEN

@@ -188,14 +188,16 @@ impl<T> State<T> {
                 Owed::Ready
             }
             b'P' => {
-                let (name, sql) = (frames::string(&mut body)?, frames::string(&mut body)?);
+                let name = frames::string(&mut body)?;
+                let sql = frames::string(&mut body)?;
                 let statement =
                     statement::split(&String::from_utf8_lossy(sql), self.backslash).into_iter().next();
                 let before = self.statements.insert(name.into(), statement.unwrap_or_default().into());
                 Owed::Parse(name.into(), before)
             }
             b'B' => {
-                let (portal, name) = (frames::string(&mut body)?, frames::string(&mut body)?);
+                let portal = frames::string(&mut body)?;
+                let name = frames::string(&mut body)?;
                 // Postgres will refuse a name that it does not know.
                 let statement = self.statements.get(name).cloned().unwrap_or_default();
                 self.timeouts.follow(&statement, || frames::parameters(body));

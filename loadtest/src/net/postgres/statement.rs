@@ -60,7 +60,8 @@ impl Statement {
 
 /// The statements of a simple query, without the empty ones, which Postgres skips too.
 pub fn split(sql: &str, backslash: Backslash) -> Vec<Statement> {
-    let (mut statements, mut rest) = (Vec::new(), sql);
+    let mut statements = Vec::new();
+    let mut rest = sql;
     while !rest.is_empty() {
         let statement = first(&mut rest, backslash, None);
         if !statement.shape.is_empty() {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::statement::Statement;
+use crate::net::sql::lexer::{self, Backslash};
 
 pub const NAMES: [&str; 4] = [
     "statement_timeout",
@@ -43,13 +44,15 @@ impl Timeouts {
         if !sets && !statement.shape.contains("set_config") && !statement.shape.contains("SET_CONFIG") {
             return;
         }
-        let (text, parameters) = (statement.text.to_lowercase(), parameters());
+        let text = statement.text.to_lowercase();
+        let parameters = parameters();
         let bound = |word: &str| {
             let index = word.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)?;
             Some(String::from_utf8_lossy(parameters.get(index)?).to_lowercase())
         };
-        let words = text.split(|c: char| c.is_whitespace() || "=,()'\":".contains(c));
-        let words = words.filter(|word| !["", "to", "text"].contains(word));
+        let tokens = lexer::tokens(&text, Backslash::Plain).filter(|token| !token.is_layout());
+        let words = tokens.flat_map(|token| token.text.trim_matches(['\'', '"']).split_whitespace());
+        let words = words.filter(|word| !["=", ",", "(", ")", ":", ";", "to", "text"].contains(word));
         let words: Vec<String> = words.map(|word| bound(word).unwrap_or(word.into())).collect();
         if sets && words.last().is_some_and(|last| last == "all") && !statement.is("set") {
             self.session.clear();

@@ -44,7 +44,8 @@ pub struct Counter {
 impl Counter {
     pub async fn connect(counters: &[(Url, String)], plan: &AttackPlan, trust: &Trust) -> Result<Self> {
         let page = |(url, name): &(Url, String)| {
-            let (client, headers) = (trust.client(url)?, plan.metric_headers.clone());
+            let client = trust.client(url)?;
+            let headers = plan.metric_headers.clone();
             Ok(Page {
                 client,
                 url: url.clone(),
@@ -147,11 +148,12 @@ impl Observer for Counter {
     /// Follows the counter until the load is over and it stands still, then records the count.
     async fn watch(&mut self, recorder: &Recorder, load_over: &CancellationToken) -> Result<()> {
         let method = format!("the counter {}, which is the service's own word", self.pages[0].selector.name);
-        let (mut closing, mut latest_at) =
-            (OriginCount { method, ..OriginCount::default() }, recorder.clock.now());
+        let mut closing = OriginCount { method, ..OriginCount::default() };
+        let mut latest_at = recorder.clock.now();
         while !self.settle.is_over() {
             tokio::time::sleep(SCRAPE_EVERY).await;
-            let (asked, loading) = (recorder.clock.now(), !load_over.is_cancelled());
+            let asked = recorder.clock.now();
+            let loading = !load_over.is_cancelled();
             let earlier = self.advance().await;
             self.settle.saw(loading, false);
             // A service under a stampede may fail to answer, but the last word must be heard.

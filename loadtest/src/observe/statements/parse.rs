@@ -38,7 +38,9 @@ impl Parser {
         let mut fields = line.splitn(5, '|');
         let (seconds, millis) = fields.next()?.split_once('.')?;
         let at = self.place(seconds.parse::<Micros>().ok()? * 1000 + millis.parse::<Micros>().ok()?);
-        let (backend, application, state) = (fields.next()?.parse().ok()?, fields.next()?, fields.next()?);
+        let backend = fields.next()?.parse().ok()?;
+        let application = fields.next()?;
+        let state = fields.next()?;
         let (level, message) = fields.next()?.split_once(":  ")?;
         if !self.begun {
             self.begun = message.ends_with(BEGIN);
@@ -117,7 +119,8 @@ mod tests {
 
     #[test]
     fn only_origin_queries_after_the_mark_count_and_cancelled_ones_do() {
-        let (mut parser, mut records) = (Parser::new(101_000_000), Vec::new());
+        let mut parser = Parser::new(101_000_000);
+        let mut records = Vec::new();
         for line in LOG.lines() {
             parser.read(line, &mut |record| records.push(record));
         }

@@ -198,7 +198,9 @@ mod tests {
     /// One session, sampled each 10 ms. A step is its transaction, how many samples it spans, and a letter:
     /// running, blocked, idle afterwards, or another statement running.
     fn follow(steps: &[(i64, i64, char)]) -> Executions {
-        let (mut executions, mut now, mut row) = (Executions::default(), 0, Activity::default());
+        let mut executions = Executions::default();
+        let mut now = 0;
+        let mut row = Activity::default();
         for &(transaction, samples, state) in steps {
             if state != 'i' {
                 row = Activity {

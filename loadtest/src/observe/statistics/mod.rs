@@ -101,7 +101,9 @@ impl Sampler {
 
     async fn queries_in(&mut self, window: Duration) -> Result<u64> {
         self.forget_the_past().await?;
-        let (before, began, mut tally) = (self.view.completed().await?, Instant::now(), Tally::default());
+        let before = self.view.completed().await?;
+        let began = Instant::now();
+        let mut tally = Tally::default();
         while began.elapsed() < window {
             tokio::time::sleep(SAMPLE_EVERY).await;
             let sample = self.sample(&mut tally, || 0).await?;
@@ -114,7 +116,8 @@ impl Sampler {
     /// Lets waiting sessions through, or opens the turnstile for good once it cannot or need not vouch for the count.
     async fn turn(&mut self, sample: &Sample, tally: &mut Tally) -> Result<()> {
         let Some(mut turnstile) = self.turnstile.take() else { return Ok(()) };
-        let (seen, counted) = (&tally.executions, tally.executions.counted.len() as u64);
+        let seen = &tally.executions;
+        let counted = tally.executions.counted.len() as u64;
         let hold = counted <= self.passing
             && seen.repeating.values().any(|(_, since)| sample.answered - since < REPEAT_HELD);
         let install = |problem| Doubt::new(problem, "install pg_stat_statements");
@@ -142,12 +145,14 @@ impl Sampler {
         recorder: &Recorder,
         load_over: &CancellationToken,
     ) -> Result<()> {
-        let (mut completed, mut asked_totals) = (None, Instant::now());
+        let mut completed = None;
+        let mut asked_totals = Instant::now();
         while !self.settle.is_over() {
             let is_turning = self.turnstile.as_ref().is_some_and(Turnstile::is_turning);
             tokio::time::sleep(if is_turning { HURRY } else { SAMPLE_EVERY }).await;
-            let (asked, begun, loading) =
-                (recorder.clock.now(), tally.executions.statements_begun(), !load_over.is_cancelled());
+            let asked = recorder.clock.now();
+            let begun = tally.executions.statements_begun();
+            let loading = !load_over.is_cancelled();
             let sample = self.sample(tally, || recorder.clock.now()).await?;
             let records = tally.executions.sample((asked, sample.answered), sample.stalled, &sample.sessions);
             self.turn(&sample, tally).await?;
@@ -194,7 +199,8 @@ impl Sampler {
         }
         let mut closing = tally.count(&view.scope);
         self.settle.qualify(&mut closing);
-        let (counted_none, glimpsed) = (closing.queries == Some(0), tally.executions.statements_begun() > 0);
+        let counted_none = closing.queries == Some(0);
+        let glimpsed = tally.executions.statements_begun() > 0;
         if counted_none && glimpsed {
             let remedy = if self.stall.is_some() {
                 "name a table that they read"
@@ -219,7 +225,8 @@ impl Sampler {
 impl Observer for Sampler {
     /// Lets queries from warming end, and notes where the counts stand.
     async fn baseline(&mut self) -> Result<()> {
-        let (began, is_counting) = (Instant::now(), self.view.scope.wanted.is_some());
+        let began = Instant::now();
+        let is_counting = self.view.scope.wanted.is_some();
         while self.forget_the_past().await? && is_counting && began.elapsed() < WARMING_ENDS_WITHIN {
             tokio::time::sleep(SAMPLE_EVERY).await;
         }

@@ -51,10 +51,13 @@ struct Service {
 impl Service {
     fn random(random: &mut SmallRng, source: Source) -> Self {
         let mut pick = |choices: &[i64]| *choices.choose(random).unwrap();
-        let (fills, sessions, transactions) =
-            (pick(&[1, 1, 1, 2, 2, 3, 6]), pick(&[1, 2, 6]), pick(&[1, 2, 3]));
-        let (in_turn, is_stalled) = (pick(&[0, 1]) == 1, source == Source::Turnstile || pick(&[0, 1]) == 1);
-        let (mut steps, mut free) = (Vec::<Step>::new(), [0; 6]);
+        let fills = pick(&[1, 1, 1, 2, 2, 3, 6]);
+        let sessions = pick(&[1, 2, 6]);
+        let transactions = pick(&[1, 2, 3]);
+        let in_turn = pick(&[0, 1]) == 1;
+        let is_stalled = source == Source::Turnstile || pick(&[0, 1]) == 1;
+        let mut steps = Vec::<Step>::new();
+        let mut free = [0; 6];
         for fill in 0..fills {
             let pid = fill % sessions;
             let after = if in_turn { free.into_iter().max().unwrap() } else { free[pid as usize] };
@@ -101,9 +104,11 @@ impl Service {
         let latest: BTreeMap<i32, &Step> =
             self.steps.iter().filter(|it| it.from <= now).map(|it| (it.pid, it)).collect();
         let row = |step: &Step| {
-            let (active, was_reset) = (now < step.to, self.resets && step.executes && now >= step.to);
+            let active = now < step.to;
+            let was_reset = self.resets && step.executes && now >= step.to;
             let start = if was_reset { step.to } else { step.from };
-            let (transaction_us, blocked) = (active.then_some(start), now < step.granted);
+            let transaction_us = active.then_some(start);
+            let blocked = now < step.granted;
             Activity {
                 pid: step.pid,
                 started_us: start,
@@ -121,7 +126,9 @@ impl Service {
     fn sampled(&self, random: &mut SmallRng, source: Source) -> Vec<Record> {
         let mut tally =
             Tally { turnstile: (source == Source::Turnstile).then_some(Ok(())), ..Tally::default() };
-        let (mut records, mut now, end) = (Vec::new(), 0, self.steps.iter().map(|it| it.to).max().unwrap());
+        let mut records = Vec::new();
+        let mut now = 0;
+        let end = self.steps.iter().map(|it| it.to).max().unwrap();
         while now < end {
             // A busy server keeps the sampler waiting. The turnstile would wait with it.
             now += if source != Source::Turnstile && random.random_bool(0.02) { 35 * MS } else { 10 * MS };
@@ -177,7 +184,8 @@ fn no_observer_leads_to_an_unearned_pass_or_an_unearned_failure() {
         let mut random = SmallRng::seed_from_u64(seed);
         let sources =
             [Source::Log, Source::Samples, Source::Statistics, Source::Turnstile, Source::SharedCounter];
-        let (source, origin_budget) = (sources[seed as usize % 5], random.random_range(1..=2));
+        let source = sources[seed as usize % 5];
+        let origin_budget = random.random_range(1..=2);
         let service = Service::random(&mut random, source);
         let rules = Rules {
             counting: Counting::Estimated,
@@ -190,7 +198,8 @@ fn no_observer_leads_to_an_unearned_pass_or_an_unearned_failure() {
             service.observed(&mut random, source).into_iter().chain(service.requests()).chain(marks);
         let summary = summarize(&History::from_records(Header { rules, ..Header::default() }, records));
 
-        let (truth, origin) = (service.executions().count() as u64, &summary.origin);
+        let truth = service.executions().count() as u64;
+        let origin = &summary.origin;
         let case = format!("seed {seed}, {source:?}: {origin:?} of {service:?}");
         assert!(
             (origin.at_least.unwrap_or(0)..=origin.at_most.unwrap_or(u64::MAX)).contains(&truth),

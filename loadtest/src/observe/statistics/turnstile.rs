@@ -41,7 +41,8 @@ impl Turnstile {
                 include_str!("turnstile.sql").replace("{patience_ms}", &patience.as_millis().to_string());
             sql.replace("{table}", table)
         };
-        let (mut holder, spare) = (SimpleConnection::open(url).await?, SimpleConnection::open(url).await?);
+        let mut holder = SimpleConnection::open(url).await?;
+        let spare = SimpleConnection::open(url).await?;
         let locked = holder.ask(lock(Duration::from_secs(2))).await;
         locked
             .with_context(|| format!("cannot lock {table} for --stall (does a long transaction hold it?)"))?;
@@ -89,8 +90,9 @@ impl Turnstile {
     }
 
     fn ask(&mut self) -> Result<()> {
-        let (mut session, lock, patience) =
-            (self.spare.take().context("it has no session")?, self.lock.clone(), self.patience);
+        let mut session = self.spare.take().context("it has no session")?;
+        let lock = self.lock.clone();
+        let patience = self.patience;
         let asking = async move { session.ask_within(lock, 2 * patience).await.map(|_| session) };
         self.asking = Some(AbortOnDropHandle::new(tokio::spawn(asking)));
         Ok(())

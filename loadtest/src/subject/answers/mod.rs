@@ -69,7 +69,8 @@ impl Answers {
     pub fn learn(&self, answer: &Answer) -> Result<(), String> {
         let status = answer.status();
         if !self.allows(status) {
-            let (said, number) = (described(status, answer.headers()), status.as_u16());
+            let said = described(status, answer.headers());
+            let number = status.as_u16();
             return Err(format!("answered {said}: check the URL and --header, or add --ok-status {number}"));
         }
         if self.lacks_expected(answer) {
@@ -95,8 +96,9 @@ impl Answers {
 
     /// Gives a reading's failure, or its shape where there is no warm answer yet to hold it against.
     pub fn check(&self, answer: &Answer) -> Reading {
-        let (status, lacks_expected, mut state) =
-            (answer.status(), self.lacks_expected(answer), lock(&self.state));
+        let status = answer.status();
+        let lacks_expected = self.lacks_expected(answer);
+        let mut state = lock(&self.state);
         let failed = |failure| Reading { failure: Some(failure), ..Reading::default() };
         state.read += 1;
         if !self.allows(status) {
@@ -186,8 +188,8 @@ impl State {
         if self.first.is_some() {
             self.later.get_or_insert_default().add(&shape);
         }
-        let (first, mut reference) =
-            (self.first.get_or_insert(shape), self.later.clone().unwrap_or_default());
+        let first = self.first.get_or_insert(shape);
+        let mut reference = self.later.clone().unwrap_or_default();
         if self.later.is_none() || reference.could_be_a_miss(first) {
             reference.add(first);
         }
@@ -200,7 +202,8 @@ impl State {
     }
 
     fn set_aside(&mut self, answer: &Answer) -> Option<u16> {
-        let (shape, known) = (self.shape(answer), self.unchecked.len());
+        let shape = self.shape(answer);
+        let known = self.unchecked.len();
         if known == MOST_SHAPES && !self.unchecked.contains_key(&shape) {
             return None;
         }

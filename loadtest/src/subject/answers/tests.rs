@@ -44,7 +44,8 @@ fn ids_times_and_false_or_zero_values_are_no_difference() {
 #[test]
 fn the_first_warm_answer_counts_unless_it_was_a_stand_in() {
     let hit = r#"{"top":[1],"age":3}"#;
-    let (miss, stand_in) = (r#"{"top":[1],"age":null}"#, r#"{"top":null}"#);
+    let miss = r#"{"top":[1],"age":null}"#;
+    let stand_in = r#"{"top":null}"#;
     assert_eq!(judged(&[miss, hit], None, &answer(miss)), RIGHT);
     assert_eq!(judged(&[stand_in, hit], None, &answer(stand_in)), WRONG);
     assert_eq!(judged(&["", "a page"], None, &answer("")), WRONG);

@@ -132,7 +132,7 @@ impl Stage<'_> {
         env.retain(|_| self.plan.image.is_none());
         env.extend_from_slice(&self.plan.env);
         let mut environment = Environment::new(&addresses, &env).map_err(bad_input)?;
-        environment.0.push((mark.clone(), owner::this().into()));
+        environment.0.push((mark.clone(), owner::this()));
         let output = Output::default();
         let node = match &self.plan.image {
             Some(image) => {

@@ -80,7 +80,8 @@ impl Demo {
         if log.is_some() {
             sqlx::raw_sql("CHECKPOINT").execute(&servers.harness).await?;
         }
-        let (versions, wanted) = (servers.versions().await?, plan.scenario.instances);
+        let versions = servers.versions().await?;
+        let wanted = plan.scenario.instances;
         progress::step(format_args!(
             "starting {} with {}",
             count(wanted.into(), "instance"),
@@ -128,7 +129,8 @@ impl Subject for Demo {
     }
 
     fn header(&self) -> Header {
-        let (mut header, scenario) = (self.plan.header(), &self.plan.scenario);
+        let mut header = self.plan.header();
+        let scenario = &self.plan.scenario;
         header.query_ms = Some(millis(micros(self.time_of(scenario.main_query()))));
         header.versions = self.versions.clone();
         let cpus = count(scenario.origin.cpus.into(), "CPU");
@@ -247,7 +249,8 @@ async fn seed(
     has_data: bool,
     calibrations: &mut Calibrations,
 ) -> Result<HashMap<Query, Duration>> {
-    let (scenario, database) = (&plan.scenario, servers.database()?);
+    let scenario = &plan.scenario;
+    let database = servers.database()?;
     let mut shop = if has_data {
         Shop::open(&database).await?
     } else {
@@ -261,7 +264,8 @@ async fn seed(
             Some(rows) => shop.cover(query, *rows).await?,
             None => shop.calibrate(query, wanted).await?,
         };
-        let (time, rows) = (shown(cost.time), count(cost.rows.into(), "order"));
+        let time = shown(cost.time);
+        let rows = count(cost.rows.into(), "order");
         progress::step(format_args!("the query takes {time} over {rows}"));
         calibrations.rows.insert((query, wanted), cost.rows);
         times.insert(query, cost.time);

@@ -71,16 +71,19 @@ impl UserQuery {
     }
 
     pub fn note_limits(&self, recorder: &Recorder) {
-        let (scenario, time) = (&self.plan.scenario, self.measured.time);
+        let scenario = &self.plan.scenario;
+        let time = self.measured.time;
         if scenario.pool.size < self.pool_asked_for {
-            let (size, asked) = (scenario.pool.size, self.pool_asked_for);
+            let size = scenario.pool.size;
+            let asked = self.pool_asked_for;
             recorder.note(format!("The pool was cut from {asked} to {size}, to leave the database room."));
         }
         let of_herd =
             if time < scenario.herd.window { time.div_duration_f64(scenario.herd.window) } else { 1.0 };
         let crowd = f64::from(scenario.herd.users) * of_herd + scenario.steady.rate * time.as_secs_f64();
         if crowd < CROWD {
-            let (time, reads) = (shown(time), count(crowd as u64, "read"));
+            let time = shown(time);
+            let reads = count(crowd as u64, "read");
             recorder.doubt(
                 format!("only about {reads} arrive in the {time} that the query takes ({CROWD} are needed)"),
                 "test on data of production's size, raise --users, or shorten --window",

@@ -92,7 +92,8 @@ impl RedisAddress {
     ) -> Result<Vec<MultiplexedConnection>> {
         let follow = async |login: &Url, host: &str, port: u16| {
             let host = if host.is_empty() { url.host_str().unwrap_or_default() } else { host };
-            let (mut url, bare) = (login.clone(), host.trim_matches(['[', ']']));
+            let mut url = login.clone();
+            let bare = host.trim_matches(['[', ']']);
             if !trust.allow_remote {
                 reach::guard_host(bare).await?;
             }
@@ -114,7 +115,8 @@ impl RedisAddress {
             Kind::Cluster => {
                 let mut connections = Vec::new();
                 for key in keys {
-                    let (mut node, mut redirects) = (first.clone(), 0);
+                    let mut node = first.clone();
+                    let mut redirects = 0;
                     while let Err(error) = cmd("EXISTS").arg(key).exec_async(&mut node).await {
                         let moved = error.redirect_node().filter(|_| error.code() == Some("MOVED"));
                         let address = moved.and_then(|(address, _)| address.rsplit_once(':'));

@@ -112,7 +112,8 @@ impl Site {
     }
 
     async fn ask(&self, instance: usize) -> Result<()> {
-        let (url, asked) = (&self.shown[instance], Instant::now());
+        let url = &self.shown[instance];
+        let asked = Instant::now();
         let answer = tokio::time::timeout(self.timeout, self.exchange(instance)).await;
         let answer = answer.unwrap_or_else(|_| Err(anyhow!("no answer within --timeout")));
         if is_no_answer(&answer) && reach::answers_http2(&self.instances.0[instance]).await {

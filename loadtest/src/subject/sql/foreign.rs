@@ -39,7 +39,8 @@ impl Foreign {
 
     /// The size of each pool, within the cap and half of the `free` slots. One that the user chose never shrinks.
     pub fn pool_size(&self, scenario: &Scenario, chosen: bool, free: u32) -> Result<u32> {
-        let (wanted, instances) = (scenario.pool.size, u32::from(scenario.instances));
+        let wanted = scenario.pool.size;
+        let instances = u32::from(scenario.instances);
         let size = wanted.min(self.cap.min(free / 2) / instances);
         // In a pool of one, any query blocks every bystander.
         if size == wanted || (size >= 2 && !chosen) {
@@ -49,7 +50,8 @@ impl Foreign {
             true => (format!("{} is the cap", self.cap), "raise --max-connections"),
             false => (format!("a run takes at most half of the {free} that are free"), "use --schema"),
         };
-        let (instances, all) = (count(instances.into(), "instance"), wanted * instances);
+        let all = wanted * instances;
+        let instances = count(instances.into(), "instance");
         Err(bad_input(format!(
             "{instances} with a pool of {wanted} would open {all} connections, and {limit}: \
              lower --pool or --instances, or {remedy}"

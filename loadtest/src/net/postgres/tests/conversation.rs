@@ -137,7 +137,8 @@ impl Conversation {
         if let Some(shape) = self.prepared.get(index) {
             return (format!("s{index}"), shape.clone());
         }
-        let (shape, is_named) = (shape(random), random.random_bool(0.5));
+        let shape = shape(random);
+        let is_named = random.random_bool(0.5);
         let name = if is_named { format!("s{index}") } else { String::new() };
         self.ask(b'P', &format!("{name}\0{}\0\0\0", shape.replace('?', "$1")));
         self.ask(b'D', &format!("S{name}\0"));

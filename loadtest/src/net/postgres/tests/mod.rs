@@ -34,7 +34,8 @@ fn splinters(turns: &[(Side, Vec<u8>)], random: &mut SmallRng) -> Vec<(Side, Vec
 
 #[test]
 fn the_executions_are_the_true_ones_however_the_bytes_are_split() {
-    let (mut ran, mut held) = (0, 0);
+    let mut ran = 0;
+    let mut held = 0;
     for seed in 0..1500 {
         let mut random = SmallRng::seed_from_u64(seed);
         let truth = Conversation::random(&mut random);

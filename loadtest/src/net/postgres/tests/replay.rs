@@ -49,7 +49,8 @@ impl Watcher for Seen {
 }
 
 pub fn replay(pieces: &[(Side, Vec<u8>)]) -> Seen {
-    let (mut session, mut passed) = (Session::new(Seen::default(), Timeouts::default()), 0);
+    let mut session = Session::new(Seen::default(), Timeouts::default());
+    let mut passed = 0;
     for (side, bytes) in pieces {
         if *side == Side::Client {
             session.read_client(bytes);

@@ -72,8 +72,7 @@ impl Stage<'_> {
         let mut background = self.background.borrow_mut();
         let unasked = Work::of(&idle).only(|sent| sent.at > began + AT_REST_AFTER);
         let is_news = !timers.is_empty() || !unasked.is_empty() || !keys.is_subset(&background.keys);
-        background.forms.extend(unasked.forms());
-        background.keys.extend(keys);
+        background.add(unasked.forms(), keys);
         drop(background);
         for timer in timers {
             if watch > Watch::Glance {

@@ -76,12 +76,8 @@ impl Probe<'_> {
         } else {
             Work::default()
         };
-        let mut background = self.stage.background.borrow_mut();
-        background.forms.extend(waiter.forms());
-        background
-            .keys
-            .extend([&meeting.before, &meeting.second, &after].into_iter().flat_map(Trace::written));
-        drop(background);
+        let written = [&meeting.before, &meeting.second, &after].into_iter().flat_map(Trace::written);
+        self.stage.background.borrow_mut().add(waiter.forms(), written);
         let left = self.stage.keyspace.lives(meeting.made.keys()).await?;
         let lock =
             meeting.lock_in_redis(&left, baseline, is_shared).or_else(|| meeting.lock_in_postgres(baseline));

@@ -88,13 +88,12 @@ impl Probe<'_> {
                 && (is_costly(sent) || entries.is_empty())
                 && (entries.is_empty() || !cold_work.has(sent.form))
         });
-        let mut background = self.stage.background.borrow_mut();
         let passing = warm.samples.iter().fold(once_ever, |work, sample| work.and(&Work::of(&sample.trace)));
         let passing = passing.only(|sent| !is_costly(sent) && !cold_work.has(sent.form));
-        background.forms.extend([&passing, &warm.work, &set_up].into_iter().flat_map(Work::forms));
-        let samples = warm.samples.iter().chain([&first, &newcomer]);
-        background.keys.extend(samples.flat_map(|sample| sample.trace.written()).chain(versions.clone()));
-        drop(background);
+        let forms = [&passing, &warm.work, &set_up].into_iter().flat_map(Work::forms);
+        let written =
+            warm.samples.iter().chain([&first, &newcomer]).flat_map(|sample| sample.trace.written());
+        self.stage.background.borrow_mut().add(forms, written.chain(versions.clone()));
 
         let warm_sample =
             warm.samples.iter().min_by_key(|it| (it.trace.statements.len(), it.took)).unwrap_or(&first);

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::net::resp::Key;
 use crate::subject::app::keyspace::Saved;
-use crate::subject::app::map::{Entry, Page};
+use crate::subject::app::map::{Entry, Page, Work};
 use crate::subject::app::site::{PATIENCE, Site};
 use crate::subject::app::traffic::{Trace, is_data, is_read};
 use crate::subject::app::{Deployment, Stage};
@@ -74,10 +74,12 @@ impl Stage<'_> {
             entries.sort_by_key(|entry| !holders.contains(entry));
         }
         tokio::time::sleep(POLL).await;
-        self.background.borrow_mut().writers.extend(writing.statements.iter().map(|sent| sent.form));
-        let mut background = [&writing, &reading].into_iter().cloned().collect::<Vec<_>>();
-        background.push(self.trace().await?);
-        background.iter().for_each(|trace| self.background.borrow_mut().add(trace));
+        reading.append(self.trace().await?);
+        let mut background = self.background.borrow_mut();
+        background.writers.extend(Work::of(&writing).forms());
+        for trace in [&writing, &reading] {
+            background.add(Work::of(trace).forms(), trace.written());
+        }
         Ok(Written { write, took, entries })
     }
 

@@ -125,9 +125,9 @@ pub struct Background {
 }
 
 impl Background {
-    pub fn add(&mut self, trace: &Trace) {
-        self.forms.extend(trace.statements.iter().map(|sent| sent.form));
-        self.keys.extend(trace.written());
+    pub fn add(&mut self, forms: impl IntoIterator<Item = u64>, keys: impl IntoIterator<Item = Key>) {
+        self.forms.extend(forms);
+        self.keys.extend(keys);
     }
 }
 
