@@ -55,7 +55,8 @@ impl Known {
     /// What a command that we start inherits.
     pub fn add_environment(&mut self) {
         for (name, value) in std::env::vars_os() {
-            if !OF_THE_SESSION.iter().any(|known| name == *known) {
+            let is_a_label = labels_a_job(&name.to_string_lossy());
+            if !is_a_label && !OF_THE_SESSION.iter().any(|known| name == *known) {
                 self.add_setting(&value.to_string_lossy());
             }
         }
@@ -142,6 +143,16 @@ impl Known {
         }
         scrubbed.split_inclusive(ends_a_url).map(without_login).collect()
     }
+}
+
+/// A branch that is named after what it changes must not rename that entry, or hide its table.
+fn labels_a_job(variable: &str) -> bool {
+    let is_of_ci = ["GITHUB_", "CI_", "CIRCLE_", "BUILDKITE_", "GIT_", "BRANCH_", "JOB_"]
+        .iter()
+        .any(|start| variable.starts_with(start));
+    let ends =
+        ["_REF", "_NAME", "_SLUG", "_BRANCH", "_TAG", "_JOB", "_STAGE", "_WORKFLOW", "_OWNER", "_ACTOR"];
+    is_of_ci && ends.iter().any(|end| variable.ends_with(end))
 }
 
 fn words(command: &str) -> Vec<String> {

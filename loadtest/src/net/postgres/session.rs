@@ -5,7 +5,7 @@
 //! making sense, the session says so and reports nothing more: a count may be short, but never wrong.
 
 use std::collections::{HashMap, VecDeque};
-use std::hash::{DefaultHasher, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -182,7 +182,7 @@ impl<T> State<T> {
                 let sql = String::from_utf8_lossy(frames::string(&mut body)?);
                 for statement in statement::split(&sql, self.backslash) {
                     self.timeouts.follow(&statement, Vec::new);
-                    let execution = self.resolve(statement.constants, statement.into());
+                    let execution = self.resolve(values(&statement, &[]), statement.into());
                     self.owed.push_back(Owed::Simple(watcher.sent(execution)));
                 }
                 Owed::Ready
@@ -201,13 +201,8 @@ impl<T> State<T> {
                 // Postgres will refuse a name that it does not know.
                 let statement = self.statements.get(name).cloned().unwrap_or_default();
                 self.timeouts.follow(&statement, || frames::parameters(body));
-                let mut values = DefaultHasher::new();
-                values.write_u64(statement.constants);
-                for parameter in frames::parameters(body) {
-                    values.write_usize(parameter.len());
-                    values.write(parameter);
-                }
-                self.portals.insert(portal.into(), (values.finish(), statement));
+                let values = values(&statement, &frames::parameters(body));
+                self.portals.insert(portal.into(), (values, statement));
                 Owed::Bind
             }
             b'E' => {
@@ -341,4 +336,11 @@ impl<T> State<T> {
         }
         Some(())
     }
+}
+
+/// The same whether or not it was prepared, since a driver may begin to prepare a statement at any time.
+fn values(statement: &Statement, parameters: &[&[u8]]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (statement.constants, parameters).hash(&mut hasher);
+    hasher.finish()
 }

@@ -59,10 +59,11 @@ fn next_steps(audit: &Audit) -> Vec<String> {
     let mut to_drop = Vec::new();
     for result in &audit.results {
         let named = |id: &String| format!("{}:{id}", result.scenario);
-        if result.status() == Status::RequirementFailed && result.entries.len() > 1 {
-            to_accept.extend(result.unaccepted(Verdict::Lost).map(|entry| named(&entry.id)));
-        } else if result.status() == Status::RequirementFailed {
-            to_accept.push(result.scenario.clone());
+        let losers: Vec<String> = result.unaccepted(Verdict::Lost).map(|entry| named(&entry.id)).collect();
+        // A whole scenario would be accepted for every entry of every page.
+        let is_whole = audit.map.entries.len() <= 1 || losers.is_empty();
+        if result.status() == Status::RequirementFailed {
+            to_accept.extend(if is_whole { vec![result.scenario.clone()] } else { losers });
         }
         let same = || audit.results.iter().filter(|other| other.scenario == result.scenario);
         if result.accepted.whole && same().all(|other| other.result == Verdict::Survived) {

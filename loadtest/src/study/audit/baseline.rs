@@ -158,10 +158,15 @@ fn changes_of(earlier: Option<&Earlier>, now: &ScenarioResult) -> Vec<Change> {
     let (None, Some(earlier)) = (whole, earlier) else {
         return whole.map(|kind| change(kind, None, now.reason.clone())).into_iter().collect();
     };
+    let is_worse = worse(earlier, now);
     let of_entry = |entry: &EntryResult| {
         let before = earlier.entries.iter().find(|before| before.id == entry.id);
-        let has_grown =
-            |before: &EntryResult| is_worse(before.fills as f64 + SPARE_FILLS / WORSE_BY, entry.fills as f64);
+        // The others are held only until their first duplicate, so the rest of their count is chance.
+        let mut counts = now.history.iter().flat_map(|history| &history.entries);
+        let is_aimed = counts.all(|count| count.id != entry.id || count.is_aimed);
+        let has_grown = |before: &EntryResult| {
+            is_aimed && is_worse(before.fills as f64 + SPARE_FILLS / WORSE_BY, entry.fills as f64)
+        };
         let (kind, what) = match (before, entry.result) {
             (Some(before), Verdict::Lost) if before.result == Verdict::Lost => {
                 let what = format!("{} fills, from {}", thousands(entry.fills), thousands(before.fills));
@@ -185,13 +190,17 @@ fn changes_of(earlier: Option<&Earlier>, now: &ScenarioResult) -> Vec<Change> {
     now.entries.iter().filter_map(of_entry).chain(harms).collect()
 }
 
-fn is_worse(before: f64, now: f64) -> bool {
-    now > WORSE_BY * before
+/// Compares a figure before and now. The control may have chosen a larger herd this time.
+fn worse(earlier: &Earlier, now: &ScenarioResult) -> impl Fn(f64, f64) -> bool {
+    let herds = earlier.summary["herd"]["scheduled"].as_f64().zip(now.summary.as_ref());
+    let growth = herds.map_or(1.0, |(before, now)| now.herd.scheduled as f64 / before.max(1.0));
+    move |before, now| now > WORSE_BY * before * growth.max(1.0)
 }
 
 /// The terms that are broken now, and were not, or not by nearly as much.
 fn new_harms(earlier: &Earlier, now: &ScenarioResult) -> Vec<String> {
     let broken = now.summary.iter().flat_map(|summary| summary.broken());
+    let is_worse = worse(earlier, now);
     let harm = |term: &Term, actual: f64| {
         let before =
             term.field.split('.').fold(&earlier.summary, |value, name| &value[name]).as_f64().unwrap_or(0.0);

@@ -22,6 +22,7 @@ use crate::model::map::Map;
 use crate::model::names::nearest;
 use crate::model::scenario::{Scenario, ScenarioFile};
 use crate::model::units::count;
+use crate::subject::app::map::{Entry, Page};
 use crate::subject::app::{AuditPlan, Findings, Pace, Stage};
 use bench::Bench;
 use page::PageAudit;
@@ -64,7 +65,7 @@ impl Auditor<'_> {
             runtime.block_on(interrupt::unless(stage.discover()))?;
         let mut audit = Audit::new(self.plan, map, stage.versions.clone());
         self.check_accepted(&audit.map)?;
-        let audited = self.choose_pages(&mut audit.map);
+        let audited = self.choose_pages(&mut audit.map, &pages);
         if !self.chosen.is_empty() {
             (self.show)(&audit.map);
         }
@@ -93,16 +94,15 @@ impl Auditor<'_> {
         Ok(audit)
     }
 
-    /// Returns those with an entry that no other has brought. One with more entries goes first, to cover more.
-    fn choose_pages(&self, map: &mut Map) -> Vec<usize> {
+    /// Returns those with an entry that no other has brought, with or without its lock.
+    /// One with more entries goes first, to cover more.
+    fn choose_pages(&self, map: &mut Map, pages: &[Page]) -> Vec<usize> {
         let is_matched = |id: &String| {
             self.plan.matching.is_none() || map.entries.iter().any(|it| it.id == *id && it.is_matched)
         };
-        let wanted: Vec<Vec<String>> = map
-            .pages
-            .iter()
-            .map(|page| page.entries.iter().filter(|id| is_matched(id)).cloned().collect())
-            .collect();
+        let kind = |entry: &Entry| is_matched(&entry.id).then(|| (entry.id.clone(), entry.lock().is_some()));
+        let wanted: Vec<Vec<_>> =
+            pages.iter().map(|page| page.entries.iter().filter_map(kind).collect()).collect();
         let mut order: Vec<usize> = (0..wanted.len()).collect();
         order.sort_by_key(|place| std::cmp::Reverse(wanted[*place].len()));
         let mut covered = HashSet::new();

@@ -105,6 +105,14 @@ fn an_entry_is_not_convicted_by_readers_who_run_its_statement_while_they_wait_fo
 }
 
 #[test]
+fn a_read_after_the_store_is_not_the_one_that_is_held() {
+    let report = Entry { after_the_store: Some(LOOKUP.into()), ..entry("report", AGGREGATE, Lock::None) };
+    let ended = audit(&nest([report]), "cold-start --slo 20s");
+    assert_eq!(mapped(&ended, "report")["lock"], json!(null));
+    assert_eq!(results(&ended), "lost report=lost");
+}
+
+#[test]
 fn a_lock_that_only_this_machine_shares_passes_only_if_it_is_vouched_for() {
     let service = nest([entry("report", AGGREGATE, Lock::File)]);
     let ended = audit(&service, "cold-start --slo 20s");

@@ -53,6 +53,8 @@ pub struct Entry {
     pub inner: Vec<Entry>,
     /// Every reader who misses runs this, before the lock.
     pub on_a_miss: Option<String>,
+    /// A reader who has stored it runs this next.
+    pub after_the_store: Option<String>,
     pub lock: Lock,
     pub is_filled_by_worker: bool,
 }
@@ -261,7 +263,11 @@ impl Service {
             value += &self.query(sql).await?;
             value += " ";
         }
-        Ok(self.redis.clone().set_ex(key, value, 3600).await?)
+        self.redis.clone().set_ex::<_, _, ()>(key, value, 3600).await?;
+        for sql in entry.after_the_store.iter() {
+            self.query(sql).await?;
+        }
+        Ok(())
     }
 
     async fn write(&self, price: &str) -> Result<(), Failure> {

@@ -45,6 +45,17 @@ fn a_crawl_maps_every_page_and_pages_that_share_their_entries_are_audited_once()
 }
 
 #[test]
+fn a_page_that_fills_an_entry_without_another_pages_lock_is_audited_too() {
+    let pages = [("/", Lock::Redis), ("/feed", Lock::None)]
+        .map(|(path, lock)| page(path, [entry("report", AGGREGATE, lock)]));
+    let ended =
+        audit(&Nest { pages: pages.into(), ..Nest::default() }, "cold-start --path / --path /feed --slo 20s");
+    let results: Vec<_> = entries(&ended).iter().map(|result| text(&result["result"])).collect();
+    assert_eq!(results, ["survived", "lost"]);
+    assert_eq!(ended.summary["map"]["entries"][0]["lock"], json!(null));
+}
+
+#[test]
 fn every_path_is_kept_and_a_logs_page_that_fails_is_left_out() {
     let log = tempfile::NamedTempFile::new().unwrap();
     let line = |path| format!("192.0.2.7 - - [10/Oct/2026:13:55:36 +0000] \"GET {path} HTTP/1.1\" 200 9\r\n");

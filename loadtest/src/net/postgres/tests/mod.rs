@@ -48,6 +48,19 @@ fn the_executions_are_the_true_ones_however_the_bytes_are_split() {
 }
 
 #[test]
+fn a_statement_has_the_same_values_once_its_driver_begins_to_prepare_it() {
+    let frames = [
+        frame(b'Q', b"select 1\0"),
+        frame(b'P', b"\0select 1\0\0\0"),
+        frame(b'B', b"\0\0\0\0\0\0\0\0"),
+        frame(b'E', b"\0\0\0\0\0"),
+        frame(b'Q', b"select 2\0"),
+    ];
+    let values = replay(&[(Side::Client, frames.concat())]).values;
+    assert_eq!([values[0] == values[1], values[0] == values[2]], [true, false]);
+}
+
+#[test]
 fn a_frame_that_cannot_be_read_makes_the_count_inexact_and_never_too_high() {
     for seed in 0..1500 {
         let mut random = SmallRng::seed_from_u64(seed);

@@ -15,6 +15,7 @@ pub struct Seen {
     pub ran: Vec<String>,
     /// Where in the server's bytes each hold began. Statements that mention `slow` are held.
     pub held_at: Vec<usize>,
+    pub values: Vec<u64>,
     pub unreadable: bool,
     open: usize,
 }
@@ -25,6 +26,7 @@ impl Watcher for Seen {
     fn sent(&mut self, execution: Execution) -> Self::Ticket {
         assert!(!self.unreadable, "an unreadable session reported an execution");
         self.open += 1;
+        self.values.push(execution.values);
         (execution.statement.shape.clone(), execution.statement.shape.contains("slow"))
     }
 

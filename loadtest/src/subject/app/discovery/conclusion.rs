@@ -58,7 +58,7 @@ pub(super) fn conclude(
 ) -> Found {
     let keys = &question.keys;
     let last = &samples[samples.len() - 1];
-    let work = samples
+    let mut work = samples
         .iter()
         .fold(own_work(question, last, baseline), |work, it| work.common(&own_work(question, it, baseline)));
     if samples.iter().all(|sample| is_a_version(question, sample, &work, baseline)) {
@@ -68,11 +68,18 @@ pub(super) fn conclude(
     let Some(store) = last.trace.of(&keys[0]).rfind(|touch| touch.access.writes()) else {
         return Found::Other;
     };
+    let stored = last.trace.span(keys).map_or(store.at, |(_, to)| to);
+    work.0.iter_mut().for_each(|step| step.is_late = step.sent.at > stored);
     if !work.executions().any(|sent| is_read(sent.statement())) {
         let is_only_probed = last.trace.of(&keys[0]).all(|touch| touch.access.how != Use::Read);
+        let may_govern = last
+            .trace
+            .touches
+            .iter()
+            .any(|touch| touch.at >= stored && touch.access.looks() && !keys.contains(touch.key()));
         if is_rewritten || is_only_probed || store.access.how == Use::Count {
             return Found::Other;
-        } else if store.access.stores_number && takes < AT_ONCE {
+        } else if store.access.stores_number && takes < AT_ONCE && may_govern {
             return Found::Version;
         }
     }

@@ -17,8 +17,9 @@ const TURN: Duration = Duration::from_millis(150);
 const LONGEST_SILENCE: Duration = Duration::from_secs(35);
 /// For the second turn of a timer that has been seen once.
 const LONGEST_WATCH: Duration = Duration::from_secs(65);
-/// Sooner than this, it may be the last of some request's work.
-const AT_REST_AFTER: Duration = Duration::from_secs(2);
+/// Work that has not paused for this long may be a queue of jobs that requests left behind.
+const AT_REST_AFTER: Duration = Duration::from_secs(1);
+const LONGEST_BACKLOG: Duration = Duration::from_secs(20);
 /// A timer slower than this seldom falls within a scenario, so none is waited for.
 const LONGEST_PERIOD: Duration = Duration::from_secs(12);
 
@@ -44,6 +45,9 @@ impl Stage<'_> {
             progress::step("  watching the service at rest, in case a timer did that");
         }
         let known: Vec<u64> = self.tap.timers().iter().map(|timer| timer.statement.form).collect();
+        if watch > Watch::Glance {
+            self.await_rest(&known).await?;
+        }
         let began = Instant::now();
         let mut idle = Trace::default();
         self.trace().await?;
@@ -56,9 +60,6 @@ impl Stage<'_> {
             let timers = Timer::all_in(&idle, |key| self.is_cached(key));
             let is_understood = Work::of(&idle)
                 .executions()
-                .filter(|sent| {
-                    sent.at > began + AT_REST_AFTER || timers.iter().any(|it| it.statement.form == sent.form)
-                })
                 .all(|sent| timers.iter().any(|it| it.statement.form == sent.form && it.period.is_some()));
             let has_enough = match watch {
                 Watch::Glance => began.elapsed() > at_least,
@@ -70,7 +71,7 @@ impl Stage<'_> {
         };
         let keys = idle.written();
         let mut background = self.background.borrow_mut();
-        let unasked = Work::of(&idle).only(|sent| sent.at > began + AT_REST_AFTER);
+        let unasked = Work::of(&idle).only(|_| watch > Watch::Glance);
         let is_news = !timers.is_empty() || !unasked.is_empty() || !keys.is_subset(&background.keys);
         background.add(unasked.forms(), keys);
         drop(background);
@@ -81,6 +82,18 @@ impl Stage<'_> {
             self.add_timer(timer);
         }
         Ok(is_news)
+    }
+
+    async fn await_rest(&self, timed: &[u64]) -> Result<()> {
+        let began = Instant::now();
+        let mut last_work = began;
+        while last_work.elapsed() < AT_REST_AFTER && began.elapsed() < LONGEST_BACKLOG {
+            sleep(TURN).await;
+            if Work::of(&self.trace().await?).executions().any(|sent| !timed.contains(&sent.form)) {
+                last_work = Instant::now();
+            }
+        }
+        Ok(())
     }
 
     fn add_timer(&self, timer: Timer) {

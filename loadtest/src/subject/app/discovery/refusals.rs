@@ -48,7 +48,10 @@ impl Stage<'_> {
         } else if let Some(page) = pages.iter().find(|page| !page.out_of_reach.is_empty()) {
             format!("{OUT_OF_REACH}. The first request ran:{}", self.listed(&page.out_of_reach))
         } else if pages.len() > 1 {
-            format!("none of the {} pages has a cache: each runs the same queries warm as cold", pages.len())
+            format!(
+                "none of the {} pages has an entry: no warm request reads a key that a cold one stores",
+                pages.len()
+            )
         } else if has_uncached {
             format!(
                 "--path has no cache: warm requests run the same queries as the first, so every user is a query. They run:{}",

@@ -48,7 +48,7 @@ impl Probe<'_> {
             return Ok(sharing.clone());
         }
         let all = baseline.of(fill.is_in_memory).and(&question.outer).and(&fill.work);
-        let last_read = fill.work.0.iter().rfind(|step| is_read(step.sent.statement()));
+        let last_read = fill.work.0.iter().rfind(|step| !step.is_late && is_read(step.sent.statement()));
         let Some(trigger) = last_read.map(|step| Trigger::Statement(all.select(step))).or(fill.store.clone())
         else {
             return Ok(Sharing::default());

@@ -11,7 +11,7 @@ use super::probe::{Asked, Await, Probe};
 use crate::host::progress;
 use crate::load::Answer;
 use crate::net::resp::{Key, Use};
-use crate::subject::app::map::{self, Entry, Fill, Marker, Page, Sample, Work};
+use crate::subject::app::map::{self, Entry, Fill, Marker, Page, Sample, Sharing, Work};
 use crate::subject::app::site::HostHeader;
 use crate::subject::app::traffic::{Sent, Trace, aggregates, is_read};
 
@@ -77,6 +77,13 @@ impl Probe<'_> {
         versions.extend(tags);
         let cold = self.cold(&mut entries, &baseline, known).await?.unwrap_or(first.clone());
 
+        // What is known of a fill may come from another page, whose code takes a lock that this one's does not.
+        for fill in entries.iter_mut().flat_map(|entry| &mut entry.fills) {
+            if fill.sharing.lock.as_ref().is_some_and(|lock| !lock.shows_in(&cold.trace)) {
+                fill.sharing = Sharing::default();
+            }
+        }
+
         let is_known = |sent: &Sent| {
             let works = entries.iter().flat_map(|entry| &entry.fills).map(|fill| &fill.work);
             works.chain([&warm.work, &baseline.per_process]).any(|work| work.has(sent.form))
@@ -85,7 +92,7 @@ impl Probe<'_> {
         let once_ever = Work::of(&first.trace).only(|sent| !is_known(sent));
         let out_of_reach = once_ever.clone().only(|sent| {
             is_read(sent.statement())
-                && (is_costly(sent) || entries.is_empty())
+                && (is_costly(sent) || (entries.is_empty() && self.stage.plan.has_one_page()))
                 && (entries.is_empty() || !cold_work.has(sent.form))
         });
         let passing = warm.samples.iter().fold(once_ever, |work, sample| work.and(&Work::of(&sample.trace)));

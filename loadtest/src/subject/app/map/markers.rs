@@ -17,6 +17,8 @@ pub struct Marker {
 impl Marker {
     /// `others` is what the page runs outside its fills, and `cold` all that it runs on an empty cache.
     pub fn all(entries: &[Entry], others: &Work, cold: &Work) -> Vec<Self> {
+        let all = entries.iter().flat_map(|entry| &entry.fills).flat_map(|fill| &fill.work.0);
+        let others = others.clone().and(&Work(all.filter(|step| step.is_late).cloned().collect()));
         let steps: Vec<(usize, Step)> = entries
             .iter()
             .enumerate()
@@ -29,9 +31,12 @@ impl Marker {
             let outside = others.0.iter().filter(|other| other.sent.form == form);
             let rivals: Vec<&Step> = theirs.map(|(_, other)| other).chain(outside.clone()).collect();
             let is_same = |other: &Step| other.sent.execution.values == step.sent.execution.values;
-            let exact = (step.is_stable && !outside.clone().any(is_same))
+            // One that varies could take this one's values next time, and look like a second fill.
+            let is_steady =
+                steps.iter().all(|(owner, own)| owner != place || own.sent.form != form || own.is_stable);
+            let exact = (is_steady && !outside.clone().any(is_same))
                 .then_some(Values::Only(step.sent.execution.values));
-            let rest = (rivals.is_empty() || !step.is_stable && outside.clone().all(|other| other.is_stable))
+            let rest = (rivals.is_empty() || !is_steady && outside.clone().all(|other| other.is_stable))
                 .then(|| {
                     Values::Except(
                         rivals.iter().filter(|it| it.is_stable).map(|it| it.sent.execution.values).collect(),
@@ -77,6 +82,7 @@ fn counted(entry: &Entry) -> impl Iterator<Item = Step> {
         .fills
         .iter()
         .flat_map(|fill| fill.work.without(&price(fill)).only(|sent| is_read(sent.statement())).0)
+        .filter(|step| !step.is_late)
 }
 
 impl Page {

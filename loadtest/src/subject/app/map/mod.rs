@@ -136,6 +136,17 @@ pub fn slowness(time: Duration) -> u32 {
     (0..4).filter(|step| time >= SLOW_FILL * 4_u32.pow(*step)).count() as u32
 }
 
+impl Lock {
+    pub fn shows_in(&self, trace: &Trace) -> bool {
+        match self {
+            Self::Redis { key, .. } => {
+                names::closest(key, trace.touches.iter().map(|touch| (touch.key(), ()))).is_some()
+            }
+            Self::Postgres(lock) => trace.statements.iter().any(|sent| sent.form == lock.form),
+        }
+    }
+}
+
 impl Entry {
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
         self.fills.iter().flat_map(|fill| &fill.keys)

@@ -76,13 +76,18 @@ impl Shown {
             let outer = page.entries.iter().find(|other| other.id == entry.id)?.within.first()?;
             Some(page.entries[*outer].id.clone())
         });
+        // One page that fills it with no lock is enough for a stampede.
+        let everywhere = || pages.iter().flat_map(|page| &page.entries).filter(|other| other.id == entry.id);
         map::Entry {
             id: entry.id.clone(),
             keys: self.keys(entry.keys()),
             statements: entry.statements().into_iter().map(|sent| self.statement(sent)).collect(),
-            lock: entry.lock().map(|lock| self.lock(lock)),
+            lock: entry
+                .lock()
+                .filter(|_| everywhere().all(|it| it.lock().is_some()))
+                .map(|lock| self.lock(lock)),
             within,
-            is_shared: entry.is_shared(),
+            is_shared: everywhere().all(Entry::is_shared),
             is_in_memory: entry.is_in_memory(),
             is_small: entry.cost() <= SMALL_COST,
             is_matched: entry.fills.iter().flat_map(|fill| fill.work.executions()).any(is_matched),

@@ -9,6 +9,8 @@ pub struct Step {
     pub sent: Sent,
     /// Its constants and parameters were the same each time.
     pub is_stable: bool,
+    /// It comes back with a miss, but after the store. Nobody can race it, so it is neither held nor counted.
+    pub is_late: bool,
 }
 
 /// In the order in which they ran.
@@ -20,7 +22,7 @@ impl Work {
     pub fn of(trace: &Trace) -> Self {
         let data =
             trace.statements.iter().filter(|sent| sent.role != Role::Timed && is_data(sent.statement()));
-        Self(data.map(|sent| Step { sent: sent.clone(), is_stable: true }).collect())
+        Self(data.map(|sent| Step { sent: sent.clone(), is_stable: true, is_late: false }).collect())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -60,7 +62,7 @@ impl Work {
             let is_stable = step.is_stable
                 && partner.is_stable
                 && partner.sent.execution.values == step.sent.execution.values;
-            Some(Step { sent: step.sent.clone(), is_stable })
+            Some(Step { is_stable, ..step.clone() })
         });
         Self(shared.collect())
     }
