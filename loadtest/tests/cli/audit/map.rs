@@ -113,6 +113,16 @@ fn a_read_after_the_store_is_not_the_one_that_is_held() {
 }
 
 #[test]
+fn a_lock_that_is_taken_before_the_look_belongs_to_the_inner_entry() {
+    let inner = vec![Entry { locks_first: true, ..entry("report", AGGREGATE, Lock::Redis) }];
+    let ended = audit(&nest([Entry { inner, ..entry("page", LOOKUP, Lock::None) }]), "--map");
+    assert_eq!(
+        [&mapped(&ended, "report")["lock"]["key"], &mapped(&ended, "page")["lock"]],
+        [&json!("report:lock"), &json!(null)]
+    );
+}
+
+#[test]
 fn a_lock_that_only_this_machine_shares_passes_only_if_it_is_vouched_for() {
     let service = nest([entry("report", AGGREGATE, Lock::File)]);
     let ended = audit(&service, "cold-start --slo 20s");

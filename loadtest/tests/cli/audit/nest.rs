@@ -56,6 +56,8 @@ pub struct Entry {
     /// A reader who has stored it runs this next.
     pub after_the_store: Option<String>,
     pub lock: Lock,
+    /// It takes the lock before it looks.
+    pub locks_first: bool,
     pub is_filled_by_worker: bool,
 }
 
@@ -207,9 +209,11 @@ impl Service {
         let key = self.key(entry).await?;
         let lock = format!("{key}:lock");
         let mut redis = self.redis.clone();
+        let mut has_locked = false;
         let mut on_a_miss = entry.on_a_miss.as_ref();
         loop {
-            match redis.get::<_, Option<String>>(&key).await {
+            let is_blind = entry.locks_first && !has_locked;
+            match if is_blind { Ok(None) } else { redis.get::<_, Option<String>>(&key).await } {
                 Ok(Some(value)) => return Ok(value),
                 Err(_) if self.nest.has_no_password => return self.query(&entry.statements[0]).await,
                 other => drop(other?),
@@ -247,6 +251,7 @@ impl Service {
                 sleep(Duration::from_millis(20)).await;
                 continue;
             }
+            has_locked = true;
             match entry.lock {
                 Lock::Redis | Lock::Script => redis.del(&lock).await?,
                 Lock::File => std::fs::remove_file(&lock)?,

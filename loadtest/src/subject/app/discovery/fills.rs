@@ -10,7 +10,7 @@ use super::conclusion::{conclude, is_a_version, own_work, quickest};
 use super::probe::{Asked, Await, Probe};
 use super::{Found, Known};
 use crate::net::resp::Key;
-use crate::subject::app::map::{Fill, Sample, Work, numbered_alike, skeleton, slowness};
+use crate::subject::app::map::{Fill, Lock, Sample, Work, numbered_alike, skeleton, slowness};
 use crate::subject::app::traffic::{Trace, is_read};
 
 const MOST_TRIES: usize = 5;
@@ -51,6 +51,7 @@ pub(super) struct Question {
     pub outer: Work,
     /// What those fills write, besides their own keys.
     pub outer_written: Vec<Key>,
+    pub outer_locks: Vec<Lock>,
     pub is_in_memory: bool,
 }
 
@@ -68,6 +69,7 @@ impl Probe<'_> {
             around: Vec::new(),
             outer: Work::default(),
             outer_written: Vec::new(),
+            outer_locks: Vec::new(),
             is_in_memory: false,
         };
         let mut asked = BTreeSet::new();
@@ -97,6 +99,7 @@ impl Probe<'_> {
                     let within = Question {
                         around,
                         outer_written,
+                        outer_locks: question.outer_locks.iter().chain(&fill.sharing.lock).cloned().collect(),
                         outer: question.outer.clone().and(&fill.work),
                         ..question.clone()
                     };

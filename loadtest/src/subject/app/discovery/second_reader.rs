@@ -132,11 +132,14 @@ impl Probe<'_> {
     async fn before_the_second(&self, fill: &Fill, question: &Question) -> Result<Meeting> {
         let mut before = self.stage.trace().await?;
         let mut made = self.stage.keyspace.lives(&before.written()).await?;
-        let missed =
-            before.of(&fill.keys[0]).next().map(|touch| touch.at).filter(|_| !question.around.is_empty());
-        before.statements.retain(|sent| missed.is_none_or(|missed| sent.at > missed));
+        let missed = before.of(&fill.keys[0]).next().map(|touch| touch.at);
+        let is_earlier = |at| missed.is_some_and(|missed| at < missed);
+        if question.outer_locks.iter().any(|lock| matches!(lock, Lock::Postgres(_))) {
+            before.statements.retain(|sent| !is_earlier(sent.at));
+        }
         let is_outer = |key: &Key| {
-            before.writes(key).next().zip(missed).is_some_and(|(touch, missed)| touch.at < missed)
+            let is_its = |lock: &Lock| matches!(lock, Lock::Redis { key: lock, .. } if skeleton(lock) == skeleton(key));
+            question.outer_locks.iter().any(is_its) && before.writes(key).any(|touch| is_earlier(touch.at))
         };
         let outer: Vec<Key> =
             made.keys().filter(|key| is_outer(key) && !self.stage.must_keep(key)).cloned().collect();
