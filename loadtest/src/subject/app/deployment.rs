@@ -9,7 +9,7 @@ use futures_util::future::{try_join, try_join_all};
 
 use super::Stage;
 use super::environment::{Addresses, Environment};
-use super::instance::{FIRST_WORKER, Instance, START_TIMEOUT};
+use super::instance::{FIRST_WORKER, Instance, START_TIMEOUT, TOO_SOON};
 use super::request::Request;
 use super::site::Site;
 use super::visitor::Session;
@@ -56,10 +56,10 @@ impl Stage<'_> {
         Ok(Deployment { instances, workers })
     }
 
-    /// Instances that ignore `PORT` all want the same one. One alone shows which.
+    /// Instances that ignore `PORT` all want the same one, and all but one exit. One alone shows that cause.
     pub async fn deploy_first(&self, count: u16) -> Result<Deployment> {
         match self.deploy(count).await {
-            Err(error) if error.to_string().to_lowercase().contains("in use") => {
+            Err(error) if error.to_string().contains(TOO_SOON) && self.attempt().is_none() => {
                 self.start_instance(0).await.and(Err(error))
             }
             deployed => deployed,

@@ -20,6 +20,8 @@ const USUALLY_LISTENS_WITHIN: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(50);
 const SETTLES_WITHIN: Duration = Duration::from_secs(8);
 
+pub const TOO_SOON: &str = "before it listened";
+
 /// Workers are numbered from here, above any instance.
 pub const FIRST_WORKER: u16 = 1000;
 
@@ -54,7 +56,7 @@ impl Instance {
             if let Some(address) = self.reached_at().await {
                 return Ok(address);
             }
-            self.check_alive("before it listened").await?;
+            self.check_alive(TOO_SOON).await?;
             let limit = timeout.unwrap_or(START_TIMEOUT);
             // Reading all processes and sockets takes CPU from a service that is starting, and most soon listen.
             if began.elapsed() > USUALLY_LISTENS_WITHIN.min(limit / 2) {
