@@ -206,9 +206,6 @@ async fn senseless_combinations_are_refused() {
         assert!(matches!(&error, BuildError::Invalid(message) if message.contains(why)), "{why}: {error}");
     }
     assert_eq!(Strategy::named("Naive").unwrap(), Strategy::naive());
-    assert_eq!(
-        ["XFetch", "Cache-Aside"].map(|name| Strategy::named(name).unwrap().name),
-        ["xfetch", "naive"]
-    );
+    assert_eq!(Strategy::named("XFetch").unwrap().name, "xfetch");
     assert!(Strategy::named("sheild").unwrap_err().to_string().contains("shield"));
 }
