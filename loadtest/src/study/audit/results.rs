@@ -118,19 +118,21 @@ impl ScenarioResult {
             .filter(move |it| it.decides && it.result == result && !self.accepted.entries.contains(&it.id))
     }
 
+    fn has_left_over(&self) -> bool {
+        self.history.as_ref().is_some_and(|history| !history.left_over.is_empty())
+    }
+
     /// Whether the user has said that this result is not to fail the gate.
     pub fn is_accepted(&self) -> bool {
         let is_by_entries = self.entries.iter().any(|entry| entry.decides && entry.result == self.result);
-        let has_left_over = self.history.as_ref().is_some_and(|history| !history.left_over.is_empty());
         let has_more = self.unaccepted(self.result).next().is_some()
-            || (self.result == Verdict::Inconclusive && has_left_over);
+            || (self.result == Verdict::Inconclusive && self.has_left_over());
         self.accepted.whole || (is_by_entries && !has_more && self.result != Verdict::Survived)
     }
 
     pub fn status(&self) -> Status {
         // An accepted loss of one entry says nothing for the rest of the page.
-        let has_left_over = self.history.as_ref().is_some_and(|history| !history.left_over.is_empty());
-        let is_rest_open = has_left_over || self.unaccepted(Verdict::Inconclusive).next().is_some();
+        let is_rest_open = self.has_left_over() || self.unaccepted(Verdict::Inconclusive).next().is_some();
         match self.result {
             _ if self.accepted.whole || self.is_known => Status::Held,
             Verdict::Lost if self.is_accepted() && is_rest_open => Status::Unproven,

@@ -6,7 +6,7 @@ use super::Found;
 use super::fills::{Baseline, Question};
 use crate::net::resp::{Key, Use};
 use crate::subject::app::map::{Fill, Sample, Work};
-use crate::subject::app::traffic::{Trigger, is_read};
+use crate::subject::app::traffic::Trigger;
 
 /// A number that is stored sooner than this after its miss took no work.
 const AT_ONCE: Duration = Duration::from_millis(20);
@@ -70,7 +70,7 @@ pub(super) fn conclude(
     };
     let stored = last.trace.span(keys).map_or(store.at, |(_, to)| to);
     work.0.iter_mut().for_each(|step| step.is_late = step.sent.at > stored);
-    if !work.executions().any(|sent| is_read(sent.statement())) {
+    if !work.has_a_read() {
         let is_only_probed = last.trace.of(&keys[0]).all(|touch| touch.access.how != Use::Read);
         let may_govern = last
             .trace

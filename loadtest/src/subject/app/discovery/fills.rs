@@ -11,7 +11,7 @@ use super::probe::{Asked, Await, Probe};
 use super::{Found, Known};
 use crate::net::resp::Key;
 use crate::subject::app::map::{Fill, Lock, Sample, Work, numbered_alike, skeleton, slowness};
-use crate::subject::app::traffic::{Trace, is_read};
+use crate::subject::app::traffic::Trace;
 
 const MOST_TRIES: usize = 5;
 /// Longer than discovery takes over one page.
@@ -202,7 +202,7 @@ impl Probe<'_> {
         let lives = self.stage.keyspace.lives(keys).await?;
         fill.life = fill.life.or(lives.into_values().flatten().min());
         // It may yet turn out to be a tag, whose new value would disturb later experiments.
-        if !fill.work.executions().any(|sent| is_read(sent.statement())) && fill.written.is_empty() {
+        if !fill.work.has_a_read() && fill.written.is_empty() {
             self.stage.keyspace.restore(&saved).await?;
         }
         self.keep_alive(&[&keys[..], around].concat()).await?;

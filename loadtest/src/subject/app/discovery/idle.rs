@@ -41,11 +41,9 @@ impl Stage<'_> {
             Watch::Suspicious => Duration::from_millis(6500),
             Watch::Sure => LONGEST_SILENCE,
         };
+        let known = self.tap.timed();
         if watch > Watch::Glance {
             progress::step("  watching the service at rest, in case a timer did that");
-        }
-        let known: Vec<u64> = self.tap.timers().iter().map(|timer| timer.statement.form).collect();
-        if watch > Watch::Glance {
             self.await_rest(&known).await?;
         }
         let began = Instant::now();
@@ -97,9 +95,7 @@ impl Stage<'_> {
     }
 
     fn add_timer(&self, timer: Timer) {
-        let mut background = self.background.borrow_mut();
-        background.forms.insert(timer.statement.form);
-        background.timed.insert(timer.statement.form);
+        self.background.borrow_mut().forms.insert(timer.statement.form);
         self.tap.add_timer(timer);
     }
 
@@ -108,8 +104,8 @@ impl Stage<'_> {
         let is_at_rest = |node: u16| (1..FIRST_WORKER).contains(&node);
         let mut idle = Trace::default();
         warm.iter().for_each(|sample| idle.append(sample.trace.clone()));
-        idle.statements
-            .retain(|sent| is_at_rest(sent.node) && !self.background.borrow().timed.contains(&sent.form));
+        let known = self.tap.timed();
+        idle.statements.retain(|sent| is_at_rest(sent.node) && !known.contains(&sent.form));
         idle.touches.retain(|touch| is_at_rest(touch.node));
         self.background.borrow_mut().keys.extend(idle.written());
         let timers = Timer::all_in(&idle, |_| true);

@@ -104,10 +104,7 @@ fn has_come(awaited: Await, trace: &Trace) -> bool {
     match awaited {
         Await::Nothing => true,
         Await::Misses => {
-            let mut misses = trace
-                .touches
-                .iter()
-                .filter(|touch| touch.access.looks() && touch.access.succeeded != Some(true));
+            let mut misses = trace.touches.iter().filter(|touch| touch.missed());
             misses.all(|miss| is_stored(miss.key()))
         }
         Await::Stores(keys) => keys

@@ -68,7 +68,7 @@ impl<'a> Ledger<'a> {
             self.statements.entry(sent.form).or_insert_with(|| (sent.clone(), 0)).1 += 1;
         }
         for touch in &trace.touches {
-            if touch.access.looks() && touch.access.succeeded != Some(true) {
+            if touch.missed() {
                 *self.misses.entry(touch.key().clone()).or_default() += 1;
             }
             if touch.access.how == Use::Remove {
@@ -157,8 +157,7 @@ impl<'a> Ledger<'a> {
 
     fn unseen_lock(&self, place: usize, fills: u64, judging: Judging) -> Option<Doubt> {
         let is_in_memory_alone = self.page.entries[place].keys().next().is_none();
-        let was_shared = self.page.outwards(place).any(|entry| entry.is_shared())
-            || (is_in_memory_alone && judging.is_cold);
+        let was_shared = self.page.is_shared_over(place) || (is_in_memory_alone && judging.is_cold);
         let is_explained = judging.has_external_lock || self.page.lock_over(place).is_some();
         (was_shared && !is_explained && fills < judging.instances.into()).then(|| {
             Doubt::new(
@@ -170,8 +169,7 @@ impl<'a> Ledger<'a> {
 
     /// Discovery saw two instances fill it at once, so a count within the budget can only be luck.
     fn unraced(&self, place: usize, misses: u64, judging: Judging) -> Option<Doubt> {
-        let is_shared = self.page.outwards(place).any(|entry| entry.is_shared());
-        (misses > 0 && !is_shared && !judging.may_each_instance_fill).then(|| {
+        (misses > 0 && !self.page.is_shared_over(place) && !judging.may_each_instance_fill).then(|| {
             Doubt::new(
                 format!("{} has no lock, but no crowd met its fill", self.page.entries[place].id),
                 "aim at it with --match",
@@ -180,7 +178,13 @@ impl<'a> Ledger<'a> {
     }
 
     /// What belongs to nothing that is known, in words. `reconnected` is how many nodes lost Redis and came back.
-    pub fn left_over(&self, background: &Background, reconnected: usize, shown: &Shown) -> Vec<String> {
+    pub fn left_over(
+        &self,
+        background: &Background,
+        timed: &[u64],
+        reconnected: usize,
+        shown: &Shown,
+    ) -> Vec<String> {
         let page = self.page;
         let fills = || page.entries.iter().flat_map(|entry| &entry.fills);
         let is_known = |sent: &Sent| {
@@ -210,7 +214,7 @@ impl<'a> Ledger<'a> {
                 !is_known(key) && (reconnected == 0 || times.len() > reconnected * STORES_ON_RETURN)
             })
             .map(|(key, _)| format!("`{}` was stored", shown.key(key)));
-        let unreached = page.out_of_reach.clone().only(|sent| !background.timed.contains(&sent.form));
+        let unreached = page.out_of_reach.clone().only(|sent| !timed.contains(&sent.form));
         let unreached = shown.work(&unreached).into_iter();
         let unreached = unreached
             .map(|sql| format!("`{sql}` is cached where the audit cannot empty it, and so never ran"));

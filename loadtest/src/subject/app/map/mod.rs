@@ -19,7 +19,7 @@ pub use shown::Shown;
 pub use work::{Step, Work};
 
 use super::request::Request;
-use super::traffic::{Sent, Trace, Trigger, is_read, weight};
+use super::traffic::{Sent, Trace, Trigger, weight};
 use crate::load::Answer;
 use crate::net::resp::Key;
 
@@ -117,8 +117,6 @@ pub struct Page {
 #[derive(Default)]
 pub struct Background {
     pub forms: HashSet<u64>,
-    /// Those of the statements that timers run.
-    pub timed: HashSet<u64>,
     /// Those that the request of `--write` runs.
     pub writers: HashSet<u64>,
     pub keys: BTreeSet<Key>,
@@ -160,7 +158,7 @@ impl Entry {
     }
 
     pub fn has_sql(&self) -> bool {
-        self.statements().iter().any(|sent| is_read(sent.statement()))
+        self.fills.iter().any(|fill| fill.work.has_a_read())
     }
 
     /// The middle one of its fills' times.
@@ -206,6 +204,11 @@ impl Page {
     /// The entry, and then those around it.
     pub fn outwards(&self, entry: usize) -> impl Iterator<Item = &Entry> {
         [entry].into_iter().chain(self.entries[entry].within.clone()).map(|place| &self.entries[place])
+    }
+
+    /// Whether instances share its fill, or that of an entry around it.
+    pub fn is_shared_over(&self, entry: usize) -> bool {
+        self.outwards(entry).any(Entry::is_shared)
     }
 
     /// Its own, or else that of the nearest entry around it.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::subject::app::traffic::{Role, Selection, Sent, Trace, Values, is_data};
+use crate::subject::app::traffic::{Role, Selection, Sent, Trace, Values, is_data, is_read};
 
 #[derive(Clone)]
 pub struct Step {
@@ -35,6 +35,10 @@ impl Work {
 
     pub fn has(&self, form: u64) -> bool {
         self.executions().any(|sent| sent.form == form)
+    }
+
+    pub fn has_a_read(&self) -> bool {
+        self.executions().any(|sent| is_read(sent.statement()))
     }
 
     /// In order, and with repeats.

@@ -126,6 +126,11 @@ impl Tap {
         self.state().timers.clone()
     }
 
+    /// The forms of the statements that timers run.
+    pub fn timed(&self) -> Vec<u64> {
+        self.state().timers.iter().map(|timer| timer.statement.form).collect()
+    }
+
     pub fn add_timer(&self, timer: Timer) {
         let timers = &mut self.state().timers;
         timers.retain(|known| known.statement.form != timer.statement.form);

@@ -67,6 +67,11 @@ impl Touch {
         &self.access.key
     }
 
+    /// Whether it looked for the key, and was not seen to find it.
+    pub fn missed(&self) -> bool {
+        self.access.looks() && self.access.succeeded != Some(true)
+    }
+
     /// Whether it wrote, as far as can be seen.
     pub fn wrote(&self) -> bool {
         self.access.writes() && self.access.succeeded != Some(false)
