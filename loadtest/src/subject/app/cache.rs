@@ -95,6 +95,11 @@ impl Stage<'_> {
         Ok(())
     }
 
+    pub(super) async fn lose_versions(&self) -> Result<()> {
+        let versions: Vec<Key> = self.keys.borrow().versions.keys().cloned().collect();
+        self.keyspace.delete(&versions).await
+    }
+
     pub async fn empty_cache(&self) -> Result<()> {
         self.note_writes().await?;
         let dirty = std::mem::take(&mut self.keys.borrow_mut().dirty);

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::nest::{Entry, Lock, Nest, Page, Timer};
+use super::nest::{Entry, Finder, Lock, Nest, Page, Timer};
 use super::nests::{AGGREGATE, LOOKUP, audit, audit_with, check_fills, entry, mapped, nest, results};
 use super::{assert_results, entries};
 
@@ -152,6 +152,19 @@ fn check_a_timer(is_chosen_in_postgres: bool) {
     ];
     assert_results(&ended, &expected);
     assert!(ended.file("out/report.html").contains("A timer runs"));
+}
+
+#[test]
+fn what_a_service_stores_on_losing_its_version_key_is_set_up_whoever_finds_the_loss() {
+    for finder in [Finder::Reader, Finder::Heartbeat] {
+        let service = Nest {
+            version_key: Some("version".into()),
+            notes_a_lost_version: Some(finder),
+            ..nest([entry("report", AGGREGATE, Lock::Redis)])
+        };
+        let ended = audit(&service, "cold-start --slo 20s");
+        assert_eq!(results(&ended), "survived report=survived", "{}", ended.stderr);
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use axum::Router;
@@ -19,6 +20,8 @@ use tokio::sync::OnceCell;
 use tokio::time::sleep;
 
 pub const LEASE_MS: u64 = 20_000;
+/// Shorter than the wait between emptying the cache and a scenario's first request.
+const HEARTBEAT: Duration = Duration::from_millis(300);
 const CLAIM: &str = "if redis.call('exists', KEYS[1]) == 1 then return 0 end \
     redis.call('psetex', KEYS[1], ARGV[1], 'held') return 1";
 
@@ -30,6 +33,8 @@ pub struct Nest {
     pub timer: Option<Timer>,
     /// Every key has the value of this one in its name.
     pub version_key: Option<String>,
+    /// Who stores the key `lost`, on finding that a version which the process had seen is gone.
+    pub notes_a_lost_version: Option<Finder>,
     /// After so many requests it answers 429.
     pub rate_limit: Option<u64>,
     /// It ignores the password in `REDIS_URL`, and does without Redis if it is refused.
@@ -71,6 +76,12 @@ pub enum Lock {
     File,
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Finder {
+    Reader,
+    Heartbeat,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Timer {
     pub period_ms: u64,
@@ -88,6 +99,7 @@ struct Service {
     locks: PgPool,
     redis: ConnectionManager,
     set_up: OnceCell<()>,
+    has_seen_a_version: AtomicBool,
     /// Each request that is under way holds a reference.
     under_way: Arc<()>,
 }
@@ -118,6 +130,7 @@ async fn serve() {
         locks: pool(20),
         redis,
         set_up: OnceCell::new(),
+        has_seen_a_version: false.into(),
         under_way: Arc::default(),
     });
     service.query("SELECT 1").await.unwrap();
@@ -127,6 +140,7 @@ async fn serve() {
         _ => {}
     }
     tokio::spawn(service.clone().keep_time());
+    tokio::spawn(service.clone().beat());
     let listener =
         stampede_service::listen(format!("127.0.0.1:{}", std::env::var("PORT").unwrap()).parse().unwrap());
     axum::serve(listener.unwrap(), Router::new().fallback(answer).with_state(service)).await.unwrap();
@@ -195,14 +209,33 @@ impl Service {
     }
 
     async fn key(&self, entry: &Entry) -> Result<String, Failure> {
-        let Some(key) = &self.nest.version_key else { return Ok(entry.key.clone()) };
+        let version = self.version(Finder::Reader).await?;
+        Ok(version.map_or_else(|| entry.key.clone(), |version| format!("{}:{version}", entry.key)))
+    }
+
+    async fn version(&self, finder: Finder) -> Result<Option<String>, Failure> {
+        let Some(key) = &self.nest.version_key else { return Ok(None) };
         let mut redis = self.redis.clone();
         loop {
-            match redis.get::<_, Option<String>>(key).await? {
-                Some(version) => return Ok(format!("{}:{version}", entry.key)),
-                None => redis.set_nx::<_, _, ()>(key, now()).await?,
+            if let Some(version) = redis.get(key).await? {
+                self.has_seen_a_version.store(true, Ordering::SeqCst);
+                return Ok(Some(version));
+            }
+            redis.set_nx::<_, _, ()>(key, now()).await?;
+            if self.nest.notes_a_lost_version == Some(finder)
+                && self.has_seen_a_version.load(Ordering::SeqCst)
+            {
+                redis.set::<_, _, ()>("lost", now()).await?;
             }
         }
+    }
+
+    async fn beat(self: Arc<Self>) -> Result<(), Failure> {
+        while self.nest.notes_a_lost_version == Some(Finder::Heartbeat) {
+            self.version(Finder::Heartbeat).await?;
+            sleep(HEARTBEAT).await;
+        }
+        Ok(())
     }
 
     async fn cached(&self, entry: &Entry) -> Result<String, Failure> {

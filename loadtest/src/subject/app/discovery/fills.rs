@@ -189,8 +189,14 @@ impl Probe<'_> {
         }
         let saved = self.stage.keyspace.save(keys).await?;
         let samples = self.repeat(question, baseline, known).await?;
-        let found =
-            samples.map_or(Found::Other, |samples| conclude(question, &samples, baseline, is_rewritten));
+        let found = samples
+            .as_ref()
+            .map_or(Found::Other, |samples| conclude(question, samples, baseline, is_rewritten));
+        if matches!(found, Found::Version) {
+            // Emptying the cache takes this key too, so every cold scenario will have these written.
+            let written = samples.iter().flatten().flat_map(|sample| sample.trace.written());
+            self.stage.background.borrow_mut().add([], written);
+        }
         known.kinds.insert(skeleton(&keys[0]), found.clone());
         let Found::Fill(mut fill) = found else {
             self.stage.keyspace.restore(&saved).await?;

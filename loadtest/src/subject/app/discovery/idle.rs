@@ -49,6 +49,8 @@ impl Stage<'_> {
         let began = Instant::now();
         let mut idle = Trace::default();
         self.trace().await?;
+        // A heartbeat may store something only when it finds them gone, as it does before a cold scenario.
+        self.lose_versions().await?;
         let timers = loop {
             sleep(TURN).await;
             let latest = self.trace().await?;
