@@ -164,7 +164,17 @@ fn what_a_service_stores_on_losing_its_version_key_is_set_up_whoever_finds_the_l
         };
         let ended = audit(&service, "cold-start --slo 20s");
         assert_eq!(results(&ended), "survived report=survived", "{}", ended.stderr);
+        ended.says("Version keys: version");
     }
+}
+
+#[test]
+fn a_key_that_only_a_heartbeat_reads_is_neither_an_entry_nor_a_version_key() {
+    let service =
+        Nest { polled_key: Some("epoch".into()), ..nest([entry("report", AGGREGATE, Lock::Redis)]) };
+    let ended = audit(&service, "cold-start --slo 20s");
+    assert_eq!(results(&ended), "survived report=survived", "{}", ended.stderr);
+    assert!(!ended.stderr.contains("epoch"), "{}", ended.stderr);
 }
 
 #[test]

@@ -35,6 +35,8 @@ pub struct Nest {
     pub version_key: Option<String>,
     /// Who stores the key `lost`, on finding that a version which the process had seen is gone.
     pub notes_a_lost_version: Option<Finder>,
+    /// Each process looks at this key all the time, and makes it again if it is gone. No request reads it.
+    pub polled_key: Option<String>,
     /// After so many requests it answers 429.
     pub rate_limit: Option<u64>,
     /// It ignores the password in `REDIS_URL`, and does without Redis if it is refused.
@@ -141,6 +143,7 @@ async fn serve() {
     }
     tokio::spawn(service.clone().keep_time());
     tokio::spawn(service.clone().beat());
+    tokio::spawn(service.clone().poll());
     let listener =
         stampede_service::listen(format!("127.0.0.1:{}", std::env::var("PORT").unwrap()).parse().unwrap());
     axum::serve(listener.unwrap(), Router::new().fallback(answer).with_state(service)).await.unwrap();
@@ -234,6 +237,17 @@ impl Service {
         while self.nest.notes_a_lost_version == Some(Finder::Heartbeat) {
             self.version(Finder::Heartbeat).await?;
             sleep(HEARTBEAT).await;
+        }
+        Ok(())
+    }
+
+    async fn poll(self: Arc<Self>) -> Result<(), Failure> {
+        let mut redis = self.redis.clone();
+        while let Some(key) = &self.nest.polled_key {
+            if redis.get::<_, Option<String>>(key).await?.is_none() {
+                redis.set::<_, _, ()>(key, now()).await?;
+            }
+            sleep(Duration::from_millis(5)).await;
         }
         Ok(())
     }

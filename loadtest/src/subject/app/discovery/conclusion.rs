@@ -61,7 +61,11 @@ pub(super) fn conclude(
     let mut work = samples
         .iter()
         .fold(own_work(question, last, baseline), |work, it| work.common(&own_work(question, it, baseline)));
-    if samples.iter().all(|sample| is_a_version(question, sample, &work, baseline)) {
+    let governs = samples.iter().all(|sample| is_a_version(question, sample, &work, baseline));
+    // A heartbeat makes its own key again, and only chance puts that within a request.
+    if baseline.polled.contains(&keys[0]) && (governs || !work.has_a_read()) {
+        return Found::Other;
+    } else if governs {
         return Found::Version;
     }
     let takes = quickest(samples, keys);

@@ -30,6 +30,8 @@ pub(super) struct Baseline {
     /// The keys that warm requests write, and all that they touch.
     pub rewritten: Vec<Key>,
     pub touched: Vec<Key>,
+    /// The keys that a heartbeat looks at, and warm requests do not.
+    pub polled: Vec<Key>,
 }
 
 impl Baseline {

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::Known;
 use super::fills::Baseline;
 use super::probe::{Asked, Await, Probe};
+use super::{Known, idle};
 use crate::host::progress;
 use crate::load::Answer;
 use crate::net::resp::{Key, Use};
@@ -28,6 +28,7 @@ struct Warm {
     samples: Vec<Sample>,
     answers: Vec<Answer>,
     work: Work,
+    polled: Vec<Key>,
 }
 
 impl Warm {
@@ -59,6 +60,7 @@ impl Probe<'_> {
             per_process: Work::of(&newcomer.trace).without(&warm.work),
             rewritten: warm.usually(|trace| trace.written().into_iter().collect()),
             touched: warm.usually(|trace| trace.touches.iter().map(|touch| touch.key().clone()).collect()),
+            polled: warm.polled,
         };
         baseline.note_locks(&first.trace, known);
         let read_once: Vec<Key> =
@@ -161,12 +163,13 @@ impl Probe<'_> {
         }
         known.has_waited_for_rest |= began.elapsed() >= RESTS_WITHIN;
         self.stage.learn_timers(&samples);
+        let polled = idle::polled(&samples);
         let mut samples = samples.split_off(requests / 2);
         for sample in &mut samples {
             self.stage.mark_timed(sample, sample.took);
         }
         let work = Work::usual(&samples.iter().map(|sample| Work::of(&sample.trace)).collect::<Vec<_>>());
-        Ok(Ok(Warm { samples, answers, work }))
+        Ok(Ok(Warm { samples, answers, work, polled }))
     }
 
     /// Whether it read data between its look at one of the cache's keys and its store.
