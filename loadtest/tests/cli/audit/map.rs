@@ -179,8 +179,18 @@ fn a_key_that_only_a_heartbeat_reads_is_neither_an_entry_nor_a_version_key() {
 
 #[test]
 fn work_that_belongs_to_nothing_is_named_and_keeps_the_page_from_passing() {
+    check_left_over(false);
+}
+
+#[test]
+fn a_backlog_of_such_work_is_not_taken_for_a_timer() {
+    check_left_over(true);
+}
+
+fn check_left_over(is_crowded_queued: bool) {
     let crowded = Page {
         crowded: Some(LOOKUP.into()),
+        is_crowded_queued,
         ..nest([entry("report", AGGREGATE, Lock::Redis)]).pages.remove(0)
     };
     let ended = audit(&Nest { pages: vec![crowded], ..Nest::default() }, "cold-start --slo 20s");

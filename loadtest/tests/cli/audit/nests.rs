@@ -7,7 +7,7 @@ use tempfile::NamedTempFile;
 
 use super::nest::{Entry, Lock, Nest, Page};
 use super::{SCHEMA, entries, mark, records};
-use crate::program::{Ended, stampede};
+use crate::program::{Ended, spawn_with};
 
 pub const AGGREGATE: &str = "SELECT count(*) FROM orders JOIN products ON products.id = product";
 pub const LOOKUP: &str = "SELECT name FROM products WHERE id = 1";
@@ -29,14 +29,17 @@ pub fn nest(entries: impl Into<Vec<Entry>>) -> Nest {
 
 /// In `flags`, `SERVICE` stands for the command that starts it.
 pub fn audit_with(nest: &Nest, flags: &str) -> Ended {
+    audit_in(&[], nest, flags)
+}
+
+pub fn audit_in(environment: &[(&str, &str)], nest: &Nest, flags: &str) -> Ended {
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, serde_json::to_vec(nest).unwrap()).unwrap();
     let program = std::env::current_exe().unwrap();
     let service = format!("NEST={} exec {} {SERVE}", file.path().display(), program.display());
-    stampede(&format!(
-        "audit --schema {SCHEMA} --users 45 --out out --json {}",
-        flags.replace("SERVICE", &service)
-    ))
+    let flags = flags.replace("SERVICE", &service);
+    let line = format!("audit --schema {SCHEMA} --users 45 --out out --json {flags}");
+    spawn_with(&line, |command| _ = command.envs(environment.iter().copied())).end()
 }
 
 pub fn audit(nest: &Nest, flags: &str) -> Ended {

@@ -6,7 +6,9 @@ use std::process::Command;
 use serde_json::json;
 
 use super::nest::{Entry, Lock, Nest};
-use super::nests::{AGGREGATE, LOOKUP, PRICE, SERVE, audit, audit_with, entry, nest, page, results, text};
+use super::nests::{
+    AGGREGATE, LOOKUP, PRICE, SERVE, audit, audit_in, audit_with, entry, mapped, nest, page, results, text,
+};
 use super::{assert_results, entries};
 use crate::program::{Ended, spawn_with};
 use crate::servers::wait_until;
@@ -41,7 +43,7 @@ fn a_crawl_maps_every_page_and_pages_that_share_their_entries_are_audited_once()
     assert_eq!(results, [["/", "survived"], ["/products/1", "lost"]]);
     assert!(ended.path("out/3-products-1/cold-start/report.html").exists());
     assert!(ended.file("out/report.html").contains("3-products-1&#x2f;cold-start"));
-    ended.exits(1).says("on 2 pages");
+    ended.exits(1).says("on 2 pages").says(r#"stampede.toml: ["cold-start:product"]"#);
 }
 
 #[test]
@@ -115,6 +117,14 @@ fn a_baseline_lets_old_losses_pass_says_what_was_mended_and_fails_on_what_is_new
     let flags = format!("cold-start --slo 20s --baseline {released}");
     audit(&service(Lock::None, Lock::Redis), &flags).exits(1).says("New loss: cold-start on /");
     audit(&site(), "--baseline stderr").exits(2).says("give the audit.json of an earlier audit");
+}
+
+#[test]
+fn a_branch_that_is_named_after_an_entry_leaves_its_id_alone_and_a_token_is_still_hidden() {
+    let service = nest([entry("report:zqsecret", AGGREGATE, Lock::Redis)]);
+    let environment = [("GITHUB_HEAD_REF", "report"), ("GITHUB_TOKEN", "zqsecret")];
+    let ended = audit_in(&environment, &service, "--map --path / --start 'SERVICE'");
+    assert_eq!(mapped(&ended, "report")["keys"], json!(["report:***"]));
 }
 
 #[test]

@@ -48,7 +48,7 @@ fn random_nest(seed: u64) -> Nest {
     let uncached = sometimes(random, "SELECT name FROM products WHERE id = 1").into_iter().collect();
     let timer = sometimes(random, "SELECT max(price) AS timed FROM products");
     Nest {
-        pages: vec![Page { path: "/".into(), entries, uncached, crowded: None }],
+        pages: vec![Page { path: "/".into(), entries, uncached, ..Page::default() }],
         set_up: sometimes(random, "SELECT id AS setting FROM products LIMIT 1").into_iter().collect(),
         timer: timer.map(|statement| Timer {
             period_ms: *[100, 900, 2000].choose(random).unwrap(),

@@ -1,6 +1,8 @@
 //! A service whose pages are made to order, of nested entries, locks, set-up reads and timers. It is this test
 //! program, started again with `NEST` naming a file that describes it. It appends each fill's time and key to `fills`.
 
+mod background;
+
 use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,12 +18,10 @@ use redis::aio::ConnectionManager;
 use serde::{Deserialize, Serialize};
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{AssertSqlSafe, PgPool};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, mpsc};
 use tokio::time::sleep;
 
 pub const LEASE_MS: u64 = 20_000;
-/// Shorter than the wait between emptying the cache and a scenario's first request.
-const HEARTBEAT: Duration = Duration::from_millis(300);
 const CLAIM: &str = "if redis.call('exists', KEYS[1]) == 1 then return 0 end \
     redis.call('psetex', KEYS[1], ARGV[1], 'held') return 1";
 
@@ -50,6 +50,8 @@ pub struct Page {
     pub uncached: Vec<String>,
     /// It runs only in a request that overlaps ten others.
     pub crowded: Option<String>,
+    /// Such a request leaves it to its process, which works through its backlog at an even pace.
+    pub is_crowded_queued: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -104,6 +106,7 @@ struct Service {
     has_seen_a_version: AtomicBool,
     /// Each request that is under way holds a reference.
     under_way: Arc<()>,
+    backlog: mpsc::UnboundedSender<String>,
 }
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -126,6 +129,7 @@ async fn serve() {
     let patient =
         redis::aio::ConnectionManagerConfig::new().set_response_timeout(Some(Duration::from_secs(20)));
     let redis = ConnectionManager::new_with_config(redis::Client::open(url).unwrap(), patient).await.unwrap();
+    let (backlog, jobs) = mpsc::unbounded_channel();
     let service = Arc::new(Service {
         nest,
         pool: pool(20),
@@ -134,6 +138,7 @@ async fn serve() {
         set_up: OnceCell::new(),
         has_seen_a_version: false.into(),
         under_way: Arc::default(),
+        backlog,
     });
     service.query("SELECT 1").await.unwrap();
     match std::env::var("ROLE").as_deref() {
@@ -144,6 +149,7 @@ async fn serve() {
     tokio::spawn(service.clone().keep_time());
     tokio::spawn(service.clone().beat());
     tokio::spawn(service.clone().poll());
+    tokio::spawn(service.clone().work_through(jobs));
     let listener =
         stampede_service::listen(format!("127.0.0.1:{}", std::env::var("PORT").unwrap()).parse().unwrap());
     axum::serve(listener.unwrap(), Router::new().fallback(answer).with_state(service)).await.unwrap();
@@ -193,9 +199,11 @@ impl Service {
         };
         self.set_up.get_or_try_init(set_up).await?;
         let under_way = self.under_way.clone();
-        for sql in
-            page.uncached.iter().chain(page.crowded.iter().filter(|_| Arc::strong_count(&under_way) > 11))
-        {
+        let mut crowded = page.crowded.clone().filter(|_| Arc::strong_count(&under_way) > 11);
+        if let Some(job) = crowded.take_if(|_| page.is_crowded_queued) {
+            self.backlog.send(job)?;
+        }
+        for sql in page.uncached.iter().chain(&crowded) {
             self.query(sql).await?;
         }
         self.all(&page.entries).await
@@ -231,25 +239,6 @@ impl Service {
                 redis.set::<_, _, ()>("lost", now()).await?;
             }
         }
-    }
-
-    async fn beat(self: Arc<Self>) -> Result<(), Failure> {
-        while self.nest.notes_a_lost_version == Some(Finder::Heartbeat) {
-            self.version(Finder::Heartbeat).await?;
-            sleep(HEARTBEAT).await;
-        }
-        Ok(())
-    }
-
-    async fn poll(self: Arc<Self>) -> Result<(), Failure> {
-        let mut redis = self.redis.clone();
-        while let Some(key) = &self.nest.polled_key {
-            if redis.get::<_, Option<String>>(key).await?.is_none() {
-                redis.set::<_, _, ()>(key, now()).await?;
-            }
-            sleep(Duration::from_millis(5)).await;
-        }
-        Ok(())
     }
 
     async fn cached(&self, entry: &Entry) -> Result<String, Failure> {
@@ -328,43 +317,6 @@ impl Service {
             self.redis.clone().del::<_, ()>(&entry.key).await?;
         }
         Ok(())
-    }
-
-    async fn work(&self) {
-        loop {
-            let job: Option<(String, String)> = self.redis.clone().brpop("jobs", 0.05).await.unwrap();
-            let mut entries = self.nest.pages.iter().flat_map(|page| &page.entries);
-            if let Some(entry) = job.and_then(|(_, key)| entries.find(|entry| entry.key == key)) {
-                self.fill(entry, &entry.key).await.unwrap();
-            }
-        }
-    }
-
-    async fn keep_time(self: Arc<Self>) -> Result<(), Failure> {
-        let Some(Timer { period_ms, statement, key, is_chosen_in_postgres }) = &self.nest.timer else {
-            return Ok(());
-        };
-        let mut redis = self.redis.clone();
-        loop {
-            sleep(Duration::from_millis(period_ms - now() / 1000 % period_ms)).await;
-            let mut turn = redis::cmd("SET");
-            turn.arg(("turn", 1, "NX", "PX", period_ms / 2));
-            let mut session = self.locks.begin().await?;
-            let is_ours = match key {
-                None => true,
-                Some(_) if *is_chosen_in_postgres => {
-                    sqlx::query_scalar("SELECT pg_try_advisory_xact_lock(7)").fetch_one(&mut *session).await?
-                }
-                Some(_) => turn.query_async(&mut redis).await?,
-            };
-            if is_ours {
-                let value = self.query(statement).await?;
-                for key in key.iter() {
-                    redis.set_ex::<_, _, ()>(key, format!("(){value} "), 3600).await?;
-                }
-                sleep(Duration::from_millis(period_ms / 4)).await;
-            }
-        }
     }
 }
 
