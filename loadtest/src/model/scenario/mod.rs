@@ -7,7 +7,7 @@ mod built_in;
 mod check;
 mod fault;
 mod file;
-mod scale;
+mod resize;
 #[cfg(test)]
 mod tests;
 mod tuning;
@@ -22,6 +22,7 @@ pub use audit::{Audit, AuditFault, Outlasts, Readers};
 pub use built_in::{AUDITED, built_in, text_of};
 pub use fault::{Action, FaultKind, PlannedFault, Service, Target};
 pub use file::{ScenarioFile, read_toml};
+pub use resize::LOWEST_RATE;
 pub use tuning::{Tuning, flags_of};
 
 use crate::model::history::Stream;

@@ -19,9 +19,6 @@ use crate::model::scenario::{FaultKind, Prime, Scenario};
 use crate::model::units::shown;
 
 pub const USERS: u32 = 300;
-/// The least load that is still a crowd when an instance is gone, and still reads a stale value.
-const FEWEST_USERS: u32 = 36;
-const LOWEST_RATE: f64 = 15.0;
 /// From the fill of an entry that is to expire until the load can start.
 const PRIMING_TAKES: Duration = Duration::from_millis(600);
 const CONTROL_HERD_AT: Duration = Duration::from_millis(100);
@@ -117,12 +114,7 @@ impl Trial {
         }
         // The entry is filled before the load, so the trigger cannot be further off than its life.
         if let (Some(FreshFor::Time(life)), Prime::Expiring) = (plan.fresh_for, scenario.prime) {
-            let excess = scenario.trigger_at.saturating_sub(life.saturating_sub(PRIMING_TAKES));
-            let starts = [scenario.steady.from.as_mut(), scenario.write.from.as_mut()].into_iter().flatten();
-            let faults = scenario.faults.iter_mut().map(|fault| &mut fault.at);
-            for time in starts.chain(faults).chain([&mut scenario.trigger_at, &mut scenario.duration]) {
-                *time = time.saturating_sub(excess);
-            }
+            scenario.trigger_by(life.saturating_sub(PRIMING_TAKES));
         }
     }
 
@@ -203,9 +195,7 @@ impl Trial {
     /// The same with its load divided.
     pub fn lighter(&self, divisor: u32) -> Self {
         let mut lighter = self.clone();
-        let Scenario { herd, steady, .. } = &mut lighter.scenario;
-        herd.users = (herd.users / divisor).max(herd.users.min(FEWEST_USERS));
-        steady.rate = (steady.rate / f64::from(divisor)).max(steady.rate.min(LOWEST_RATE));
+        lighter.scenario.divide_load(divisor);
         lighter
     }
 

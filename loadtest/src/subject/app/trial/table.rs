@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Ending, LOWEST_RATE, Pace, Trial, USERS, Untried};
-use crate::model::scenario::{Audit, AuditFault, FaultKind, Outlasts, PlannedFault, Prime, Readers};
+use super::{Ending, Pace, Trial, USERS, Untried};
+use crate::model::scenario::{
+    Audit, AuditFault, FaultKind, LOWEST_RATE, Outlasts, PlannedFault, Prime, Readers,
+};
 use crate::model::units::shown;
 use crate::subject::app::map::{Lock, Page};
 use crate::subject::app::{AuditPlan, FreshFor};

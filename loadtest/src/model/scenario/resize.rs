@@ -1,4 +1,4 @@
-//! Fits a scenario to a query of another length, so that its events keep their order.
+//! Fits a scenario to another query, load or lifetime than it was written for. Its events keep their order.
 
 use std::time::Duration;
 
@@ -10,8 +10,31 @@ const STEP: f64 = 0.25;
 const SHARPEST: u32 = 6;
 const LEAST_RECOVERY_WAIT: Duration = Duration::from_secs(5);
 const LEAST_SLO: Duration = Duration::from_secs(1);
+const LEAST_TIME: Duration = Duration::from_millis(1);
+/// The least load that is still a crowd when an instance is gone, and still reads a stale value.
+const FEWEST_USERS: u32 = 36;
+pub const LOWEST_RATE: f64 = 15.0;
 
 impl Scenario {
+    /// The times, from the start of the load, at which something begins.
+    fn moments(&mut self) -> impl Iterator<Item = &mut Duration> {
+        let starts = self.steady.from.iter_mut().chain(&mut self.write.from);
+        starts.chain(self.faults.iter_mut().map(|fault| &mut fault.at)).chain([&mut self.trigger_at])
+    }
+
+    /// Cuts time from the start, so that the trigger comes no later than this.
+    pub fn trigger_by(&mut self, latest: Duration) {
+        let excess = self.trigger_at.saturating_sub(latest);
+        self.duration = self.duration.saturating_sub(excess);
+        self.moments().for_each(|moment| *moment = moment.saturating_sub(excess));
+    }
+
+    pub fn divide_load(&mut self, divisor: u32) {
+        let Self { herd, steady, .. } = self;
+        herd.users = (herd.users / divisor).max(herd.users.min(FEWEST_USERS));
+        steady.rate = (steady.rate / f64::from(divisor)).max(steady.rate.min(LOWEST_RATE));
+    }
+
     /// Multiplies each time whose flag was not `given`, and returns the factor. It goes in steps, so that
     /// two measurements of one query mostly give the same scenario.
     pub fn scale_to(&mut self, query_time: Duration, given: impl Fn(&str) -> bool) -> f64 {
@@ -24,18 +47,16 @@ impl Scenario {
         scale("window", &mut self.herd.window, Duration::from_millis((self.herd.users / SHARPEST).into()));
         scale("recovery-wait", &mut self.recovery_wait, LEAST_RECOVERY_WAIT);
         self.judge.slo.iter_mut().for_each(|slo| scale("slo", slo, LEAST_SLO));
+        self.moments().for_each(|moment| scale("", moment, LEAST_TIME));
         let times = [
-            ("", &mut self.trigger_at),
             ("duration", &mut self.duration),
             ("acquire-timeout", &mut self.pool.acquire_timeout),
             ("timeout", &mut self.client.timeout),
             ("backoff", &mut self.client.backoff),
         ];
-        let faults = self.faults.iter_mut().flat_map(|fault| [Some(&mut fault.at), fault.lasts.as_mut()]);
-        let starts = [self.steady.from.as_mut(), self.write.from.as_mut()];
-        let events = faults.chain(starts).flatten().map(|time| ("", time));
-        for (flag, time) in times.into_iter().chain(events).chain(self.cache.times_around_a_load()) {
-            scale(flag, time, Duration::from_millis(1));
+        let lengths = self.faults.iter_mut().filter_map(|fault| Some(("", fault.lasts.as_mut()?)));
+        for (flag, time) in times.into_iter().chain(lengths).chain(self.cache.times_around_a_load()) {
+            scale(flag, time, LEAST_TIME);
         }
         self.origin.query_time = query_time;
         factor
@@ -58,6 +79,15 @@ mod tests {
         let times = [slow.trigger_at, slow.faults[0].end(), slow.herd.window, slow.cache.ttl.unwrap()];
         assert_eq!((factor, times.map(|time| time.as_secs())), (2.0, [20, 28, 2, 120]));
         assert_eq!(slow.client.timeout.as_secs(), 10);
+    }
+
+    #[test]
+    fn an_earlier_trigger_takes_the_faults_and_the_end_with_it() {
+        let (_, mut scenario) = scaled("incident", 500);
+        let after = |it: &Scenario| [it.faults[0].end(), it.duration].map(|time| time - it.trigger_at);
+        let before = after(&scenario);
+        scenario.trigger_by(Duration::from_secs(3));
+        assert_eq!((scenario.trigger_at.as_secs(), after(&scenario)), (3, before));
     }
 
     #[test]
