@@ -58,6 +58,13 @@ fn create_under_runs(label: &str) -> Result<PathBuf> {
     Ok(Path::new("runs").join(name))
 }
 
+/// Keeps a run that is to be made again, as `NAME.void-1` or the next such name that is free.
+pub fn set_aside(run: &Path) -> Result<()> {
+    let mut names = (1..u32::MAX).map(|number| format!("{}.void-{number}", run.display()));
+    let free = names.find(|name| !Path::new(name).exists()).unwrap_or_default();
+    fs::rename(run, free).with_context(|| format!("cannot set {} aside", run.display()))
+}
+
 /// A user's text as part of a folder's name, which is safe in a path and in a link.
 pub fn slug(text: &str) -> String {
     text.chars().take(60).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect()

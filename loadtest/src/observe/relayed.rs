@@ -106,12 +106,13 @@ impl<'a> Relayed<'a> {
             let lost_redis = kinds.any(|kind| kind.meaning().1 == Target::Store);
             let reconnected =
                 usize::from(lost_redis) * (usize::from(trial.scenario.instances) + stage.plan.workers.len());
-            let left_over = self.ledger.left_over(
+            let (strangers, left_over) = self.ledger.left_over(
                 &stage.background.borrow(),
                 &stage.tap.timed(),
                 reconnected,
                 &stage.shown(),
             );
+            self.app.strangers.replace(strangers);
             left_over.into_iter().for_each(|what| recorder.record(Record::LeftOver(what)));
         }
         recorder.record(Record::OriginCount(closing));

@@ -61,7 +61,7 @@ pub fn conduct<S: Study>(
                 break;
             };
             progress::step(format_args!("  trying again, because {}", doubt.problem));
-            fs::rename(&folder, format!("{}.void-{attempt}", folder.display()))?;
+            folder::set_aside(&folder)?;
         }
     }
     Ok(())

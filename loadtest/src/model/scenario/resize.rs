@@ -84,10 +84,10 @@ mod tests {
     #[test]
     fn an_earlier_trigger_takes_the_faults_and_the_end_with_it() {
         let (_, mut scenario) = scaled("incident", 500);
-        let after = |it: &Scenario| [it.faults[0].end(), it.duration].map(|time| time - it.trigger_at);
-        let before = after(&scenario);
+        scenario.duration = Duration::from_secs(30);
         scenario.trigger_by(Duration::from_secs(3));
-        assert_eq!((scenario.trigger_at.as_secs(), after(&scenario)), (3, before));
+        let times = [scenario.trigger_at, scenario.faults[0].end(), scenario.duration];
+        assert_eq!(times.map(|time| time.as_secs()), [3, 7, 23]);
     }
 
     #[test]

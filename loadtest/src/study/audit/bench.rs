@@ -10,7 +10,7 @@ use crate::host::interrupt;
 use crate::model::history::History;
 use crate::model::scenario::{Action, Prime};
 use crate::study::Conclude;
-use crate::subject::app::map::Page;
+use crate::subject::app::map::{Page, Strangers};
 use crate::subject::app::{App, Deployment, Instance, Stage, Trial, Watch, Written};
 
 pub(super) struct Bench<'a> {
@@ -21,6 +21,9 @@ pub(super) struct Bench<'a> {
     is_fit: bool,
     /// The longest watch for timers so far.
     watched: Watch,
+    /// What the last run left over, and all that has been looked for.
+    strangers: Strangers,
+    sought: Strangers,
 }
 
 impl<'a> Bench<'a> {
@@ -30,7 +33,16 @@ impl<'a> Bench<'a> {
         deployment: Deployment,
         conclude: Conclude,
     ) -> Self {
-        Self { stage, conclude, runtime, deployment, is_fit: true, watched: Watch::Glance }
+        Self {
+            stage,
+            conclude,
+            runtime,
+            deployment,
+            is_fit: true,
+            watched: Watch::Glance,
+            strangers: Strangers::default(),
+            sought: Strangers::default(),
+        }
     }
 
     pub fn run(&mut self, page: &Page, trial: &Trial, folder: &Path) -> Result<History> {
@@ -39,6 +51,7 @@ impl<'a> Bench<'a> {
         let app = App::new(self.stage, &self.deployment, page, trial)?;
         let output = Output { folder, watchers: &|_, _| Ok(Vec::new()) };
         let history = self.runtime.block_on(engine::audit::run(&app, &output))?;
+        self.strangers = app.strangers.take();
         // After an outage a service may go on avoiding Redis, and after a failure a thread may still be stuck.
         let breaks = scenario
             .faults
@@ -66,6 +79,19 @@ impl<'a> Bench<'a> {
         self.watched = watch;
         self.prepare(self.stage.plan.instances(), false)?;
         let found = self.runtime.block_on(interrupt::unless(self.stage.watch_for_timers(watch)))?;
+        self.is_fit = true;
+        Ok(found)
+    }
+
+    /// Returns whether some of what the last run left over was found. Nothing is looked for twice.
+    pub fn seek_rare_work(&mut self, page: &Page, trial: &Trial) -> Result<bool> {
+        let sought = self.sought.add(std::mem::take(&mut self.strangers));
+        if sought.is_empty() {
+            return Ok(false);
+        }
+        self.prepare(self.stage.plan.instances(), false)?;
+        let search = self.stage.seek_rare_work(page, &self.deployment, sought, trial.writes());
+        let found = self.runtime.block_on(interrupt::unless(search))?;
         self.is_fit = true;
         Ok(found)
     }

@@ -17,6 +17,9 @@ use crate::study::{self, Made, Next, Study};
 use crate::subject::app::map::Page;
 use crate::subject::app::{Aim, FreshFor, Pace, PlainWrite, Trial, Untried, Watch, Written};
 
+/// One for a timer, and one for rare work.
+const MOST_RERUNS: usize = 2;
+
 pub(super) struct PageAudit<'a, 'b> {
     pub bench: &'a mut Bench<'b>,
     pub audit: &'a mut Audit,
@@ -160,12 +163,12 @@ impl PageAudit<'_, '_> {
     fn try_scenario(&mut self, chosen: &Chosen, trial: &Trial) -> Result<ScenarioResult> {
         let folder = self.folder.join(folder::slug(&trial.scenario.name));
         let mut made = self.once(trial, &folder)?;
-        let suspicion = made.as_ref().ok().and_then(|(history, summary)| self.suspicion(history, summary));
-        if let Some(watch) = suspicion
-            && self.bench.watch_for_timers(watch)?
-        {
-            progress::step("  trying again, now that the timer is known");
-            std::fs::rename(&folder, format!("{}.void-timer", folder.display()))?;
+        for _ in 0..MOST_RERUNS {
+            if !self.learns_from(trial, &made)? {
+                break;
+            }
+            progress::step("  trying again, now that this is known");
+            folder::set_aside(&folder)?;
             if let Err(untried) = self.unless_refreshed_by_a_timer(trial.clone()) {
                 return Ok(ScenarioResult::untried(chosen, &self.path, untried));
             }
@@ -186,6 +189,17 @@ impl PageAudit<'_, '_> {
         };
         progress::step(format_args!("  {}", result.result.words()));
         Ok(result)
+    }
+
+    /// Returns whether a timer or rare work was found that may have kept the run from passing.
+    fn learns_from(&mut self, trial: &Trial, made: &Made) -> Result<bool> {
+        let Ok((history, summary)) = made else { return Ok(false) };
+        if let Some(watch) = self.suspicion(history, summary)
+            && self.bench.watch_for_timers(watch)?
+        {
+            return Ok(true);
+        }
+        Ok(summary.result == Verdict::Inconclusive && self.bench.seek_rare_work(self.page, trial)?)
     }
 
     fn once(&mut self, trial: &Trial, folder: &std::path::Path) -> Result<Made> {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use async_trait::async_trait;
 
-use super::map::Page;
+use super::map::{Page, Strangers};
 use super::parts::Linked;
 use super::site::Site;
 use super::traffic::Sent;
@@ -35,6 +35,8 @@ pub struct App<'a> {
     pub stage: &'a Stage<'a>,
     pub page: &'a Page,
     pub trial: &'a Trial,
+    /// What the run has left over, once it has ended.
+    pub strangers: RefCell<Strangers>,
     pub(super) deployment: &'a Deployment,
     pub(super) site: Arc<Site>,
     origin: Linked<'a>,
@@ -56,7 +58,17 @@ impl<'a> App<'a> {
             .try_for_each(|answer| site.answers.learn(answer))
             .map_err(anyhow::Error::msg)?;
         let [origin, store] = Service::ALL.map(|service| Linked { stage, deployment, service });
-        Ok(Self { stage, page, trial, deployment, site, origin, store, vitals: RefCell::default() })
+        Ok(Self {
+            stage,
+            page,
+            trial,
+            deployment,
+            site,
+            origin,
+            store,
+            strangers: RefCell::default(),
+            vitals: RefCell::default(),
+        })
     }
 
     /// Returns when the load is to end.

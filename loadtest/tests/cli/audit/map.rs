@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::nest::{Entry, Finder, Lock, Nest, Page, Timer};
-use super::nests::{AGGREGATE, LOOKUP, audit, audit_with, check_fills, entry, mapped, nest, results};
+use super::nest::{Chore, Entry, Finder, Lock, Nest, Page, Timer};
+use super::nests::{AGGREGATE, LOOKUP, PRICE, audit, audit_with, check_fills, entry, mapped, nest, results};
 use super::{assert_results, entries};
 
 #[test]
@@ -197,6 +197,40 @@ fn check_left_over(is_crowded_queued: bool) {
     assert_eq!(results(&ended), "inconclusive report=survived");
     assert_results(&ended, &[("cold-start", "inconclusive", "`SELECT name FROM products WHERE id = ?` ran")]);
     assert!(entries(&ended)[0]["summary"]["origin"]["queries"] == 1);
+}
+
+/// Discovery sends fewer than 80 requests, and the control 45 more.
+fn with_a_chore(is_cached: bool) -> Nest {
+    let chore = Chore { method: "GET".into(), first: 100, every: 20, is_cached };
+    Nest { chore: Some(chore), ..nest([entry("report", AGGREGATE, Lock::Redis)]) }
+}
+
+#[test]
+fn what_a_warm_request_does_now_and_then_is_the_pages_own_work() {
+    let ended = audit(&with_a_chore(false), "cold-start --slo 20s");
+    assert_eq!(results(&ended), "survived report=survived", "{}", ended.stderr);
+    assert!(ended.path("out/cold-start.void-1/history.jsonl").exists());
+    ended.says("a warm request runs: SELECT id AS old").says("a warm request stores tidied");
+}
+
+#[test]
+fn what_it_does_now_and_then_after_a_miss_is_still_left_over() {
+    let ended = audit(&with_a_chore(true), "cold-start --slo 20s");
+    assert_results(&ended, &[("cold-start", "inconclusive", "`SELECT id AS old")]);
+}
+
+#[test]
+fn what_a_write_does_now_and_then_is_the_writes_own_work() {
+    // Two plain writes come before the scenario's.
+    let chore = Chore { method: "POST".into(), first: 3, every: 10, is_cached: false };
+    let service = Nest { chore: Some(chore), ..nest([entry("price", PRICE, Lock::Redis)]) };
+    let write = "--write 'POST /{version}' --write-header 'Authorization: Bearer administrator'";
+    let file = tempfile::Builder::new().suffix(".toml").tempfile().unwrap();
+    let scenario = "prime = 'cold'\nherd.users = 45\n[audit]\nfaults = [{ kind = 'write' }]\nsurvive = ['requests.failed==0']";
+    std::fs::write(&file, scenario).unwrap();
+    let ended = audit(&service, &format!("{} --slo 20s {write}", file.path().display()));
+    assert_eq!(results(&ended), "survived price=survived", "{}", ended.stderr);
+    ended.says("a write runs: SELECT id AS old");
 }
 
 #[test]

@@ -103,7 +103,8 @@ impl Stage<'_> {
         Ok(is_news)
     }
 
-    async fn await_rest(&self, timed: &[u64]) -> Result<()> {
+    /// Returns whether it came.
+    pub(super) async fn await_rest(&self, timed: &[u64]) -> Result<bool> {
         let began = Instant::now();
         let mut last_work = began;
         while last_work.elapsed() < AT_REST_AFTER && began.elapsed() < LONGEST_BACKLOG {
@@ -112,7 +113,7 @@ impl Stage<'_> {
                 last_work = Instant::now();
             }
         }
-        Ok(())
+        Ok(last_work.elapsed() >= AT_REST_AFTER)
     }
 
     fn add_timer(&self, timer: Timer) {

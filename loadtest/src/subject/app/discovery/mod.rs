@@ -6,6 +6,7 @@ mod fills;
 mod idle;
 mod pages;
 mod probe;
+mod rare;
 mod refusals;
 mod second_reader;
 mod survey;

@@ -259,6 +259,6 @@ impl Probe<'_> {
     }
 }
 
-fn is_costly(sent: &Sent) -> bool {
+pub(super) fn is_costly(sent: &Sent) -> bool {
     aggregates(sent.statement()) || sent.took() >= SLOW_READ
 }

@@ -32,6 +32,27 @@ pub struct Judging {
     pub has_external_lock: bool,
 }
 
+/// The statements and stores of a run that belong to nothing that is known.
+#[derive(Clone, Default)]
+pub struct Strangers {
+    pub forms: BTreeSet<u64>,
+    /// Each is a key's name without its ids.
+    pub kinds_of_key: BTreeSet<String>,
+}
+
+impl Strangers {
+    pub fn is_empty(&self) -> bool {
+        self.forms.is_empty() && self.kinds_of_key.is_empty()
+    }
+
+    /// Returns those of `others` that it did not have.
+    pub fn add(&mut self, mut others: Self) -> Self {
+        others.forms.retain(|form| self.forms.insert(*form));
+        others.kinds_of_key.retain(|kind| self.kinds_of_key.insert(kind.clone()));
+        others
+    }
+}
+
 pub struct Ledger<'a> {
     page: &'a Page,
     /// For each marker: when each execution began, and whether it is known to have run.
@@ -177,23 +198,21 @@ impl<'a> Ledger<'a> {
         })
     }
 
-    /// What belongs to nothing that is known, in words. `reconnected` is how many nodes lost Redis and came back.
+    /// What belongs to nothing that is known, and the same in words. `reconnected` is how many nodes lost Redis and came back.
     pub fn left_over(
         &self,
         background: &Background,
         timed: &[u64],
         reconnected: usize,
         shown: &Shown,
-    ) -> Vec<String> {
+    ) -> (Strangers, Vec<String>) {
         let page = self.page;
         let fills = || page.entries.iter().flat_map(|entry| &entry.fills);
         let is_known = |sent: &Sent| {
             background.forms.contains(&sent.form) || fills().any(|fill| fill.work.has(sent.form))
         };
-        let strangers =
-            self.statements.values().filter(|(sent, _)| is_data(sent.statement()) && !is_known(sent));
         let statements =
-            strangers.map(|(sent, runs)| format!("`{}` ran {}", shown.statement(sent), count(*runs, "time")));
+            self.statements.values().filter(|(sent, _)| is_data(sent.statement()) && !is_known(sent));
 
         let known: BTreeSet<&Key> =
             fills().flat_map(|fill| fill.keys.iter().chain(&fill.written)).chain(&background.keys).collect();
@@ -213,12 +232,20 @@ impl<'a> Ledger<'a> {
             .filter(|(key, times)| {
                 !is_known(key) && (reconnected == 0 || times.len() > reconnected * STORES_ON_RETURN)
             })
-            .map(|(key, _)| format!("`{}` was stored", shown.key(key)));
+            .map(|(key, _)| key);
+        let strangers = Strangers {
+            forms: statements.clone().map(|(sent, _)| sent.form).collect(),
+            kinds_of_key: keys.clone().map(names::skeleton).collect(),
+        };
+
+        let statements = statements
+            .map(|(sent, runs)| format!("`{}` ran {}", shown.statement(sent), count(*runs, "time")));
+        let keys: BTreeSet<_> = keys.map(|key| format!("`{}` was stored", shown.key(key))).collect();
         let unreached = page.out_of_reach.clone().only(|sent| !timed.contains(&sent.form));
         let unreached = shown.work(&unreached).into_iter();
         let unreached = unreached
             .map(|sql| format!("`{sql}` is cached where the audit cannot empty it, and so never ran"));
-        statements.chain(keys.collect::<BTreeSet<_>>()).chain(unreached).collect()
+        (strangers, statements.chain(keys).chain(unreached).collect())
     }
 }
 

@@ -12,7 +12,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 pub use assemble::entries;
-pub use ledger::{Judging, Ledger};
+pub use ledger::{Judging, Ledger, Strangers};
 pub use markers::Marker;
 pub use names::{numbered_alike, skeleton};
 pub use shown::Shown;

@@ -3,7 +3,7 @@
 
 mod background;
 
-use std::io::Write;
+use std::io::{Seek, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
@@ -37,6 +37,7 @@ pub struct Nest {
     pub notes_a_lost_version: Option<Finder>,
     /// Each process looks at this key all the time, and makes it again if it is gone. No request reads it.
     pub polled_key: Option<String>,
+    pub chore: Option<Chore>,
     /// After so many requests it answers 429.
     pub rate_limit: Option<u64>,
     /// It ignores the password in `REDIS_URL`, and does without Redis if it is refused.
@@ -84,6 +85,16 @@ pub enum Lock {
 pub enum Finder {
     Reader,
     Heartbeat,
+}
+
+/// What only some requests do. They are counted over all instances.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Chore {
+    pub method: String,
+    pub first: u64,
+    pub every: u64,
+    /// It first looks for the key that it stores, and so is the fill of an entry.
+    pub is_cached: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -162,6 +173,7 @@ async fn answer(
     headers: HeaderMap,
 ) -> Result<Html<String>, (StatusCode, String)> {
     let failed = |error: Failure| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
+    service.do_chore(&method).await.map_err(failed)?;
     if method == Method::POST {
         if headers.get("authorization").is_none_or(|who| who != "Bearer administrator") {
             return Err((StatusCode::FORBIDDEN, "only an administrator may write".into()));
@@ -309,6 +321,24 @@ impl Service {
             self.query(sql).await?;
         }
         Ok(())
+    }
+
+    async fn do_chore(&self, method: &Method) -> Result<(), Failure> {
+        let Some(chore) = self.nest.chore.as_ref().filter(|chore| *method == *chore.method) else {
+            return Ok(());
+        };
+        let mut tally = std::fs::File::options().create(true).append(true).open("tally")?;
+        tally.write_all(b".")?;
+        if tally.stream_position()?.checked_sub(chore.first).is_none_or(|since| since % chore.every != 0) {
+            return Ok(());
+        }
+        let mut redis = self.redis.clone();
+        let key = format!("tidied:{}", now());
+        if chore.is_cached {
+            redis.get::<_, ()>(&key).await?;
+        }
+        self.query("SELECT id AS old FROM orders WHERE id < 0").await?;
+        Ok(redis.set_ex(key, 1, 60).await?)
     }
 
     async fn write(&self, price: &str) -> Result<(), Failure> {
