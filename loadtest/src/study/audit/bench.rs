@@ -21,9 +21,9 @@ pub(super) struct Bench<'a> {
     is_fit: bool,
     /// The longest watch for timers so far.
     watched: Watch,
-    /// What the last run left over, and all that has been looked for.
+    /// What the last run left over, and what each search for rare work did not find.
     strangers: Strangers,
-    sought: Strangers,
+    unfound: Vec<Strangers>,
 }
 
 impl<'a> Bench<'a> {
@@ -41,7 +41,7 @@ impl<'a> Bench<'a> {
             is_fit: true,
             watched: Watch::Glance,
             strangers: Strangers::default(),
-            sought: Strangers::default(),
+            unfound: Vec::new(),
         }
     }
 
@@ -83,17 +83,20 @@ impl<'a> Bench<'a> {
         Ok(found)
     }
 
-    /// Returns whether some of what the last run left over was found. Nothing is looked for twice.
+    /// Returns whether it found rare work among what the last run left over, and none of the rest can be a fill.
+    /// Otherwise a second run could pass by luck.
     pub fn seek_rare_work(&mut self, page: &Page, trial: &Trial) -> Result<bool> {
-        let sought = self.sought.add(std::mem::take(&mut self.strangers));
-        if sought.is_empty() {
+        let sought = std::mem::take(&mut self.strangers);
+        if sought.is_empty() || self.unfound.iter().any(|unfound| unfound.overlaps(&sought)) {
             return Ok(false);
         }
         self.prepare(self.stage.plan.instances(), false)?;
-        let search = self.stage.seek_rare_work(page, &self.deployment, sought, trial.writes());
-        let found = self.runtime.block_on(interrupt::unless(search))?;
+        let search = self.stage.seek_rare_work(page, &self.deployment, sought.clone(), trial.writes());
+        let unfound = self.runtime.block_on(interrupt::unless(search))?;
         self.is_fit = true;
-        Ok(found)
+        let is_explained = unfound.len() < sought.len() && !unfound.may_be_a_fill();
+        self.unfound.push(unfound);
+        Ok(is_explained)
     }
 
     /// They count as unfit from here on, until whatever follows has ended well.

@@ -220,6 +220,15 @@ fn what_it_does_now_and_then_after_a_miss_is_still_left_over() {
 }
 
 #[test]
+fn a_run_is_not_made_again_while_a_read_of_it_is_unexplained() {
+    let mut service = with_a_chore(false);
+    service.pages[0].crowded = Some(LOOKUP.into());
+    let ended = audit(&service, "cold-start --slo 20s").says("a warm request runs: SELECT id AS old");
+    assert_eq!(results(&ended), "inconclusive report=survived");
+    assert!(!ended.path("out/cold-start.void-1").exists());
+}
+
+#[test]
 fn what_a_write_does_now_and_then_is_the_writes_own_work() {
     // Two plain writes come before the scenario's.
     let chore = Chore { method: "POST".into(), first: 3, every: 10, is_cached: false };

@@ -20,27 +20,26 @@ const MOST_READS: usize = 530;
 const LONGEST_SEARCH: Duration = Duration::from_secs(20);
 
 impl Stage<'_> {
-    /// Returns whether it found some.
+    /// Returns those that it did not find.
     pub async fn seek_rare_work(
         &self,
         page: &Page,
         deployment: &Deployment,
         mut sought: Strangers,
         may_write: bool,
-    ) -> Result<bool> {
+    ) -> Result<Strangers> {
         progress::step("  asking one at a time, in case some requests do that by lot");
         if !self.await_rest(&self.tap.timed()).await? {
-            return Ok(false);
+            return Ok(sought);
         }
         let site = self.site(deployment, &page.request, &self.sessions[..1]);
-        let mut has_found = false;
         let began = Instant::now();
         for _ in 0..if may_write { MOST_WRITES } else { 0 } {
             if sought.is_empty() || began.elapsed() > LONGEST_SEARCH || site.write_one(0).await.is_err() {
                 break;
             }
             let trace = self.trace().await?;
-            has_found |= self.excuse(&mut sought, &Work::of(&trace), &trace, "a write");
+            self.excuse(&mut sought, &Work::of(&trace), &trace, "a write");
         }
 
         let usual_misses = misses(&page.warm.trace);
@@ -58,25 +57,24 @@ impl Stage<'_> {
             let is_warm = misses(&trace).is_subset(&usual_misses);
             if std::mem::replace(&mut was_warm, is_warm) && is_warm {
                 let work = Work::of(&trace).only(|sent| !is_costly(sent));
-                has_found |= self.excuse(&mut sought, &work, &trace, "a warm request");
+                self.excuse(&mut sought, &work, &trace, "a warm request");
             }
         }
-        Ok(has_found)
+        Ok(sought)
     }
 
-    /// Moves what `work` ran and `trace` stored from the sought to the known, and returns whether there was any.
-    fn excuse(&self, sought: &mut Strangers, work: &Work, trace: &Trace, doer: &str) -> bool {
-        let work = work.clone().only(|sent| sought.forms.contains(&sent.form));
-        sought.forms.retain(|form| !work.has(*form));
+    /// Moves what `work` ran and `trace` stored from the sought to the known.
+    fn excuse(&self, sought: &mut Strangers, work: &Work, trace: &Trace, doer: &str) {
+        let work = work.clone().only(|sent| sought.work.has(sent.form));
+        sought.work.0.retain(|step| !work.has(step.sent.form));
         let mut keys = trace.written();
         keys.retain(|key| sought.kinds_of_key.remove(&skeleton(key)));
         let shown = self.shown();
         let statements = shown.work(&work).into_iter().map(|sql| format!("runs: {sql}"));
-        let found: Vec<_> =
-            statements.chain(keys.iter().map(|key| format!("stores {}", shown.key(key)))).collect();
-        found.iter().for_each(|what| progress::step(format_args!("  now and then, {doer} {what}")));
+        for what in statements.chain(keys.iter().map(|key| format!("stores {}", shown.key(key)))) {
+            progress::step(format_args!("  now and then, {doer} {what}"));
+        }
         self.background.borrow_mut().add(work.forms(), keys);
-        !found.is_empty()
     }
 }
 

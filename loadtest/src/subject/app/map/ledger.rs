@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use super::{Background, Marker, Page, Shown, names};
+use super::{Background, Marker, Page, Shown, Work, names};
 use crate::model::history::{Doubt, EntryCount};
 use crate::model::units::count;
 use crate::net::postgres::End;
@@ -35,21 +35,29 @@ pub struct Judging {
 /// The statements and stores of a run that belong to nothing that is known.
 #[derive(Clone, Default)]
 pub struct Strangers {
-    pub forms: BTreeSet<u64>,
+    /// One execution of each.
+    pub work: Work,
     /// Each is a key's name without its ids.
     pub kinds_of_key: BTreeSet<String>,
 }
 
 impl Strangers {
-    pub fn is_empty(&self) -> bool {
-        self.forms.is_empty() && self.kinds_of_key.is_empty()
+    pub fn len(&self) -> usize {
+        self.work.0.len() + self.kinds_of_key.len()
     }
 
-    /// Returns those of `others` that it did not have.
-    pub fn add(&mut self, mut others: Self) -> Self {
-        others.forms.retain(|form| self.forms.insert(*form));
-        others.kinds_of_key.retain(|kind| self.kinds_of_key.insert(kind.clone()));
-        others
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// A statement that only changes data is no fill.
+    pub fn may_be_a_fill(&self) -> bool {
+        self.work.has_a_read() || !self.kinds_of_key.is_empty()
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.work.executions().any(|sent| other.work.has(sent.form))
+            || !self.kinds_of_key.is_disjoint(&other.kinds_of_key)
     }
 }
 
@@ -234,7 +242,10 @@ impl<'a> Ledger<'a> {
             })
             .map(|(key, _)| key);
         let strangers = Strangers {
-            forms: statements.clone().map(|(sent, _)| sent.form).collect(),
+            work: Work::of(&Trace {
+                statements: statements.clone().map(|(sent, _)| sent.clone()).collect(),
+                ..Trace::default()
+            }),
             kinds_of_key: keys.clone().map(names::skeleton).collect(),
         };
 
