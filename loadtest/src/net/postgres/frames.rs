@@ -33,7 +33,7 @@ impl Frames {
     pub fn next<'a, 'input: 'a>(
         &'a mut self,
         input: &mut &'input [u8],
-        keep: fn(u8) -> usize,
+        keep: impl Fn(u8) -> usize,
     ) -> Result<Option<Frame<'a>>, BadLength> {
         if self.at_boundary() {
             if let Some(frame) = size(input)?.and_then(|size| input.split_off(..size)) {

@@ -23,6 +23,13 @@ pub trait Listener: Send + Sync + 'static {
     fn sent(&self, instance: u16, id: u64, execution: Execution) -> Option<Hold>;
 
     fn hear(&self, instance: u16, event: Event);
+
+    /// Rows are kept and shown to `row` only while this is true.
+    fn wants_rows(&self) -> bool {
+        false
+    }
+
+    fn row(&self, _id: u64, _bytes: &[u8]) {}
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -234,6 +234,16 @@ impl Watcher for Reporter {
         ticket.is_held
     }
 
+    fn wants_rows(&self) -> bool {
+        self.relay.listener.wants_rows()
+    }
+
+    fn row(&mut self, ticket: &Ticket, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.relay.listener.row(ticket.id, bytes);
+        }
+    }
+
     fn ended(&mut self, ticket: Ticket, end: End) {
         // An answer that was being held had arrived, so the statement did run.
         let (end, cut) = if ticket.is_held { (End::Answered, Some(Cut::Closed)) } else { (end, ticket.cut) };

@@ -15,6 +15,7 @@ use super::timeouts::Timeouts;
 use crate::net::sql::lexer::Backslash;
 
 const LONGEST_SQL: usize = 16 << 20;
+const KEPT_OF_A_ROW: usize = 16 << 20;
 const KEPT_OF_OTHERS: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +46,11 @@ pub trait Watcher {
     fn sent(&mut self, execution: Execution) -> Self::Ticket;
     /// Whether this execution's answer, which has begun to arrive, must wait.
     fn holds(&mut self, ticket: &mut Self::Ticket) -> bool;
+    /// While this is false, `row` is given no bytes.
+    fn wants_rows(&self) -> bool {
+        false
+    }
+    fn row(&mut self, _ticket: &Self::Ticket, _bytes: &[u8]) {}
     fn ended(&mut self, ticket: Self::Ticket, end: End);
     /// The key by which a cancel request names this session.
     fn keyed(&mut self, key: &[u8]);
@@ -129,7 +135,12 @@ impl<W: Watcher> Session<W> {
 
     /// Returns how many of the bytes may pass. The rest begin with a held answer, and must be offered again.
     pub fn read_server(&mut self, all: &[u8]) -> usize {
-        let keep = |tag| if matches!(tag, b'E' | b'K' | b'S' | b'Z') { KEPT_OF_OTHERS } else { 0 };
+        let wants_rows = self.watcher.wants_rows();
+        let keep = |tag| match tag {
+            b'E' | b'K' | b'S' | b'Z' => KEPT_OF_OTHERS,
+            b'D' if wants_rows => KEPT_OF_A_ROW,
+            _ => 0,
+        };
         let mut bytes = all;
         while let (true, Some(tag)) = (self.readable, bytes.first()) {
             if self.server.at_boundary()
@@ -262,6 +273,9 @@ impl<T> State<T> {
             }
             (b'S', _) if frame.body == b"standard_conforming_strings\0off\0" => {
                 self.backslash = Backslash::Escapes
+            }
+            (b'D', Some(Owed::Execute(Some(ticket)) | Owed::Simple(ticket))) => {
+                watcher.row(ticket, frame.body)
             }
             (b'K', _) => watcher.keyed(frame.body),
             (b'Z', _) => return self.ready(frame.body, watcher),

@@ -12,13 +12,14 @@ use crate::judge;
 use crate::model::history::History;
 use crate::model::scenario::Prime;
 use crate::model::summary::{EntryResult, Summary, Verdict};
-use crate::model::units::shown;
+use crate::model::units::{listed, shown};
 use crate::study::{self, Made, Next, Study};
 use crate::subject::app::map::Page;
 use crate::subject::app::{Aim, FreshFor, Pace, PlainWrite, Trial, Untried, Watch, Written};
 
 /// One for a timer, and one for rare work.
 const MOST_RERUNS: usize = 2;
+const LISTED: usize = 6;
 
 pub(super) struct PageAudit<'a, 'b> {
     pub bench: &'a mut Bench<'b>,
@@ -62,22 +63,31 @@ impl PageAudit<'_, '_> {
         // A write may change the page's keys, so none is made before a scenario needs it.
         let mut written = None;
         for chosen in chosen {
-            let mut trial = self.fit(chosen, 0..self.page.entries.len());
+            let mut trial = self.fit(chosen, self.costliest());
             if let Err(why) = &divisor {
                 trial = trial.and(Err(Untried::Inconclusive(why.clone())));
             }
-            if trial.as_ref().is_ok_and(Trial::writes) {
-                let written = match &mut written {
-                    Some(written) => written,
-                    none => none.insert(self.try_write()?),
-                };
-                trial = self.fit_to_write(chosen, written);
-            }
-            let result = match trial.and_then(|trial| self.unless_refreshed_by_a_timer(trial)) {
-                Ok(trial) => self.try_scenario(chosen, &trial.lighter(*divisor.as_ref().unwrap_or(&1)))?,
-                Err(untried) => ScenarioResult::untried(chosen, &self.path, untried),
+            let trials = match trial {
+                Ok(trial) if trial.writes() => {
+                    let written = match &mut written {
+                        Some(written) => written,
+                        none => none.insert(self.try_write()?),
+                    };
+                    let fit = |aim| self.fit(chosen, aim);
+                    trial.for_each_holder(written, self.bench.stage.plan, self.page, self.pace, fit)
+                }
+                trial => vec![trial],
             };
-            self.audit.results.push(result);
+            let mut results = Vec::new();
+            for (trial, number) in trials.into_iter().zip(1..) {
+                results.push(match trial.and_then(|trial| self.unless_refreshed_by_a_timer(trial)) {
+                    Ok(trial) => {
+                        self.try_scenario(chosen, &trial.lighter(*divisor.as_ref().unwrap_or(&1)), number)?
+                    }
+                    Err(untried) => ScenarioResult::untried(chosen, &self.path, untried),
+                });
+            }
+            self.audit.results.extend(results.into_iter().reduce(ScenarioResult::worse));
         }
         Ok(())
     }
@@ -86,16 +96,18 @@ impl PageAudit<'_, '_> {
         self.audit.note(name, if self.is_alone { value } else { format!("{}: {value}", self.path) });
     }
 
-    /// It aims at the first of `entries` that it can.
-    fn fit(&self, chosen: &Chosen, entries: impl IntoIterator<Item = usize>) -> Result<Trial, Untried> {
+    fn costliest(&self) -> Option<Aim> {
+        Aim::costliest(self.bench.stage.plan, self.page)
+    }
+
+    fn fit(&self, chosen: &Chosen, aim: Option<Aim>) -> Result<Trial, Untried> {
         let stage = self.bench.stage;
-        let aim = Aim::of(stage.plan, self.page, entries);
         Trial::fit(&chosen.scenario, stage.plan, self.page, aim, self.pace, stage.tap.contact().used_redis)
     }
 
     /// Returns by how much the load must be divided, or why no load will do.
     fn control(&mut self, chosen: &[Chosen]) -> Result<Result<u32, String>> {
-        let trials: Vec<_> = chosen.iter().flat_map(|it| self.fit(it, 0..self.page.entries.len())).collect();
+        let trials: Vec<_> = chosen.iter().flat_map(|it| self.fit(it, self.costliest())).collect();
         let Some(full) = Trial::control(&trials, self.pace) else { return Ok(Ok(1)) };
         let folder = self.folder.clone();
         let default_slo = self.bench.stage.plan.slo.is_none().then_some(self.pace.slo);
@@ -118,27 +130,13 @@ impl PageAudit<'_, '_> {
             PlainWrite::NeverShows => "does not show on this page",
         };
         self.note("A plain write", shows.into());
-        Ok(written)
-    }
-
-    fn fit_to_write(&self, chosen: &Chosen, written: &Written) -> Result<Trial, Untried> {
-        let trial = self.fit(chosen, written.entries.clone())?;
-        match written.write {
-            PlainWrite::NeverShows => Err(Untried::Lacks {
-                flag: "--write",
-                reason: "it needs a --write whose {version} this page shows".into(),
-            }),
-            PlainWrite::ShowsOnlyAfterAMiss(time) => Ok(Trial { old_after_plain_write: Some(time), ..trial }),
-            // Otherwise a write that was merely slow would pass for one that rightly waits for the fill.
-            PlainWrite::Shows if trial.races_a_write() && 2 * written.took > self.pace.query => {
-                Err(Untried::Inconclusive(format!(
-                    "a write takes {}, which is too long to land inside the query: raise --query-time to {}s",
-                    shown(written.took),
-                    (3.0 * written.took.as_secs_f64()).ceil()
-                )))
-            }
-            PlainWrite::Shows => Ok(trial),
+        let mut ids: Vec<_> =
+            written.holders.iter().map(|it| self.page.entries[it.entry].id.as_str()).collect();
+        ids.dedup();
+        if self.page.entries.len() > 1 && written.write != PlainWrite::NeverShows && !ids.is_empty() {
+            self.note("What it changes", format!("is kept in {}", listed(&ids, LISTED)));
         }
+        Ok(written)
     }
 
     fn unless_refreshed_by_a_timer(&self, trial: Trial) -> Result<Trial, Untried> {
@@ -160,8 +158,10 @@ impl PageAudit<'_, '_> {
         }
     }
 
-    fn try_scenario(&mut self, chosen: &Chosen, trial: &Trial) -> Result<ScenarioResult> {
-        let folder = self.folder.join(folder::slug(&trial.scenario.name));
+    /// `number` counts the scenario's runs from 1.
+    fn try_scenario(&mut self, chosen: &Chosen, trial: &Trial, number: u32) -> Result<ScenarioResult> {
+        let suffix = if number > 1 { format!(".{number}") } else { String::new() };
+        let folder = self.folder.join(folder::slug(&trial.scenario.name) + &suffix);
         let mut made = self.once(trial, &folder)?;
         for _ in 0..MOST_RERUNS {
             if !self.learns_from(trial, &made)? {
@@ -204,9 +204,11 @@ impl PageAudit<'_, '_> {
 
     fn once(&mut self, trial: &Trial, folder: &std::path::Path) -> Result<Made> {
         let scenario = &trial.scenario;
+        let raced = trial.aim.as_ref().filter(|_| trial.writes() && self.page.entries.len() > 1);
         let title = format!(
-            "{}{}{}",
+            "{}{}{}{}",
             scenario.name,
+            raced.map(|aim| format!(", at {}", self.page.entries[aim.entry].id)).unwrap_or_default(),
             if scenario.about.is_empty() { "" } else { ": " },
             scenario.about
         );

@@ -111,6 +111,23 @@ impl ScenarioResult {
         }
     }
 
+    /// Of two runs of one scenario, the worse, with each entry's worse result.
+    pub(super) fn worse(self, other: Self) -> Self {
+        let badness = |result| {
+            [Verdict::Survived, Verdict::Inconclusive, Verdict::Lost].iter().position(|it| *it == result)
+        };
+        let (mut worse, better) =
+            if badness(other.result) > badness(self.result) { (other, self) } else { (self, other) };
+        for entry in better.entries {
+            match worse.entries.iter_mut().find(|own| own.id == entry.id) {
+                Some(own) if badness(entry.result) > badness(own.result) => *own = entry,
+                Some(_) => {}
+                None => worse.entries.push(entry),
+            }
+        }
+        worse
+    }
+
     /// The entries that had this result, count towards the page's, and are not accepted.
     pub fn unaccepted(&self, result: Verdict) -> impl Iterator<Item = &EntryResult> {
         self.entries

@@ -52,7 +52,9 @@ impl<'a> App<'a> {
         trial: &'a Trial,
     ) -> Result<Self> {
         let sessions = if page.is_per_session { &stage.sessions[..1] } else { &stage.sessions[..] };
-        let site = Arc::new(stage.site(deployment, &page.request, sessions));
+        let mut site = stage.site(deployment, &page.request, sessions);
+        site.copies = trial.copies.unwrap_or(site.copies);
+        let site = Arc::new(site);
         page.warm_answers
             .iter()
             .try_for_each(|answer| site.answers.learn(answer))

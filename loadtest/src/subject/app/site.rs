@@ -49,6 +49,8 @@ pub struct Site {
     /// A write carries this plus its number in the history, which makes nine digits.
     base: i64,
     last_written: AtomicI64,
+    /// How often a fresh answer shows the version.
+    pub copies: usize,
 }
 
 /// Why a request outside the load got no good answer.
@@ -95,6 +97,7 @@ impl Site {
             answers: Answers::new(plan.expect.clone(), plan.ok_statuses.clone()),
             base: rand::random_range(100_000_000..900_000_000),
             last_written: AtomicI64::new(EARLIER),
+            copies: 1,
         }
     }
 
@@ -190,7 +193,7 @@ impl Site {
         self.last_written.fetch_max(version, Ordering::SeqCst);
         let write = self.write.as_ref().ok_or("there is no --write")?;
         let (session, _) = &self.sessions[0];
-        let request = write.request(self.base + version, session)?;
+        let request = write.request(self.number_of(version), session)?;
         let mut headers = self.headers(&request, &session.headers(request.path.path()));
         // A writer who says who they are is not the reader as well.
         if [COOKIE, AUTHORIZATION].iter().any(|name| write.headers.contains_key(name)) {
@@ -201,13 +204,28 @@ impl Site {
         Ok(self.build(instance, &request, headers))
     }
 
-    /// The latest of this run's writes that a body shows.
+    pub fn number_of(&self, version: i64) -> i64 {
+        self.base + version
+    }
+
+    /// The latest of this run's writes that has reached every place where the page shows it.
+    /// A page may rightly list earlier ones too.
     pub fn version_in(&self, body: &[u8]) -> i64 {
+        let mut versions = self.versions_in(body);
+        versions.sort_unstable();
+        versions.into_iter().nth_back(self.copies - 1).unwrap_or(EARLIER)
+    }
+
+    pub fn copies_in(&self, body: &[u8], version: i64) -> usize {
+        self.versions_in(body).into_iter().filter(|shown| *shown == version).count()
+    }
+
+    fn versions_in(&self, body: &[u8]) -> Vec<i64> {
         let written = EARLIER + 1..=self.last_written.load(Ordering::SeqCst);
         let numbers = body.split(|byte| !byte.is_ascii_digit()).filter(|digits| digits.len() == 9);
         let versions =
             numbers.filter_map(|digits| Some(str::from_utf8(digits).ok()?.parse::<i64>().ok()? - self.base));
-        versions.filter(|version| written.contains(version)).max().unwrap_or(EARLIER)
+        versions.filter(|version| written.contains(version)).collect()
     }
 
     fn refusal(&self, answer: &Answer) -> String {

@@ -1,5 +1,6 @@
 //! `stampede audit`, against a service that keeps its own count of its queries.
 
+mod background;
 mod effects;
 mod encodings;
 mod gate;
@@ -15,6 +16,7 @@ mod refusals;
 mod scenarios;
 mod secrets;
 mod shop;
+mod writes;
 
 use std::fs;
 

@@ -12,6 +12,7 @@ use crate::program::{Ended, spawn_with};
 pub const AGGREGATE: &str = "SELECT count(*) FROM orders JOIN products ON products.id = product";
 pub const LOOKUP: &str = "SELECT name FROM products WHERE id = 1";
 pub const PRICE: &str = "SELECT price FROM products WHERE id = 1";
+pub const WRITE: &str = "--write 'POST /{version}' --write-header 'Authorization: Bearer administrator'";
 pub const SERVE: &str = "--ignored --exact audit::nest::serve --nocapture";
 
 pub fn entry(key: &str, statement: &str, lock: Lock) -> Entry {

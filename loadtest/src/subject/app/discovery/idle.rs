@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::time::sleep;
 
+use super::probe::ASKED;
 use crate::host::progress;
 use crate::net::resp::Key;
 use crate::subject::app::Stage;
@@ -46,7 +47,7 @@ pub(super) fn polled(warm: &[Sample]) -> Vec<Key> {
     for touch in warm.iter().flat_map(|sample| &sample.trace.touches).filter(|touch| touch.access.looks()) {
         *looks.entry((touch.key(), touch.node)).or_default() += 1;
     }
-    let by_the_asked = |key| looks.get(&(key, 0)).copied().unwrap_or(0);
+    let by_the_asked = |key| looks.get(&(key, ASKED)).copied().unwrap_or(0);
     let at_rest = looks.iter().filter(|((_, node), _)| is_at_rest(*node));
     let unasked = at_rest.filter(|((key, _), times)| by_the_asked(*key) < **times + warm.len() / 2);
     unasked.map(|((key, _), _)| (*key).clone()).collect()

@@ -13,12 +13,14 @@ use crate::subject::app::site::{PATIENCE, Refusal};
 use crate::subject::app::traffic::{Role, Trace};
 use crate::subject::app::{Deployment, Stage};
 
+/// The instance that gets the requests of an experiment.
+pub(super) const ASKED: u16 = 0;
 /// For what a service does just after it has answered or stored, such as freeing its lock.
 const AFTERMATH: Duration = Duration::from_millis(6);
 /// From an answer to a store that is known to follow, as when a refresh runs in the background.
 const STORES_WITHIN: Duration = Duration::from_millis(1500);
 /// The same where none is known to follow.
-const MAY_STORE_WITHIN: Duration = Duration::from_millis(60);
+pub(super) const MAY_STORE_WITHIN: Duration = Duration::from_millis(60);
 /// A worker may look for jobs only now and then.
 const WORKS_WITHIN: Duration = Duration::from_secs(4);
 const LONGEST_AFTERMATH: Duration = Duration::from_secs(10);

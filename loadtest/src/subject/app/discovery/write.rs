@@ -1,14 +1,14 @@
 //! Tries a plain write, with no fill under way. Unless its version shows in a later answer, no stale one could be told.
+//! A cold request then shows how often a fresh page has the version, and which statements bring it from Postgres.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::net::resp::Key;
-use crate::subject::app::keyspace::Saved;
-use crate::subject::app::map::{Entry, Page, Work};
+use super::probe::{Await, Probe};
+use crate::subject::app::map::{Holder, Page, Work};
 use crate::subject::app::site::{PATIENCE, Site};
-use crate::subject::app::traffic::{Trace, is_data, is_read};
+use crate::subject::app::traffic::{Sent, Trace};
 use crate::subject::app::{Deployment, Stage};
 
 /// How long past `--stale-ok` it is waited for.
@@ -26,83 +26,113 @@ pub enum PlainWrite {
 pub struct Written {
     pub write: PlainWrite,
     pub took: Duration,
-    /// The entries that most likely hold what it changes, the likeliest first.
-    pub entries: Vec<usize>,
+    /// How often a fresh answer shows the version.
+    pub copies: usize,
+    pub holders: Vec<Holder>,
+}
+
+/// What the plain writes so far have shown.
+#[derive(Default)]
+struct Tries {
+    version: i64,
+    quickest: Option<Duration>,
+    /// For how long the old value was served, if the new one never came.
+    stale_for: Option<Duration>,
+    writing: Trace,
+    reading: Trace,
 }
 
 impl Stage<'_> {
     pub async fn try_write(&self, page: &Page, deployment: &mut Deployment) -> Result<Written> {
-        self.warm_up_from_nothing().await?;
         let mut site = self.site(deployment, &page.request, &self.sessions[..1]);
-        let mut took = Duration::MAX;
-        let mut version = 0;
-        let mut writing = Trace::default();
-        let mut stale_for = None;
-        let mut reading = Trace::default();
-        let mut earlier = Saved::new();
+        let mut tries = Tries::default();
         // The first may have code to load, and is slow for that alone.
-        for _ in 0..2 {
+        self.write_plainly(2, &site, deployment, &mut tries).await?;
+
+        if tries.stale_for.is_some() || page.outlives_redis() {
+            self.renew_all(deployment).await?;
+            site.move_to(deployment);
+        }
+        let (copies, cold) = self.read_afresh(page, &site, deployment, tries.version).await?;
+        site.copies = copies.max(1);
+        if copies > 1 && tries.stale_for.is_none() {
+            self.write_plainly(1, &site, deployment, &mut tries).await?;
+        }
+        let write = match tries.stale_for {
+            None => PlainWrite::Shows,
+            Some(_) if copies == 0 => PlainWrite::NeverShows,
+            Some(time) => PlainWrite::ShowsOnlyAfterAMiss(time),
+        };
+
+        let mut background = self.background.borrow_mut();
+        background.writers.extend(Work::of(&tries.writing).forms());
+        for trace in [&tries.writing, &tries.reading] {
+            background.add(Work::of(trace).forms(), trace.written());
+        }
+        let after_the_write = Work::of(&tries.writing).and(&Work::of(&tries.reading));
+        let holders = holders(page, &cold, &after_the_write, write);
+        Ok(Written { write, took: tries.quickest.unwrap_or_default(), copies: site.copies, holders })
+    }
+
+    /// Each is made on a warm cache. It stops at the first that does not show.
+    async fn write_plainly(
+        &self,
+        times: usize,
+        site: &Site,
+        deployment: &Deployment,
+        tries: &mut Tries,
+    ) -> Result<()> {
+        self.warm_up_from_nothing().await?;
+        for _ in 0..times {
             if let Err(why) = site.read_one(0, PATIENCE).await {
                 return Err(self.refuse(deployment, why).await);
             }
             tokio::time::sleep(POLL).await;
             self.trace().await?;
-            earlier =
-                self.keyspace.save(page.entries.iter().flat_map(Entry::keys).collect::<Vec<_>>()).await?;
             let sent = Instant::now();
-            version = match site.write_one(0).await {
+            tries.version = match site.write_one(0).await {
                 Ok(version) => version,
                 Err(why) => return Err(self.refuse(deployment, why).await),
             };
-            took = took.min(sent.elapsed());
-            writing.append(self.trace().await?);
-            stale_for = self.await_version(&site, version).await;
-            reading.append(self.trace().await?);
-            if stale_for.is_some() {
+            tries.quickest = Some(sent.elapsed().min(tries.quickest.unwrap_or(Duration::MAX)));
+            tries.writing.append(self.trace().await?);
+            tries.stale_for = self.await_version(site, tries.version).await;
+            tokio::time::sleep(POLL).await;
+            tries.reading.append(self.trace().await?);
+            if tries.stale_for.is_some() {
                 break;
             }
         }
-        let mut write = PlainWrite::Shows;
-        let mut entries = likeliest(page, &writing, &reading);
-        if let Some(stale_for) = stale_for {
-            self.renew_all(deployment).await?;
-            site.move_to(deployment);
-            let shows = shows(&site, version).await;
-            write = if shows { PlainWrite::ShowsOnlyAfterAMiss(stale_for) } else { PlainWrite::NeverShows };
-        } else if entries.len() > 1 {
-            let holders = self.holders(page, &site, &earlier, version).await?;
-            entries.sort_by_key(|entry| !holders.contains(entry));
-        }
-        tokio::time::sleep(POLL).await;
-        reading.append(self.trace().await?);
-        let mut background = self.background.borrow_mut();
-        background.writers.extend(Work::of(&writing).forms());
-        for trace in [&writing, &reading] {
-            background.add(Work::of(trace).forms(), trace.written());
-        }
-        Ok(Written { write, took, entries })
+        Ok(())
     }
 
-    /// The entries that hold what is written: with the `earlier` keys of one put back, the page loses the `version`.
-    async fn holders(&self, page: &Page, site: &Site, earlier: &Saved, version: i64) -> Result<Vec<usize>> {
-        let mut holders = Vec::new();
-        for (place, entry) in page.entries.iter().enumerate().filter(|(_, entry)| entry.has_sql()) {
-            let mut own = earlier.clone();
-            own.retain(|key, _| entry.keys().any(|other| other == key));
-            let around: Vec<&Key> = entry.fills.iter().flat_map(|fill| &fill.around).collect();
-            self.keyspace.delete(around.iter().copied()).await?;
-            self.keyspace.restore(&own).await?;
-            holders.extend((!shows(site, version).await).then_some(place));
-            self.keyspace.delete(own.keys().chain(around)).await?;
+    /// Returns how often every user of an emptied cache is shown the version, and the work of the first.
+    async fn read_afresh(
+        &self,
+        page: &Page,
+        site: &Site,
+        deployment: &mut Deployment,
+        version: i64,
+    ) -> Result<(usize, Work)> {
+        self.empty_cache().await?;
+        let probe = Probe::new(self, deployment, &page.request);
+        self.tap.seek_in_rows(Some(site.number_of(version)));
+        let cold = probe.ask(0, Await::Misses).await;
+        self.tap.seek_in_rows(None);
+        let mut copies = Vec::new();
+        for session in [0, if page.is_per_session { 0 } else { self.sessions.len() - 1 }] {
+            let answer = probe.send(session, 0).await;
+            copies.push(answer.map_or(0, |answer| site.copies_in(answer.body(), version)));
         }
-        Ok(holders)
+        let fewest = if copies[0] == 0 { 0 } else { copies[0].min(copies[1]).max(1) };
+        Ok((fewest, Work::of(&cold?.sample.trace)))
     }
 
-    /// Returns for how long the old value was served, if the new one never came.
     async fn await_version(&self, site: &Site, version: i64) -> Option<Duration> {
         let began = Instant::now();
         while began.elapsed() < self.plan.stale_ok + SHOWS_WITHIN {
-            if shows(site, version).await {
+            if site.read_one(0, PATIENCE).await.is_ok_and(|answer| site.version_in(answer.body()) == version)
+            {
                 return None;
             }
             tokio::time::sleep(POLL).await;
@@ -111,26 +141,16 @@ impl Stage<'_> {
     }
 }
 
-async fn shows(site: &Site, version: i64) -> bool {
-    site.read_one(0, PATIENCE).await.is_ok_and(|answer| site.version_in(answer.body()) == version)
-}
-
-/// An entry is likely if the write had it filled again, and if it reads a table that the write changes.
-fn likeliest(page: &Page, writing: &Trace, reading: &Trace) -> Vec<usize> {
-    let changes =
-        writing.statements.iter().map(|sent| sent.statement()).filter(|it| is_data(it) && !is_read(it));
-    let is_a_name = |word: &&str| {
-        !["update", "insert", "into", "delete", "from", "only"].contains(&&*word.to_lowercase())
-    };
-    let tables: Vec<&str> = changes.filter_map(|it| it.shape.split([' ', '(']).find(is_a_name)).collect();
-    let likelihood = |entry: &Entry| {
-        let statements = entry.statements();
-        let mut refills = writing.statements.iter().chain(&reading.statements);
-        let is_refilled = refills.any(|sent| statements.iter().any(|own| own.form == sent.form));
-        let words = || statements.iter().flat_map(|sent| sent.statement().shape.split([' ', ',', ')']));
-        u8::from(is_refilled) + u8::from(words().any(|word| tables.contains(&word)))
-    };
-    let mut entries: Vec<usize> = (0..page.entries.len()).collect();
-    entries.sort_by_cached_key(|entry| std::cmp::Reverse(likelihood(&page.entries[*entry])));
-    entries
+/// Where the version is stored in a form that the relay cannot see, any fill that the write brought back may hold it.
+/// If it brought back none, any fill at all may.
+fn holders(page: &Page, cold: &Work, after_the_write: &Work, write: PlainWrite) -> Vec<Holder> {
+    let by = |is_carrier: &dyn Fn(&Sent) -> bool| page.holders(&cold.clone().only(is_carrier), cold);
+    if cold.executions().any(|sent| sent.returned_the_sought) {
+        // If the write did not show, the entries that were filled again are not to blame.
+        let forgotten = by(&|sent| sent.returned_the_sought && !after_the_write.has_same(sent));
+        let is_all = write == PlainWrite::Shows || forgotten.is_empty();
+        return if is_all { by(&|sent| sent.returned_the_sought) } else { forgotten };
+    }
+    let refilled = by(&|sent| after_the_write.has_same(sent));
+    if refilled.is_empty() { by(&|_| true) } else { refilled }
 }

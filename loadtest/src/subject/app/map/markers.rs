@@ -88,9 +88,8 @@ fn counted(entry: &Entry) -> impl Iterator<Item = Step> {
 impl Page {
     /// What is held to make an entry's fill slow: its last read, or the last that is `wanted`. All of the fill's
     /// data has been read by then, so a write that lands in the hold races the whole fill.
-    pub fn held(&self, entry: usize, is_wanted: &dyn Fn(&Sent) -> bool) -> Option<&Marker> {
-        let own =
-            self.markers.iter().filter(|marker| marker.owners.contains(&entry) && is_wanted(&marker.example));
+    pub fn held(&self, entry: usize, is_wanted: &dyn Fn(&Marker) -> bool) -> Option<&Marker> {
+        let own = self.markers.iter().filter(|marker| marker.owners.contains(&entry) && is_wanted(marker));
         let order = work::distinct(self.entries[entry].fills.iter().flat_map(|fill| fill.work.executions()));
         own.max_by_key(|marker| {
             let selection = &marker.selection;

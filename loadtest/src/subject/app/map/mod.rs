@@ -1,6 +1,7 @@
 //! What discovery found, as the audit works with it. Nothing here does I/O.
 
 mod assemble;
+mod holders;
 mod ledger;
 mod markers;
 mod names;
@@ -12,6 +13,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 pub use assemble::entries;
+pub use holders::Holder;
 pub use ledger::{Judging, Ledger, Strangers};
 pub use markers::Marker;
 pub use names::{numbered_alike, skeleton};

@@ -37,6 +37,12 @@ impl Work {
         self.executions().any(|sent| sent.form == form)
     }
 
+    /// Whether it ran this statement with these values.
+    pub fn has_same(&self, other: &Sent) -> bool {
+        self.executions()
+            .any(|sent| sent.form == other.form && sent.execution.values == other.execution.values)
+    }
+
     pub fn has_a_read(&self) -> bool {
         self.executions().any(|sent| is_read(sent.statement()))
     }

@@ -2,6 +2,7 @@
 
 mod holds;
 mod scripts;
+mod spellings;
 mod statements;
 mod tap;
 mod timers;

@@ -1,6 +1,7 @@
 //! The audit's end of every link: it keeps what passes, and says what is held.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -8,9 +9,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::holds::{Holds, Rule};
 use super::scripts::{Call, Scripts};
-use super::statements;
 use super::timers::Timer;
 use super::trace::{Role, Sent, Touch, Trace};
+use super::{spellings, statements};
 use crate::model::lock;
 use crate::net::Hold;
 use crate::net::postgres::{self, End, Execution};
@@ -41,6 +42,8 @@ pub struct Tap {
     /// `MONITOR` slows Redis down, so it is started only when the first script comes.
     pub wants_monitor: CancellationToken,
     pub has_monitor: CancellationToken,
+    /// The number to look for in rows, or else 0.
+    sought: AtomicI64,
     state: Mutex<State>,
 }
 
@@ -79,6 +82,7 @@ impl Tap {
             commands,
             wants_monitor: CancellationToken::new(),
             has_monitor: CancellationToken::new(),
+            sought: 0.into(),
             state: Mutex::default(),
         }
     }
@@ -115,6 +119,10 @@ impl Tap {
     pub fn set_rules(&self, rules: Vec<Rule>) {
         let earlier = std::mem::replace(&mut self.state().holds, Holds::new(rules));
         earlier.rules.iter().for_each(|rule| rule.hold.release.cancel());
+    }
+
+    pub fn seek_in_rows(&self, number: Option<i64>) {
+        self.sought.store(number.unwrap_or(0), Ordering::Relaxed);
     }
 
     /// How many operations the first rule has met.
@@ -239,6 +247,7 @@ impl postgres::Listener for Tap {
             ended: at,
             end: End::Unknown,
             cut: None,
+            returned_the_sought: false,
         };
         let state = &mut *self.state();
         *state.operations.entry(node).or_default() += 1;
@@ -254,6 +263,17 @@ impl postgres::Listener for Tap {
         }
         state.running.insert(id, sent);
         hold
+    }
+
+    fn wants_rows(&self) -> bool {
+        self.sought.load(Ordering::Relaxed) != 0
+    }
+
+    fn row(&self, id: u64, bytes: &[u8]) {
+        let sought = self.sought.load(Ordering::Relaxed);
+        if sought != 0 && spellings::of(sought).iter().any(|it| memchr::memmem::find(bytes, it).is_some()) {
+            self.state().running.get_mut(&id).into_iter().for_each(|sent| sent.returned_the_sought = true);
+        }
     }
 
     fn hear(&self, _: u16, event: postgres::Event) {

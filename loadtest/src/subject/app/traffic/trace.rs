@@ -21,6 +21,8 @@ pub struct Sent {
     pub ended: Instant,
     pub end: End,
     pub cut: Option<Cut>,
+    /// One of its rows had the number that the tap was looking for.
+    pub returned_the_sought: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Trial;
 use crate::subject::app::AuditPlan;
-use crate::subject::app::map::Page;
+use crate::subject::app::map::{Holder, Marker, Page};
 use crate::subject::app::traffic::{Rule, Selection, Sent, Trigger};
 
 /// A fill that instances share is held for this part of the query time, unless it is the aimed one.
@@ -21,12 +21,20 @@ pub struct Aim {
 }
 
 impl Aim {
-    /// The first of these entries that has SQL behind it, or the text of `--match`.
-    pub fn of(plan: &AuditPlan, page: &Page, entries: impl IntoIterator<Item = usize>) -> Option<Self> {
-        entries.into_iter().find_map(|entry| {
-            let marker = page.held(entry, &|sent| plan.matches(sent.statement()) != Some(false))?;
-            Some(Self { entry, statement: marker.example.clone(), selection: marker.selection.clone() })
-        })
+    /// The first entry that has SQL behind it, or the text of `--match`.
+    pub fn costliest(plan: &AuditPlan, page: &Page) -> Option<Self> {
+        let is_matched = |marker: &Marker| plan.matches(marker.example.statement()) != Some(false);
+        (0..page.entries.len()).find_map(|entry| Self::at(page, entry, &is_matched))
+    }
+
+    pub fn at_holder(page: &Page, holder: &Holder) -> Option<Self> {
+        let is_its = |marker: &Marker| holder.selections.contains(&marker.selection);
+        Self::at(page, holder.entry, &is_its)
+    }
+
+    fn at(page: &Page, entry: usize, is_wanted: &dyn Fn(&Marker) -> bool) -> Option<Self> {
+        let marker = page.held(entry, is_wanted)?;
+        Some(Self { entry, statement: marker.example.clone(), selection: marker.selection.clone() })
     }
 
     pub fn rule(&self, lasts: Duration) -> Rule {

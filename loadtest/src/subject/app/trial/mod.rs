@@ -5,6 +5,7 @@ mod applies;
 mod holds;
 mod pace;
 mod table;
+mod writes;
 
 use std::time::Duration;
 
@@ -40,6 +41,8 @@ pub struct Trial {
     pub bunching: Duration,
     /// For how long the old value was served after a write that raced nothing.
     pub old_after_plain_write: Option<Duration>,
+    /// How often a fresh answer shows a write's version.
+    pub copies: Option<usize>,
 }
 
 /// When the load ends, counted from the end of the last fault. Faults wait for events, so that time is not known.

@@ -30,7 +30,7 @@ impl Pace {
 
     pub fn of(plan: &AuditPlan, page: &Page) -> Self {
         let steps = |time: Duration| STEP * time.div_duration_f64(STEP) as u32;
-        let aim = Aim::of(plan, page, 0..page.entries.len());
+        let aim = Aim::costliest(plan, page);
         let measured = aim.as_ref().map(|aim| aim.statement.took()).unwrap_or_default();
         // Each fill's time is the best of several, whereas the one cold request may have met a busy machine.
         let summed = page.warm.took + page.entries.iter().map(Entry::takes).sum::<Duration>();

@@ -71,6 +71,14 @@ impl Service {
         Ok(())
     }
 
+    pub async fn report_status(self: Arc<Self>) -> Result<(), Failure> {
+        while let Some(key) = &self.nest.status_key {
+            self.redis.clone().set_ex::<_, _, ()>(key, "up", 60).await?;
+            sleep(Duration::from_secs(1)).await;
+        }
+        Ok(())
+    }
+
     pub async fn poll(self: Arc<Self>) -> Result<(), Failure> {
         let mut redis = self.redis.clone();
         while let Some(key) = &self.nest.polled_key {

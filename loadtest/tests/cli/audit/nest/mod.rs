@@ -37,6 +37,8 @@ pub struct Nest {
     pub notes_a_lost_version: Option<Finder>,
     /// Each process looks at this key all the time, and makes it again if it is gone. No request reads it.
     pub polled_key: Option<String>,
+    /// Each process stores this key every second, and every request looks at it.
+    pub status_key: Option<String>,
     pub chore: Option<Chore>,
     /// After so many requests it answers 429.
     pub rate_limit: Option<u64>,
@@ -69,6 +71,8 @@ pub struct Entry {
     /// It takes the lock before it looks.
     pub locks_first: bool,
     pub is_filled_by_worker: bool,
+    /// A write leaves it alone.
+    pub is_forgotten: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -160,6 +164,7 @@ async fn serve() {
     tokio::spawn(service.clone().keep_time());
     tokio::spawn(service.clone().beat());
     tokio::spawn(service.clone().poll());
+    tokio::spawn(service.clone().report_status());
     tokio::spawn(service.clone().work_through(jobs));
     let listener =
         stampede_service::listen(format!("127.0.0.1:{}", std::env::var("PORT").unwrap()).parse().unwrap());
@@ -217,6 +222,9 @@ impl Service {
         }
         for sql in page.uncached.iter().chain(&crowded) {
             self.query(sql).await?;
+        }
+        for key in self.nest.status_key.iter() {
+            self.redis.clone().get::<_, ()>(key).await?;
         }
         self.all(&page.entries).await
     }
@@ -343,7 +351,7 @@ impl Service {
 
     async fn write(&self, price: &str) -> Result<(), Failure> {
         self.query(&format!("UPDATE products SET price = {} WHERE id = 1", price.parse::<i32>()?)).await?;
-        for entry in &self.nest.pages[0].entries {
+        for entry in self.nest.pages[0].entries.iter().filter(|entry| !entry.is_forgotten) {
             self.redis.clone().del::<_, ()>(&entry.key).await?;
         }
         Ok(())

@@ -1,0 +1,48 @@
+//! Finds the fills that hold what a write changes. A race with any other fill would prove nothing.
+
+use super::{Fill, Marker, Page, Work};
+use crate::subject::app::traffic::{Selection, Sent};
+
+pub struct Holder {
+    pub entry: usize,
+    /// Those by which it can be held once it has read that value. With none, it cannot be raced.
+    pub selections: Vec<Selection>,
+}
+
+impl Page {
+    /// The costliest first. `carriers` are the statements of the `cold` request that brought the value.
+    pub fn holders(&self, carriers: &Work, cold: &Work) -> Vec<Holder> {
+        let fills = || {
+            let entries = self.entries.iter().enumerate();
+            entries.flat_map(|(place, entry)| entry.fills.iter().map(move |fill| (place, fill)))
+        };
+        let last_read_by = |fill: &Fill| carriers.executions().rfind(|sent| may_have_run(fill, sent, cold));
+        let holder = |(entry, fill): (usize, &Fill)| {
+            let inner = fills().filter(|(_, inner)| fill.keys.iter().any(|key| inner.around.contains(key)));
+            let own = last_read_by(fill);
+            let last =
+                inner.filter_map(|(_, inner)| last_read_by(inner)).chain(own).max_by_key(|sent| sent.id)?;
+            let follows = |marker: &Marker| {
+                let held = cold.executions().find(|sent| marker.selection.has(sent));
+                marker.owners.contains(&entry)
+                    && held.is_some_and(|held| held.id >= last.id && may_have_run(fill, held, cold))
+            };
+            let selections: Vec<_> =
+                self.markers.iter().filter(|it| follows(it)).map(|it| it.selection.clone()).collect();
+            // The race of an inner fill is its race too. And a row that each write makes anew is never overwritten.
+            let needs_its_own = own.is_some_and(|sent| !is_a_new_row(fill, sent));
+            (needs_its_own || !selections.is_empty()).then_some(Holder { entry, selections })
+        };
+        fills().filter_map(holder).collect()
+    }
+}
+
+/// The fill's values may have changed since discovery, with the time or by the write.
+fn may_have_run(fill: &Fill, sent: &Sent, cold: &Work) -> bool {
+    let mut alike = fill.work.0.iter().filter(|step| !step.is_late && step.sent.form == sent.form);
+    alike.any(|step| step.sent.execution.values == sent.execution.values || !cold.has_same(&step.sent))
+}
+
+fn is_a_new_row(fill: &Fill, sent: &Sent) -> bool {
+    !fill.work.has_same(sent) && fill.work.0.iter().all(|step| step.sent.form != sent.form || step.is_stable)
+}

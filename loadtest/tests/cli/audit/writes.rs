@@ -1,0 +1,46 @@
+//! A write is raced against the fills that hold what it changes. This service has no fence, so each such race is lost.
+
+use super::assert_results;
+use super::nest::{Entry, Lock};
+use super::nests::{AGGREGATE, PRICE, WRITE, audit, audit_with, entry, nest, results};
+use crate::program::Ended;
+
+const RACE: &str = "write-race --slo 20s --query-time 2s";
+const HIGHEST: &str = "SELECT max(price) FROM products";
+
+fn race(entries: impl Into<Vec<Entry>>, flags: &str) -> Ended {
+    audit(&nest(entries), &format!("{RACE} {WRITE} {flags}"))
+}
+
+#[test]
+fn of_an_entrys_rows_the_one_that_is_written_is_raced() {
+    let row = |id| {
+        entry(&format!("product:{id}"), &format!("SELECT price FROM products WHERE id = {id}"), Lock::None)
+    };
+    assert_eq!(results(&race([row(2), row(1), row(3)], "")), "lost product=lost");
+}
+
+#[test]
+fn every_entry_that_holds_the_value_is_raced_and_one_old_copy_makes_an_answer_old() {
+    // In the race of `highest`, the write empties `price`, which is then new.
+    let service = nest([entry("price", PRICE, Lock::None), entry("highest", HIGHEST, Lock::None)]);
+    let ended = audit_with(&service, &format!("{RACE} {WRITE} --start 'SERVICE' --path /"));
+    assert_eq!(results(&ended), "lost highest=lost price=lost");
+    assert!(ended.path("out/write-race.2/history.jsonl").exists());
+}
+
+#[test]
+fn an_entry_that_the_write_forgets_loses_though_another_shows_the_new_value() {
+    let forgotten = Entry { is_forgotten: true, ..entry("price", PRICE, Lock::None) };
+    let ended = race([entry("highest", HIGHEST, Lock::None), forgotten], "");
+    assert_eq!(results(&ended), "lost price=lost");
+    ended.says("does not show until the entry is filled again");
+}
+
+#[test]
+fn an_entry_that_the_write_does_not_change_passes_no_race() {
+    let ended =
+        race([entry("report", AGGREGATE, Lock::Redis), entry("price", PRICE, Lock::None)], "--match orders");
+    assert_results(&ended, &[("write-race", "not_applicable", "the entry of --match keeps")]);
+    ended.exits(3);
+}
