@@ -98,6 +98,17 @@ fn keys_of_many_rows_are_one_entry_and_a_fill_of_many_statements_is_one_fill() {
 }
 
 #[test]
+fn a_tables_stamp_is_a_version_key_and_does_not_make_its_rows_one() {
+    let row = |id| Entry {
+        stamp: Some("table".into()),
+        ..entry(&format!("product:{id}"), &format!("SELECT name FROM products WHERE id = {id}"), Lock::None)
+    };
+    let ended = audit(&nest([row(1), row(2)]), "--map");
+    assert_eq!(mapped(&ended, "product")["keys"], json!(["product:1", "product:2"]));
+    ended.says("Version keys: table");
+}
+
+#[test]
 fn an_entry_is_not_convicted_by_readers_who_run_its_statement_while_they_wait_for_another() {
     let report = Entry { on_a_miss: Some(LOOKUP.into()), ..entry("report", AGGREGATE, Lock::Redis) };
     let ended = audit(&nest([entry("label", LOOKUP, Lock::Redis), report]), "cold-start --slo 20s");

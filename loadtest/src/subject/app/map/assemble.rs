@@ -9,7 +9,8 @@ use crate::net::resp::Key;
 /// Returns the entries, and the keys that turned out to hold no work of their own.
 /// `known` has the entries of earlier pages, and gains the new ones.
 pub fn entries(fills: Vec<Fill>, known: &mut Vec<Entry>, shown: &Shown) -> (Vec<Entry>, Vec<Key>) {
-    let (fills, versions) = without_versions(with_keys_joined(fills));
+    let (fills, versions) = without_tags(fills);
+    let fills = without_companions(with_keys_joined(fills));
     let mut entries: Vec<Entry> = Vec::new();
     for fill in fills {
         let entry = Entry { id: String::new(), fills: vec![fill], within: Vec::new(), encloses: 0 };
@@ -44,9 +45,7 @@ fn with_keys_joined(fills: Vec<Fill>) -> Vec<Fill> {
     let mut joined: Vec<Fill> = Vec::new();
     for fill in fills {
         let is_same = |other: &&mut Fill| {
-            let work = fill.work.common(&other.work);
-            let is_same_work = work.0.len() == fill.work.0.len().max(other.work.0.len());
-            is_same_work && (writes(&fill, other) || writes(other, &fill))
+            fill.work.is_same_as(&other.work) && (writes(&fill, other) || writes(other, &fill))
         };
         let Some(other) = joined.iter_mut().find(is_same) else {
             joined.push(fill);
@@ -60,25 +59,31 @@ fn with_keys_joined(fills: Vec<Fill>) -> Vec<Fill> {
     joined
 }
 
-/// Leaves out a key with no SQL that another fill writes along the way, and a tag whose loss brings others' fills back.
-fn without_versions(fills: Vec<Fill>) -> (Vec<Fill>, Vec<Key>) {
-    let others =
-        |place| fills.iter().enumerate().filter(move |(other, _)| *other != place).map(|(_, fill)| fill);
-    let is_companion = |place: usize| {
-        let fill = &fills[place];
-        fill.work.is_empty() && others(place).any(|other| writes(other, fill))
-    };
+fn others(fills: &[Fill], place: usize) -> impl Iterator<Item = &Fill> {
+    fills.iter().enumerate().filter(move |(other, _)| *other != place).map(|(_, fill)| fill)
+}
+
+/// A tag's loss only brings others' fills back, and none of those stores it anew. Also returns the tags' keys.
+fn without_tags(fills: Vec<Fill>) -> (Vec<Fill>, Vec<Key>) {
     let is_tag = |place: usize| {
         let fill = &fills[place];
-        let refilled: Vec<_> =
-            others(place).filter(|other| writes(fill, other) && !other.work.is_empty()).collect();
+        let is_refilled =
+            |other: &&Fill| writes(fill, other) && !writes(other, fill) && !other.work.is_empty();
+        let refilled: Vec<_> = others(&fills, place).filter(is_refilled).collect();
         !refilled.is_empty()
             && refilled.iter().fold(fill.work.clone(), |left, other| left.without(&other.work)).is_empty()
     };
-    let versions =
-        (0..fills.len()).filter(|place| is_tag(*place)).flat_map(|place| fills[place].keys.clone()).collect();
-    let kept = (0..fills.len()).filter(|place| !is_companion(*place) && !is_tag(*place));
-    (kept.map(|place| fills[place].clone()).collect(), versions)
+    let (tags, kept): (Vec<_>, Vec<_>) = (0..fills.len()).partition(|place| is_tag(*place));
+    let versions = tags.into_iter().flat_map(|place| fills[place].keys.clone()).collect();
+    (kept.into_iter().map(|place| fills[place].clone()).collect(), versions)
+}
+
+/// Leaves out a key with no SQL that another fill writes along the way.
+fn without_companions(fills: Vec<Fill>) -> Vec<Fill> {
+    let is_companion = |place: usize| {
+        fills[place].work.is_empty() && others(&fills, place).any(|other| writes(other, &fills[place]))
+    };
+    (0..fills.len()).filter(|place| !is_companion(*place)).map(|place| fills[place].clone()).collect()
 }
 
 fn are_of_a_kind(one: &Entry, other: &Entry) -> bool {

@@ -33,7 +33,15 @@ impl Page {
             let needs_its_own = own.is_some_and(|sent| !is_a_new_row(fill, sent));
             (needs_its_own || !selections.is_empty()).then_some(Holder { entry, selections })
         };
-        fills().filter_map(holder).collect()
+        // An entry's statement brought the value for a row that the map lacks.
+        let unmapped = carriers.executions().filter_map(|sent| {
+            let is_known = self.uncached.has(sent.form)
+                || self.set_up.has(sent.form)
+                || fills().any(|(_, fill)| may_have_run(fill, sent, cold));
+            let (entry, _) = fills().find(|(_, fill)| !is_known && fill.work.has(sent.form))?;
+            Some(Holder { entry, selections: Vec::new() })
+        });
+        fills().filter_map(holder).chain(unmapped).collect()
     }
 }
 

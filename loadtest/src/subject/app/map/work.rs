@@ -64,6 +64,17 @@ impl Work {
         self
     }
 
+    /// The same statements, and for the same rows as far as their values are steady.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let fits = |(step, partner): (&Step, Option<usize>)| {
+            let partner = partner.map(|place| &other.0[place]);
+            partner.is_some_and(|it| {
+                !(it.is_stable && step.is_stable) || it.sent.execution.values == step.sent.execution.values
+            })
+        };
+        self.0.len() == other.0.len() && self.0.iter().zip(self.partners(other)).all(fits)
+    }
+
     /// What both ran.
     pub fn common(&self, other: &Self) -> Self {
         let paired = self.0.iter().zip(self.partners(other));

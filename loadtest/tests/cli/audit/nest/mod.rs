@@ -71,6 +71,8 @@ pub struct Entry {
     /// It takes the lock before it looks.
     pub locks_first: bool,
     pub is_filled_by_worker: bool,
+    /// The key of its table's stamp, which must be the one that it was stored under. A fill makes a missing one.
+    pub stamp: Option<String>,
     /// A write leaves it alone.
     pub is_forgotten: bool,
 }
@@ -233,7 +235,10 @@ impl Service {
         Box::pin(async move {
             let mut text = String::new();
             for entry in entries {
-                text += &self.cached(entry).await?;
+                text += &match &entry.stamp {
+                    Some(stamp) => self.stamped(entry, stamp).await?,
+                    None => self.cached(entry).await?,
+                };
             }
             Ok(text)
         })
@@ -259,6 +264,22 @@ impl Service {
                 redis.set::<_, _, ()>("lost", now()).await?;
             }
         }
+    }
+
+    async fn stamped(&self, entry: &Entry, stamp_key: &str) -> Result<String, Failure> {
+        let mut redis = self.redis.clone();
+        let (stamp, value): (Option<String>, Option<String>) = redis.mget(&[stamp_key, &entry.key]).await?;
+        if let Some(value) = value.filter(|value| stamp.as_ref().is_some_and(|it| value.starts_with(it))) {
+            return Ok(value);
+        }
+        let row = self.query(&entry.statements[0]).await?;
+        let current = stamp.clone().unwrap_or_else(|| format!("at {}", now()));
+        if stamp.is_none() {
+            redis.set::<_, _, ()>(stamp_key, &current).await?;
+        }
+        let value = current + " " + &row;
+        redis.set::<_, _, ()>(&entry.key, &value).await?;
+        Ok(value)
     }
 
     async fn cached(&self, entry: &Entry) -> Result<String, Failure> {
