@@ -108,6 +108,21 @@ impl Stage<'_> {
         self.keyspace.delete(&doomed).await
     }
 
+    /// Of the keys that were written since the cache was emptied. Returns whether there were any.
+    pub(super) async fn evict(&self, is_doomed: impl Fn(&Key) -> bool) -> Result<bool> {
+        self.note_writes().await?;
+        let doomed: Vec<Key> = self
+            .keys
+            .borrow()
+            .dirty
+            .iter()
+            .filter(|key| is_doomed(key) && !self.must_keep(key))
+            .cloned()
+            .collect();
+        self.keyspace.delete(&doomed).await?;
+        Ok(!doomed.is_empty())
+    }
+
     /// Empties all but the version keys, since some services distrust every value for a while after making those.
     pub async fn warm_up_from_nothing(&self) -> Result<()> {
         self.empty_cache().await?;

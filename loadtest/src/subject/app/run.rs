@@ -27,9 +27,14 @@ const RETRIES_WITHIN: Duration = Duration::from_secs(8);
 const AHEAD_OF_HERD: Duration = Duration::from_millis(5);
 /// So far through a hold, a crowd is waiting, and most of the hold is left.
 const RIPE: f64 = 0.375;
+/// Once the entries around the raced one are gone, readers come for this long: six or more of them.
+const LAST_LOOK: Duration = Duration::from_millis(400);
 
 pub const LIMITS: &str = "The query was made slow by holding its answer, which uses no database CPU, so queries \
     did not slow each other as they would in production.";
+
+const UNCOVERED: &str = "Near the end, the entries around the raced one were deleted, as their expiry would, \
+    so that users were shown what it had kept.";
 
 pub struct App<'a> {
     pub stage: &'a Stage<'a>,
@@ -42,6 +47,8 @@ pub struct App<'a> {
     origin: Linked<'a>,
     store: Linked<'a>,
     vitals: RefCell<Vec<Vitals>>,
+    /// Whether the entries around the raced one were deleted.
+    uncovered: RefCell<Result<bool>>,
 }
 
 impl<'a> App<'a> {
@@ -70,13 +77,17 @@ impl<'a> App<'a> {
             store,
             strangers: RefCell::default(),
             vitals: RefCell::default(),
+            uncovered: RefCell::new(Ok(false)),
         })
     }
 
     /// Returns when the load is to end.
     pub async fn end(&self, ending: Ending) {
         if let Ending::After(time) = ending {
-            return tokio::time::sleep(time).await;
+            tokio::time::sleep(time).await;
+            let uncovered = self.uncover_the_raced_entry().await;
+            *self.uncovered.borrow_mut() = uncovered;
+            return;
         }
         let began = Instant::now();
         let fills = self.stage.tap.fills();
@@ -84,6 +95,18 @@ impl<'a> App<'a> {
         while self.stage.tap.fills() == fills && began.elapsed() < patience {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
+    }
+
+    /// An outer entry that has the new value hides an inner one that has the old, but only until it is filled again.
+    async fn uncover_the_raced_entry(&self) -> Result<bool> {
+        let Some(aim) = self.trial.aim.as_ref().filter(|_| self.trial.writes()) else {
+            return Ok(false);
+        };
+        let was_covered = self.stage.evict(|key| self.page.is_around(aim.entry, key)).await?;
+        if was_covered {
+            tokio::time::sleep(LAST_LOOK).await;
+        }
+        Ok(was_covered)
     }
 
     fn settings(&self) -> Vec<(String, String)> {
@@ -169,6 +192,9 @@ impl Subject for App<'_> {
             }
         }
         self.site.answers.conclude(recorder, &self.stage.secrets.borrow());
+        if self.uncovered.replace(Ok(false))? {
+            recorder.note(UNCOVERED);
+        }
         if let Some(time) = self.trial.old_after_plain_write {
             recorder.record(Record::OldAfterPlainWrite { for_ms: millis(micros(time)) });
         }

@@ -1,4 +1,4 @@
-//! A write is raced against the fills that hold what it changes. This service has no fence, so each such race is lost.
+//! A write is raced against the fills that hold what it changes. Without a fence, each such race is lost.
 
 use super::assert_results;
 use super::nest::{Entry, Lock};
@@ -35,6 +35,20 @@ fn an_entry_that_the_write_forgets_loses_though_another_shows_the_new_value() {
     let ended = race([entry("highest", HIGHEST, Lock::None), forgotten], "");
     assert_eq!(results(&ended), "lost price=lost");
     ended.says("does not show until the entry is filled again");
+}
+
+#[test]
+fn a_fresh_outer_entry_does_not_hide_what_a_frozen_holder_left_in_an_inner_one() {
+    for (fence, result) in [(None, "lost"), (Some("price-version".into()), "survived")] {
+        let inner = vec![Entry { fence, ..entry("price", PRICE, Lock::None) }];
+        let card =
+            Entry { inner, fence: Some("card-version".into()), ..entry("card", AGGREGATE, Lock::None) };
+        let flags = format!("holder-pauses --slo 20s {WRITE} --match products --start 'SERVICE' --path /");
+        assert_results(
+            &audit_with(&nest([card]), &flags),
+            &[("holder-pauses", result, "the holder was frozen")],
+        );
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Finds the fills that hold what a write changes. A race with any other fill would prove nothing.
 
-use super::{Fill, Marker, Page, Work};
+use super::{Fill, Marker, Page, Work, names};
+use crate::net::resp::Key;
 use crate::subject::app::traffic::{Selection, Sent};
 
 pub struct Holder {
@@ -42,6 +43,16 @@ impl Page {
             Some(Holder { entry, selections: Vec::new() })
         });
         fills().filter_map(holder).chain(unmapped).collect()
+    }
+
+    /// Whether it is the key of another entry that lies around this one. A version in its name may be new.
+    pub fn is_around(&self, entry: usize, key: &Key) -> bool {
+        let inner = &self.entries[entry];
+        let is_outer = |key: &Key| {
+            inner.fills.iter().any(|fill| fill.around.contains(key)) && inner.keys().all(|own| own != key)
+        };
+        let known = self.entries.iter().flat_map(|entry| entry.keys()).chain(&self.versions);
+        names::closest(key, known.map(|known| (known, is_outer(known)))) == Some(true)
     }
 }
 

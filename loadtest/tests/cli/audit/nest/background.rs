@@ -65,7 +65,7 @@ impl Service {
 
     pub async fn beat(self: Arc<Self>) -> Result<(), Failure> {
         while self.nest.notes_a_lost_version == Some(Finder::Heartbeat) {
-            self.version(Finder::Heartbeat).await?;
+            self.version(self.nest.version_key.as_ref(), Finder::Heartbeat).await?;
             sleep(HEARTBEAT).await;
         }
         Ok(())

@@ -73,6 +73,8 @@ pub struct Entry {
     pub is_filled_by_worker: bool,
     /// The key of its table's stamp, which must be the one that it was stored under. A fill makes a missing one.
     pub stamp: Option<String>,
+    /// A version key of its own, which a write replaces.
+    pub fence: Option<String>,
     /// A write leaves it alone.
     pub is_forgotten: bool,
 }
@@ -245,12 +247,13 @@ impl Service {
     }
 
     async fn key(&self, entry: &Entry) -> Result<String, Failure> {
-        let version = self.version(Finder::Reader).await?;
+        let version_key = entry.fence.as_ref().or(self.nest.version_key.as_ref());
+        let version = self.version(version_key, Finder::Reader).await?;
         Ok(version.map_or_else(|| entry.key.clone(), |version| format!("{}:{version}", entry.key)))
     }
 
-    async fn version(&self, finder: Finder) -> Result<Option<String>, Failure> {
-        let Some(key) = &self.nest.version_key else { return Ok(None) };
+    async fn version(&self, key: Option<&String>, finder: Finder) -> Result<Option<String>, Failure> {
+        let Some(key) = key else { return Ok(None) };
         let mut redis = self.redis.clone();
         loop {
             if let Some(version) = redis.get(key).await? {
@@ -372,8 +375,14 @@ impl Service {
 
     async fn write(&self, price: &str) -> Result<(), Failure> {
         self.query(&format!("UPDATE products SET price = {} WHERE id = 1", price.parse::<i32>()?)).await?;
-        for entry in self.nest.pages[0].entries.iter().filter(|entry| !entry.is_forgotten) {
-            self.redis.clone().del::<_, ()>(&entry.key).await?;
+        let inner_first =
+            self.nest.pages[0].entries.iter().flat_map(|entry| entry.inner.iter().chain([entry]));
+        let changed: Vec<_> = inner_first.filter(|entry| !entry.is_forgotten).collect();
+        for entry in changed {
+            match &entry.fence {
+                Some(fence) => self.redis.clone().set::<_, _, ()>(fence, now()).await?,
+                None => self.redis.clone().del(&entry.key).await?,
+            }
         }
         Ok(())
     }
