@@ -44,6 +44,9 @@ pub(super) fn judge(history: &History, by_terms: &ByTerms) -> Judged {
     let is_anothers = is_only_slow && history.entries.iter().any(|entry| !entry.is_aimed && is_over(entry));
     let has_aim_lost = harm.is_some() || (by_terms.is_lost && !is_anothers);
 
+    let is_stale = by_terms.checked.iter().any(|it| it.failed() && it.term.measure() == Measure::Freshness);
+    let harmed = if is_stale { "got an old value" } else { "were harmed" };
+
     let mut judged = Judged { harm, ..Judged::default() };
     for entry in &history.entries {
         let filled = format!("it was filled {}", count(entry.at_least, "time"));
@@ -55,7 +58,7 @@ pub(super) fn judge(history: &History, by_terms: &ByTerms) -> Judged {
                 (Verdict::Lost, format!("{filled} where {} would do", thousands(limit.unwrap_or(0))))
             }
             _ if entry.is_aimed && has_aim_lost => {
-                (Verdict::Lost, format!("{filled}, and its users were harmed"))
+                (Verdict::Lost, format!("{filled}, and its users {harmed}"))
             }
             _ if !entry.was_missing && entry.at_least == 0 => {
                 (Verdict::NotApplicable, "it did not expire".into())

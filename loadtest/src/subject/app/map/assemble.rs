@@ -6,6 +6,8 @@ use std::collections::BTreeSet;
 use super::{Entry, Fill, Shown, names};
 use crate::net::resp::Key;
 
+const SHORTEST_ID: usize = 3;
+
 /// Returns the entries, and the keys that turned out to hold no work of their own.
 /// `known` has the entries of earlier pages, and gains the new ones.
 pub fn entries(fills: Vec<Fill>, known: &mut Vec<Entry>, shown: &Shown) -> (Vec<Entry>, Vec<Key>) {
@@ -118,7 +120,11 @@ fn identify(entry: &mut Entry, known: &mut Vec<Entry>, shown: &Shown) {
         .and_then(|sql| Some(sql.to_lowercase().split_once(" from ")?.1.split(' ').next()?.to_owned()));
     let names = [entry.keys().next().map(|key| shown.key(key)), table];
     let mut ids = names.into_iter().flatten().map(|name| names::id(&name)).filter(|id| !id.is_empty());
-    let words = ids.next().unwrap_or("entry".into());
+    let mut words = ids.next().unwrap_or("entry".into());
+    // Some libraries' keys are a prefix and a hash.
+    if words.len() < SHORTEST_ID || known.iter().any(|other| other.id == words) {
+        words.extend(ids.next().map(|table| format!("-{table}")));
+    }
     let mut numbered =
         (1..).map(|number| if number == 1 { words.clone() } else { format!("{words}-{number}") });
     entry.id = numbered.find(|id| known.iter().all(|other| other.id != *id)).unwrap_or_default();
