@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::assert_results;
 use super::nest::{Entry, Lock, Nest};
-use super::nests::{AGGREGATE, LOOKUP, audit, audit_with, check_fills, entry, mapped, nest, results};
+use super::nests::{AGGREGATE, LOOKUP, PRICE, audit, audit_with, check_fills, entry, mapped, nest, results};
 
 #[test]
 fn a_locked_lookup_does_not_pass_the_aggregate_before_it_and_what_is_uncached_is_named() {
@@ -106,6 +106,31 @@ fn a_tables_stamp_is_a_version_key_and_does_not_make_its_rows_one() {
     let ended = audit(&nest([row(1), row(2)]), "--map");
     assert_eq!(mapped(&ended, "product")["keys"], json!(["product:1", "product:2"]));
     ended.says("Version keys: table");
+}
+
+#[test]
+fn a_stamp_that_a_script_claims_is_neither_an_entry_nor_a_lock_and_a_placeholder_is_a_lock() {
+    let placeholder = json!({"key": "report", "lease_ms": 20_000});
+    for (lock, mapped_lock) in [(Lock::None, json!(null)), (Lock::Redis, placeholder)] {
+        let report =
+            Entry { stamp: Some("table".into()), claims_its_stamp: true, ..entry("report", AGGREGATE, lock) };
+        let ended = audit(&nest([report]), "--map");
+        let only = json!({"id": "report", "keys": ["report"], "statements": [AGGREGATE], "lock": mapped_lock, "within": null});
+        assert_eq!(ended.summary["map"]["entries"], json!([only]));
+        ended.says("Version keys: table");
+    }
+}
+
+#[test]
+fn entries_whose_keys_say_too_little_are_named_after_their_tables_too() {
+    let entries =
+        [("q:1", AGGREGATE), ("memo:2", "SELECT max(id) FROM orders"), ("memo:3", LOOKUP), ("as:4", PRICE)];
+    let ended = audit(&nest(entries.map(|(key, sql)| entry(key, sql, Lock::None))), "--map");
+    for (id, key) in
+        [("orders", "q:1"), ("memo", "memo:2"), ("memo-products", "memo:3"), ("as-products", "as:4")]
+    {
+        assert_eq!(mapped(&ended, id)["keys"], json!([key]));
+    }
 }
 
 #[test]

@@ -40,7 +40,11 @@ pub(super) fn quickest(samples: &[Sample], keys: &[Key]) -> Duration {
 /// It is stored before any work is done, and then other keys are missed and filled.
 pub(super) fn is_a_version(question: &Question, sample: &Sample, usual: &Work, baseline: &Baseline) -> bool {
     let trace = &sample.trace;
-    let Some(stored) = trace.writes(&question.keys[0]).next().map(|touch| touch.at) else { return false };
+    let writes = || trace.writes(&question.keys[0]);
+    // A claim that a value then replaces was a lock in the entry's own key.
+    let value = writes().find(|touch| touch.access.how == Use::Store && !touch.access.stores_number);
+    let first = writes().find(|touch| touch.access.how != Use::Claim || value.is_none());
+    let Some(stored) = first.map(|touch| touch.at) else { return false };
     let work = own_work(question, sample, baseline).common(usual);
     let is_refilled = |key: &Key| {
         let is_freed = trace.of(key).next_back().is_some_and(|touch| touch.access.how == Use::Remove);

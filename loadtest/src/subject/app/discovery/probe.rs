@@ -63,7 +63,8 @@ impl<'a> Probe<'a> {
         if let Some(refusal) = answer.as_ref().err().filter(|refusal| refusal.is_a_rate_limit()) {
             return Err(self.stage.refuse(self.deployment, refusal).await);
         }
-        let trace = self.aftermath(if answer.is_ok() { awaited } else { Await::Nothing }).await?;
+        let mut trace = self.aftermath(if answer.is_ok() { awaited } else { Await::Nothing }).await?;
+        trace.settle_claims();
         let mut sample = Sample { began, took, trace };
         self.stage.mark_timed(&mut sample, began.elapsed());
         Ok(Asked { answer, sample })

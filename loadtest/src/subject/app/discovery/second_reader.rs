@@ -131,6 +131,7 @@ impl Probe<'_> {
     /// The locks of the fills around it are not its own. Those in Redis are taken away, so that the second reader passes.
     async fn before_the_second(&self, fill: &Fill, question: &Question) -> Result<Meeting> {
         let mut before = self.stage.trace().await?;
+        before.settle_claims();
         let mut made = self.stage.keyspace.lives(&before.written()).await?;
         let missed = before.of(&fill.keys[0]).next().map(|touch| touch.at);
         let is_earlier = |at| missed.is_some_and(|missed| at < missed);
@@ -195,7 +196,8 @@ impl Probe<'_> {
 }
 
 impl Meeting {
-    /// `left` has the keys that outlasted the fill. One that every request writes and none frees is a counter.
+    /// `left` has the keys that outlasted the fill. One that every request writes and none frees is a counter, and one
+    /// that they read, and that stops nobody, is a stamp.
     fn lock_in_redis(&self, left: &Lives, baseline: &Baseline, is_shared: bool) -> Option<Lock> {
         let evidence = |key: &Key| {
             let is_freed = !left.contains_key(key);
@@ -206,7 +208,12 @@ impl Meeting {
                 .any(|it| it.access.how == Use::Claim && it.access.succeeded != Some(true));
             let was_heeded = self.has_waited && touches > usize::from(!is_shared && !is_freed);
             let is_counter = baseline.rewritten.contains(key) && !is_freed;
-            ((was_refused || was_heeded) && !is_counter).then_some((is_freed, was_refused, touches))
+            let is_stamp = baseline.touched.contains(key) && !is_freed && !is_shared;
+            ((was_refused || was_heeded) && !is_counter && !is_stamp).then_some((
+                is_freed,
+                was_refused,
+                touches,
+            ))
         };
         let (_, key, life) =
             self.made.iter().filter_map(|(key, life)| Some((evidence(key)?, key, life))).max()?;

@@ -94,6 +94,20 @@ impl Trace {
         self.touches.sort_by_key(|touch| touch.at);
     }
 
+    /// A script's replies are not seen. But within one request, a claim fails on a key that was just found.
+    pub fn settle_claims(&mut self) {
+        let mut found = HashSet::new();
+        for Touch { node, access, .. } in &mut self.touches {
+            let seen = (*node, access.key.clone());
+            match (access.how, access.succeeded) {
+                (Use::Claim, None) if found.contains(&seen) => access.succeeded = Some(false),
+                (Use::Read, Some(true)) => _ = found.insert(seen),
+                (Use::Read, _) | (Use::Remove, _) => _ = found.remove(&seen),
+                _ => {}
+            }
+        }
+    }
+
     pub fn of<'a>(&'a self, key: &'a Key) -> impl DoubleEndedIterator<Item = &'a Touch> {
         self.touches.iter().filter(move |touch| touch.key() == key)
     }

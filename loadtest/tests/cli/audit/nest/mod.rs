@@ -2,6 +2,7 @@
 //! program, started again with `NEST` naming a file that describes it. It appends each fill's time and key to `fills`.
 
 mod background;
+mod stamps;
 
 use std::io::{Seek, Write};
 use std::sync::Arc;
@@ -72,7 +73,10 @@ pub struct Entry {
     pub locks_first: bool,
     pub is_filled_by_worker: bool,
     /// The key of its table's stamp, which must be the one that it was stored under. A fill makes a missing one.
+    /// Any lock is then in the entry's own key.
     pub stamp: Option<String>,
+    /// A script claims the stamp before the fill and again after it.
+    pub claims_its_stamp: bool,
     /// A version key of its own, which a write replaces.
     pub fence: Option<String>,
     /// A write leaves it alone.
@@ -267,22 +271,6 @@ impl Service {
                 redis.set::<_, _, ()>("lost", now()).await?;
             }
         }
-    }
-
-    async fn stamped(&self, entry: &Entry, stamp_key: &str) -> Result<String, Failure> {
-        let mut redis = self.redis.clone();
-        let (stamp, value): (Option<String>, Option<String>) = redis.mget(&[stamp_key, &entry.key]).await?;
-        if let Some(value) = value.filter(|value| stamp.as_ref().is_some_and(|it| value.starts_with(it))) {
-            return Ok(value);
-        }
-        let row = self.query(&entry.statements[0]).await?;
-        let current = stamp.clone().unwrap_or_else(|| format!("at {}", now()));
-        if stamp.is_none() {
-            redis.set::<_, _, ()>(stamp_key, &current).await?;
-        }
-        let value = current + " " + &row;
-        redis.set::<_, _, ()>(&entry.key, &value).await?;
-        Ok(value)
     }
 
     async fn cached(&self, entry: &Entry) -> Result<String, Failure> {
