@@ -106,14 +106,14 @@ impl Stage<'_> {
         Ok(())
     }
 
-    /// Returns how often every user of an emptied cache is shown the version, and the work of the first.
+    /// Returns how often every user of an emptied cache is shown the version, and the trace of the first.
     async fn read_afresh(
         &self,
         page: &Page,
         site: &Site,
         deployment: &mut Deployment,
         version: i64,
-    ) -> Result<(usize, Work)> {
+    ) -> Result<(usize, Trace)> {
         self.empty_cache().await?;
         let probe = Probe::new(self, deployment, &page.request);
         self.tap.seek_in_rows(Some(site.number_of(version)));
@@ -125,7 +125,7 @@ impl Stage<'_> {
             copies.push(answer.map_or(0, |answer| site.copies_in(answer.body(), version)));
         }
         let fewest = if copies[0] == 0 { 0 } else { copies[0].min(copies[1]).max(1) };
-        Ok((fewest, Work::of(&cold?.sample.trace)))
+        Ok((fewest, cold?.sample.trace))
     }
 
     async fn await_version(&self, site: &Site, version: i64) -> Option<Duration> {
@@ -143,8 +143,9 @@ impl Stage<'_> {
 
 /// Where the version is stored in a form that the relay cannot see, any fill that the write brought back may hold it.
 /// If it brought back none, any fill at all may.
-fn holders(page: &Page, cold: &Work, after_the_write: &Work, write: PlainWrite) -> Vec<Holder> {
-    let by = |is_carrier: &dyn Fn(&Sent) -> bool| page.holders(&cold.clone().only(is_carrier), cold);
+fn holders(page: &Page, trace: &Trace, after_the_write: &Work, write: PlainWrite) -> Vec<Holder> {
+    let cold = Work::of(trace);
+    let by = |is_carrier: &dyn Fn(&Sent) -> bool| page.holders(&cold.clone().only(is_carrier), trace);
     if cold.executions().any(|sent| sent.returned_the_sought) {
         // If the write did not show, the entries that were filled again are not to blame.
         let forgotten = by(&|sent| sent.returned_the_sought && !after_the_write.has_same(sent));

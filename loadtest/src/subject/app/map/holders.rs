@@ -1,8 +1,8 @@
 //! Finds the fills that hold what a write changes. A race with any other fill would prove nothing.
 
 use super::{Fill, Marker, Page, Work, names};
-use crate::net::resp::Key;
-use crate::subject::app::traffic::{Selection, Sent};
+use crate::net::resp::{Key, Use};
+use crate::subject::app::traffic::{Selection, Sent, Trace};
 
 pub struct Holder {
     pub entry: usize,
@@ -11,8 +11,9 @@ pub struct Holder {
 }
 
 impl Page {
-    /// The costliest first. `carriers` are the statements of the `cold` request that brought the value.
-    pub fn holders(&self, carriers: &Work, cold: &Work) -> Vec<Holder> {
+    /// The costliest first. `carriers` are the statements of a cold request's `trace` that brought the value.
+    pub fn holders(&self, carriers: &Work, trace: &Trace) -> Vec<Holder> {
+        let cold = &Work::of(trace);
         let fills = || {
             let entries = self.entries.iter().enumerate();
             entries.flat_map(|(place, entry)| entry.fills.iter().map(move |fill| (place, fill)))
@@ -23,10 +24,14 @@ impl Page {
             let own = last_read_by(fill);
             let last =
                 inner.filter_map(|(_, inner)| last_read_by(inner)).chain(own).max_by_key(|sent| sent.id)?;
+            // What follows the store is the fill of another row.
+            let mut stores = trace.touches.iter().filter(|it| it.access.how == Use::Store && it.at > last.at);
+            let stored = stores.find(|it| self.entry_of(it.key()) == Some(entry)).map(|it| it.at);
+            let is_between = |sent: &Sent| sent.id >= last.id && stored.is_none_or(|at| sent.at < at);
             let follows = |marker: &Marker| {
                 let held = cold.executions().find(|sent| marker.selection.has(sent));
                 marker.owners.contains(&entry)
-                    && held.is_some_and(|held| held.id >= last.id && may_have_run(fill, held, cold))
+                    && held.is_some_and(|held| is_between(held) && may_have_run(fill, held, cold))
             };
             let selections: Vec<_> =
                 self.markers.iter().filter(|it| follows(it)).map(|it| it.selection.clone()).collect();
