@@ -203,13 +203,16 @@ fn outage_outlasts(history: &History, patience_ms: f64) -> Option<Doubt> {
 fn rest_at_thaw(history: &History) -> Option<Doubt> {
     let (frozen, thawed) = pause(history)?;
     let spans_thaw = |from: Micros, to: Micros| (frozen..thawed).contains(&from) && to > thawed;
-    // A write may block on the frozen holder's lock. That is no fault if the readers are blocked too.
+    // A write may block on the frozen holder's lock. That is no fault if the readers are blocked too, and came after it.
+    let may_have_queued = |sent| history.reads().filter(|it| it.sent < sent && it.done > thawed).count() > 1;
     let goes_on = history.reads().any(|it| it.failure.is_none() && it.sent >= frozen && it.done < thawed);
-    let writes = history.requests.iter().any(|it| it.stream == Stream::Write && spans_thaw(it.sent, it.done));
+    let mut waiting =
+        history.requests.iter().filter(|it| it.stream == Stream::Write && spans_thaw(it.sent, it.done));
+    let writes = waiting.any(|write| goes_on || may_have_queued(write.sent));
     let fills = history.queries.iter().any(|it| spans_thaw(it.start, it.end.unwrap_or(Micros::MAX)));
     let problem =
         "a write or another fill was still under way at the thaw, and would have hidden a stale value";
-    (fills || (writes && goes_on))
+    (fills || writes)
         .then(|| Doubt::new(problem, "give the service more workers, or the entry a longer life"))
 }
 

@@ -104,7 +104,10 @@ fn cause(history: &History, summary: &Summary) -> String {
         of(FaultKind::FreezeRedis).map(|when| format!("Redis hung{}", lasting(when))),
         of(FaultKind::StopPostgres).map(|when| format!("Postgres was away{}", lasting(when))),
         of(FaultKind::InvalidateAll).map(|when| format!("the cache was emptied at {}", since(when))),
-        of(FaultKind::Write).map(|when| format!("the data changed at {}", since(when))),
+        of(FaultKind::Write).map(|when| match write_outlasted_freeze(history) {
+            true => format!("a write waited for it from {}", since(when)),
+            false => format!("the data changed at {}", since(when)),
+        }),
         of(FaultKind::RacingWrite).map(|(at, _)| match raced_fill_outlasted_write(history, at) {
             true => "a write landed inside a fill".into(),
             false => "a write that was sent during a fill ended after it".into(),
@@ -123,6 +126,11 @@ fn cause(history: &History, summary: &Summary) -> String {
             header.trigger
         ),
     }
+}
+
+fn write_outlasted_freeze(history: &History) -> bool {
+    let Some((_, Some(thawed))) = fault(history, FaultKind::FreezeHolder) else { return false };
+    history.requests.iter().any(|it| it.stream == Stream::Write && (it.sent..it.done).contains(&thawed))
 }
 
 fn raced_fill_outlasted_write(history: &History, struck: Micros) -> bool {

@@ -64,6 +64,23 @@ fn a_lease_is_tested_only_by_a_query_that_outlasts_it() {
 }
 
 #[test]
+fn a_write_may_wait_for_a_frozen_holder_unless_it_came_behind_other_readers() {
+    let of = |sent| {
+        let mut history = run(&["rest-at-thaw"], &["requests.failed==0"]);
+        history.faults = vec![fault("freeze-holder", 100, false), fault("freeze-holder", 400, true)];
+        let waiting =
+            |stream, sent| Request { stream, planned: sent, sent, done: 410_000, ..Request::default() };
+        history.requests = vec![
+            waiting(Stream::Herd, 90_000),
+            waiting(Stream::Steady, 120_000),
+            waiting(Stream::Write, sent),
+        ];
+        judged(&history)
+    };
+    assert_eq!([of(110_000), of(130_000)], [SURVIVED, INCONCLUSIVE]);
+}
+
+#[test]
 fn each_premise_fails_where_the_history_does_not_show_it() {
     let shows = |premise: &str, change: fn(&mut History)| {
         let mut history = run(&[premise], &["requests.failed==0"]);

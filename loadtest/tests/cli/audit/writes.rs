@@ -1,7 +1,7 @@
 //! A write is raced against the fills that hold what it changes. Without a fence, each such race is lost.
 
 use super::assert_results;
-use super::nest::{Entry, Lock};
+use super::nest::{Entry, Lock, Nest};
 use super::nests::{AGGREGATE, PRICE, WRITE, audit, audit_with, entry, nest, results};
 use crate::program::Ended;
 
@@ -17,7 +17,17 @@ fn of_an_entrys_rows_the_one_that_is_written_is_raced() {
     let row = |id| {
         entry(&format!("product:{id}"), &format!("SELECT price FROM products WHERE id = {id}"), Lock::None)
     };
-    assert_eq!(results(&race([row(2), row(1), row(3)], "")), "lost product=lost");
+    // Discovery tries a few rows one by one, and more of them together.
+    for ids in [&[2, 1, 3][..], &[2, 1, 3, 4, 5]] {
+        assert_eq!(results(&race(ids.iter().map(row).collect::<Vec<_>>(), "")), "lost product=lost");
+    }
+}
+
+#[test]
+fn readers_who_wait_for_a_frozen_holder_do_not_keep_the_write_from_a_service_with_few_workers() {
+    let service = Nest { workers: Some(2), ..nest([entry("price", PRICE, Lock::File)]) };
+    let ended = audit(&service, &format!("holder-pauses --slo 20s --query-time 2s --lock external {WRITE}"));
+    assert_results(&ended, &[("holder-pauses", "lost", "the old value was still served")]);
 }
 
 #[test]

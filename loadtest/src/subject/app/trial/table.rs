@@ -147,10 +147,13 @@ impl Trial {
         let trigger = scenario.trigger_at;
         let repaired =
             scenario.faults.iter().filter(|fault| fault.lasts.is_some()).map(PlannedFault::end).max();
+        let has = |kind| table.faults.iter().any(|fault| fault.kind == kind);
         let from = match (table.readers, repaired) {
             (Some(Readers::Afterwards), Some(repaired)) => repaired + AHEAD,
             (Some(Readers::Afterwards), None) => trigger + pace.fill + MARGIN,
             _ if has_lead_in => Duration::ZERO,
+            // Readers who wait for the frozen holder could take every worker, and keep the write out.
+            _ if has(FaultKind::FreezeHolder) && has(FaultKind::Write) => trigger + pace.fill,
             _ => trigger,
         };
         let stay = match table.readers {
@@ -161,8 +164,7 @@ impl Trial {
             Some(Readers::Afterwards) => life.unwrap_or(LONGEST_LOOK).min(LONGEST_LOOK) / 2,
             _ => Duration::ZERO,
         };
-        let refills = table.faults.iter().any(|fault| fault.kind == FaultKind::StopPostgres);
-        self.ending = Some(if refills { Ending::Refilled } else { Ending::After(stay) });
+        self.ending = Some(if has(FaultKind::StopPostgres) { Ending::Refilled } else { Ending::After(stay) });
         let needed =
             plan.rate.unwrap_or((READERS_A_QUERY / pace.query.as_secs_f64()).round()).max(LOWEST_RATE);
         scenario.steady.rate = table.readers.map(|_| needed).or(plan.rate).unwrap_or(0.0);

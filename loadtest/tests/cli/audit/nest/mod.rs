@@ -19,7 +19,7 @@ use redis::aio::ConnectionManager;
 use serde::{Deserialize, Serialize};
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{AssertSqlSafe, PgPool};
-use tokio::sync::{OnceCell, mpsc};
+use tokio::sync::{OnceCell, Semaphore, mpsc};
 use tokio::time::sleep;
 
 pub const LEASE_MS: u64 = 20_000;
@@ -41,6 +41,8 @@ pub struct Nest {
     /// Each process stores this key every second, and every request looks at it.
     pub status_key: Option<String>,
     pub chore: Option<Chore>,
+    /// Each process works on no more requests than this at once.
+    pub workers: Option<usize>,
     /// After so many requests it answers 429.
     pub rate_limit: Option<u64>,
     /// It ignores the password in `REDIS_URL`, and does without Redis if it is refused.
@@ -125,6 +127,7 @@ struct Service {
     /// Waiters must not use up the connections that the holder needs.
     locks: PgPool,
     redis: ConnectionManager,
+    workers: Semaphore,
     set_up: OnceCell<()>,
     has_seen_a_version: AtomicBool,
     /// Each request that is under way holds a reference.
@@ -154,6 +157,7 @@ async fn serve() {
     let redis = ConnectionManager::new_with_config(redis::Client::open(url).unwrap(), patient).await.unwrap();
     let (backlog, jobs) = mpsc::unbounded_channel();
     let service = Arc::new(Service {
+        workers: Semaphore::new(nest.workers.unwrap_or(Semaphore::MAX_PERMITS)),
         nest,
         pool: pool(20),
         locks: pool(20),
@@ -186,6 +190,7 @@ async fn answer(
     headers: HeaderMap,
 ) -> Result<Html<String>, (StatusCode, String)> {
     let failed = |error: Failure| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
+    let _worker = service.workers.acquire().await;
     service.do_chore(&method).await.map_err(failed)?;
     if method == Method::POST {
         if headers.get("authorization").is_none_or(|who| who != "Bearer administrator") {
