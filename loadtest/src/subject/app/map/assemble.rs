@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::{Entry, Fill, Shown, names};
+use crate::model::secrets::HIDDEN;
 use crate::net::resp::Key;
 
 const SHORTEST_ID: usize = 3;
@@ -118,7 +119,9 @@ fn identify(entry: &mut Entry, known: &mut Vec<Entry>, shown: &Shown) {
     let table = statements
         .first()
         .and_then(|sql| Some(sql.to_lowercase().split_once(" from ")?.1.split(' ').next()?.to_owned()));
-    let names = [entry.keys().next().map(|key| shown.key(key)), table];
+    let plainest =
+        entry.fills[0].keys.iter().map(|key| shown.key(key)).min_by_key(|key| key.contains(HIDDEN));
+    let names = [plainest, table];
     let mut ids = names.into_iter().flatten().map(|name| names::id(&name)).filter(|id| !id.is_empty());
     let mut words = ids.next().unwrap_or("entry".into());
     // Some libraries' keys are a prefix and a hash.
