@@ -88,7 +88,7 @@ impl Trial {
         if !has_outage && herd.users > 1 {
             self.bunching = (pace.query / BUNCHING_PART).min(LONGEST_BUNCHING);
         }
-        self.set_readers(table, plan, pace, life, has_lead_in);
+        self.set_readers(table, plan, page, pace, life, has_lead_in);
         Ok(())
     }
 
@@ -139,10 +139,13 @@ impl Trial {
         &mut self,
         table: &Audit,
         plan: &AuditPlan,
+        page: &Page,
         pace: Pace,
         life: Option<Duration>,
         has_lead_in: bool,
     ) {
+        let waits_for_ever =
+            self.lease.is_none() && self.aim.as_ref().is_some_and(|aim| page.is_shared_over(aim.entry));
         let scenario = &mut self.scenario;
         let trigger = scenario.trigger_at;
         let repaired =
@@ -152,8 +155,10 @@ impl Trial {
             (Some(Readers::Afterwards), Some(repaired)) => repaired + AHEAD,
             (Some(Readers::Afterwards), None) => trigger + pace.fill + MARGIN,
             _ if has_lead_in => Duration::ZERO,
-            // Readers who wait for the frozen holder could take every worker, and keep the write out.
-            _ if has(FaultKind::FreezeHolder) && has(FaultKind::Write) => trigger + pace.fill,
+            // They could take every worker until the thaw, and keep the write out.
+            _ if waits_for_ever && has(FaultKind::FreezeHolder) && has(FaultKind::Write) => {
+                trigger + pace.fill
+            }
             _ => trigger,
         };
         let stay = match table.readers {
