@@ -24,6 +24,20 @@ fn of_an_entrys_rows_the_one_that_is_written_is_raced() {
 }
 
 #[test]
+fn each_row_that_a_write_changes_is_raced() {
+    let row = |(id, shown)| {
+        let statement = format!("SELECT price, {id} FROM products WHERE id = {shown}");
+        entry(&format!("product:{id}"), &statement, Lock::None)
+    };
+    let service = nest([(1, 2), (2, 1), (3, 3), (4, 1), (5, 4)].map(row));
+    let ended = audit_with(&service, &format!("{RACE} {WRITE} --start 'SERVICE' --path /"));
+    assert_eq!(results(&ended), "lost product=lost");
+    let is_run = ["write-race", "write-race.2", "write-race.3"]
+        .map(|name| ended.path(&format!("out/{name}")).exists());
+    assert_eq!(is_run, [true, true, false]);
+}
+
+#[test]
 fn readers_who_wait_for_a_frozen_holder_do_not_keep_the_write_from_a_service_with_few_workers() {
     let service = Nest { workers: Some(2), ..nest([entry("price", PRICE, Lock::File)]) };
     let ended = audit(&service, &format!("holder-pauses --slo 20s --query-time 2s --lock external {WRITE}"));

@@ -148,9 +148,12 @@ fn holders(page: &Page, trace: &Trace, after_the_write: &Work, write: PlainWrite
     let by = |is_carrier: &dyn Fn(&Sent) -> bool| page.holders(&cold.clone().only(is_carrier), trace);
     if cold.executions().any(|sent| sent.returned_the_sought) {
         // If the write did not show, the entries that were filled again are not to blame.
-        let forgotten = by(&|sent| sent.returned_the_sought && !after_the_write.has_same(sent));
-        let is_all = write == PlainWrite::Shows || forgotten.is_empty();
-        return if is_all { by(&|sent| sent.returned_the_sought) } else { forgotten };
+        // A batch is filled again with other values, if only some of its rows were missing.
+        let never_run = by(&|sent| sent.returned_the_sought && !after_the_write.has(sent.form));
+        let other_rows = by(&|sent| sent.returned_the_sought && !after_the_write.has_same(sent));
+        let forgotten =
+            [never_run, other_rows].into_iter().find(|it| write != PlainWrite::Shows && !it.is_empty());
+        return forgotten.unwrap_or_else(|| by(&|sent| sent.returned_the_sought));
     }
     let refilled = by(&|sent| after_the_write.has_same(sent));
     if refilled.is_empty() { by(&|_| true) } else { refilled }

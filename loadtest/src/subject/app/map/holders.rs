@@ -4,6 +4,9 @@ use super::{Fill, Marker, Page, Work, names};
 use crate::net::resp::{Key, Use};
 use crate::subject::app::traffic::{Selection, Sent, Trace};
 
+/// Of the rows that were mapped together. A write may change them all, and they run the same code.
+const MOST_ROWS: usize = 3;
+
 pub struct Holder {
     pub entry: usize,
     /// Those by which it can be held once it has read that value. With none, it cannot be raced.
@@ -18,26 +21,37 @@ impl Page {
             let entries = self.entries.iter().enumerate();
             entries.flat_map(|(place, entry)| entry.fills.iter().map(move |fill| (place, fill)))
         };
-        let last_read_by = |fill: &Fill| carriers.executions().rfind(|sent| may_have_run(fill, sent, cold));
-        let holder = |(entry, fill): (usize, &Fill)| {
+        let holders = |(entry, fill): (usize, &Fill)| {
             let inner = fills().filter(|(_, inner)| fill.keys.iter().any(|key| inner.around.contains(key)));
-            let own = last_read_by(fill);
-            let last =
-                inner.filter_map(|(_, inner)| last_read_by(inner)).chain(own).max_by_key(|sent| sent.id)?;
-            // What follows the store is the fill of another row.
-            let mut stores = trace.touches.iter().filter(|it| it.access.how == Use::Store && it.at > last.at);
-            let stored = stores.find(|it| self.entry_of(it.key()) == Some(entry)).map(|it| it.at);
-            let is_between = |sent: &Sent| sent.id >= last.id && stored.is_none_or(|at| sent.at < at);
-            let follows = |marker: &Marker| {
-                let held = cold.executions().find(|sent| marker.selection.has(sent));
-                marker.owners.contains(&entry)
-                    && held.is_some_and(|held| is_between(held) && may_have_run(fill, held, cold))
+            let readers: Vec<&Fill> = inner.map(|(_, inner)| inner).chain([fill]).collect();
+            let reads: Vec<&Sent> = carriers
+                .executions()
+                .filter(|sent| readers.iter().any(|it| may_have_run(it, sent, cold)))
+                .collect();
+            // What follows a store is the fill of another row.
+            let stored = |read: &Sent| {
+                let mut stores =
+                    trace.touches.iter().filter(|it| it.access.how == Use::Store && it.at > read.at);
+                stores.find(|it| self.entry_of(it.key()) == Some(entry)).map(|it| it.at)
             };
-            let selections: Vec<_> =
-                self.markers.iter().filter(|it| follows(it)).map(|it| it.selection.clone()).collect();
-            // The race of an inner fill is its race too. And a row that each write makes anew is never overwritten.
-            let needs_its_own = own.is_some_and(|sent| !is_a_new_row(fill, sent));
-            (needs_its_own || !selections.is_empty()).then_some(Holder { entry, selections })
+            let holder = |reads: &[&Sent]| {
+                let last = reads.last()?;
+                let is_between =
+                    |sent: &Sent| sent.id >= last.id && stored(last).is_none_or(|at| sent.at < at);
+                let follows = |marker: &&Marker| {
+                    let held = cold.executions().find(|sent| marker.selection.has(sent));
+                    marker.owners.contains(&entry)
+                        && held.is_some_and(|held| is_between(held) && may_have_run(fill, held, cold))
+                };
+                let selections: Vec<_> =
+                    self.markers.iter().filter(follows).map(|it| it.selection.clone()).collect();
+                // The race of an inner fill is its race too. And a row that each write makes anew is never overwritten.
+                let own = reads.iter().rfind(|sent| may_have_run(fill, sent, cold));
+                let needs_its_own = own.is_some_and(|sent| !is_a_new_row(fill, sent));
+                (needs_its_own || !selections.is_empty()).then_some(Holder { entry, selections })
+            };
+            let rows = reads.chunk_by(|one, next| stored(one) == stored(next));
+            rows.filter_map(holder).take(MOST_ROWS).collect::<Vec<_>>()
         };
         // An entry's statement brought the value for a row that the map lacks.
         let unmapped = carriers.executions().filter_map(|sent| {
@@ -47,7 +61,7 @@ impl Page {
             let (entry, _) = fills().find(|(_, fill)| !is_known && fill.work.has(sent.form))?;
             Some(Holder { entry, selections: Vec::new() })
         });
-        fills().filter_map(holder).chain(unmapped).collect()
+        fills().flat_map(holders).chain(unmapped).collect()
     }
 
     /// Whether it is the key of another entry that lies around this one. A version in its name may be new.
