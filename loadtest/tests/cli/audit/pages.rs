@@ -58,6 +58,30 @@ fn a_page_that_fills_an_entry_without_another_pages_lock_is_audited_too() {
 }
 
 #[test]
+fn a_page_that_skips_the_lock_of_one_row_is_audited_too() {
+    let rows = |unlocked| {
+        let row = |id| {
+            let lock = if id == unlocked { Lock::None } else { Lock::Redis };
+            entry(&format!("product:{id}"), &format!("SELECT price FROM products WHERE id = {id}"), lock)
+        };
+        [1, 2, 3, 4].map(row)
+    };
+    let service = Nest { pages: vec![page("/", rows(0)), page("/compare", rows(4))], ..Nest::default() };
+    let ended = audit(&service, "cold-start --path / --path /compare --slo 20s");
+    assert_results(&ended, &[("cold-start", "survived", ""), ("cold-start", "lost", "")]);
+}
+
+#[test]
+fn an_entry_that_two_pages_share_brings_its_inner_ones_along_and_not_its_neighbours() {
+    let inner = vec![entry("price", PRICE, Lock::None)];
+    let menu = Entry { inner, ..entry("menu", LOOKUP, Lock::None) };
+    let both =
+        vec![page("/", [menu.clone(), entry("report", AGGREGATE, Lock::Redis)]), page("/about", [menu])];
+    let ended = audit(&Nest { pages: both, ..Nest::default() }, "--map --path / --path /about");
+    assert_eq!(pages(&ended), [r#"/ ["report","menu","price"]"#, r#"/about ["menu","price"]"#]);
+}
+
+#[test]
 fn every_path_is_kept_and_a_logs_page_that_fails_is_left_out() {
     let log = tempfile::NamedTempFile::new().unwrap();
     let line = |path| format!("192.0.2.7 - - [10/Oct/2026:13:55:36 +0000] \"GET {path} HTTP/1.1\" 200 9\r\n");

@@ -63,6 +63,22 @@ fn is_left_to_others(key: &Key, sample: &Sample) -> bool {
         && !own.any(|touch| touch.access.writes() && touch.at < answered + MAY_STORE_WITHIN)
 }
 
+/// The keys that the fill reads. Other pages take them over, so none may be there only because this page reads it.
+fn inner_keys(question: &Question, samples: &[Sample], baseline: &Baseline) -> Vec<Key> {
+    let trace = &samples[samples.len() - 1].trace;
+    let spans: Vec<_> =
+        question.keys.iter().filter_map(|key| trace.span(std::slice::from_ref(key))).collect();
+    let is_within = |at| spans.iter().any(|(from, to)| *from < at && at < *to);
+    let is_inner = |key: &Key| {
+        let is_read_anyway = baseline.touched.contains(key) || question.outer_read.contains(key);
+        !question.keys.contains(key)
+            && !question.around.contains(key)
+            && (!is_read_anyway || trace.of(key).any(|touch| is_within(touch.at)))
+            && samples.iter().rev().take(2).all(|sample| sample.trace.of(key).next().is_some())
+    };
+    trace.looked_at().into_iter().filter(is_inner).collect()
+}
+
 pub(super) fn conclude(
     question: &Question,
     samples: &[Sample],
@@ -109,10 +125,6 @@ pub(super) fn conclude(
             && !question.outer_written.contains(key)
             && samples.iter().all(|sample| sample.trace.writes(key).next().is_some())
     });
-    let mut inner = last.trace.looked_at();
-    inner.retain(|key| {
-        !is_outside(key) && samples.iter().rev().take(2).all(|sample| sample.trace.of(key).next().is_some())
-    });
     Found::Fill(Box::new(Fill {
         keys: keys.clone(),
         work,
@@ -122,7 +134,7 @@ pub(super) fn conclude(
         takes,
         life: last.trace.of(&keys[0]).filter_map(|touch| touch.access.life).next_back(),
         is_in_memory: question.is_in_memory,
-        inner,
+        inner: inner_keys(question, samples, baseline),
         ..Fill::default()
     }))
 }

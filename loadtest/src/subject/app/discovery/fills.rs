@@ -53,6 +53,8 @@ pub(super) struct Question {
     pub outer: Work,
     /// What those fills write, besides their own keys.
     pub outer_written: Vec<Key>,
+    /// What those fills read.
+    pub outer_read: Vec<Key>,
     pub outer_locks: Vec<Lock>,
     pub is_in_memory: bool,
 }
@@ -71,6 +73,7 @@ impl Probe<'_> {
             around: Vec::new(),
             outer: Work::default(),
             outer_written: Vec::new(),
+            outer_read: Vec::new(),
             outer_locks: Vec::new(),
             is_in_memory: false,
         };
@@ -101,6 +104,7 @@ impl Probe<'_> {
                     let within = Question {
                         around,
                         outer_written,
+                        outer_read: [&question.outer_read[..], &fill.inner].concat(),
                         outer_locks: question.outer_locks.iter().chain(&fill.sharing.lock).cloned().collect(),
                         outer: question.outer.clone().and(&fill.work),
                         ..question.clone()

@@ -81,7 +81,7 @@ impl Probe<'_> {
 
         // What is known of a fill may come from another page, whose code takes a lock that this one's does not.
         for fill in entries.iter_mut().flat_map(|entry| &mut entry.fills) {
-            if fill.sharing.lock.as_ref().is_some_and(|lock| !lock.shows_in(&cold.trace)) {
+            if fill.is_unlocked_in(&cold.trace) {
                 fill.sharing = Sharing::default();
             }
         }

@@ -200,7 +200,10 @@ impl<'a> Ledger<'a> {
     fn unraced(&self, place: usize, misses: u64, judging: Judging) -> Option<Doubt> {
         (misses > 0 && !self.page.is_shared_over(place) && !judging.may_each_instance_fill).then(|| {
             Doubt::new(
-                format!("{} has no lock, but no crowd met its fill", self.page.entries[place].id),
+                format!(
+                    "instances do not share the fill of {}, but no crowd met it",
+                    self.page.entries[place].id
+                ),
                 "aim at it with --match",
             )
         })

@@ -21,7 +21,7 @@ pub use shown::Shown;
 pub use work::{Step, Work};
 
 use super::request::Request;
-use super::traffic::{Sent, Trace, Trigger, weight};
+use super::traffic::{Sent, Touch, Trace, Trigger, weight};
 use crate::load::Answer;
 use crate::net::resp::Key;
 
@@ -136,13 +136,17 @@ pub fn slowness(time: Duration) -> u32 {
     (0..4).filter(|step| time >= SLOW_FILL * 4_u32.pow(*step)).count() as u32
 }
 
-impl Lock {
-    pub fn shows_in(&self, trace: &Trace) -> bool {
-        match self {
-            Self::Redis { key, .. } => {
-                names::closest(key, trace.touches.iter().map(|touch| (touch.key(), ()))).is_some()
+impl Fill {
+    /// Whether a cold request did without its lock, for one of its rows or for all.
+    pub fn is_unlocked_in(&self, trace: &Trace) -> bool {
+        match &self.sharing.lock {
+            Some(Lock::Redis { key: lock, .. }) => {
+                let is_like_it = |key: &&Key| names::closest(lock, [(*key, ())].into_iter()).is_some();
+                let taken: BTreeSet<_> = trace.touches.iter().map(Touch::key).filter(is_like_it).collect();
+                taken.len() < self.written.iter().filter(is_like_it).count().clamp(1, self.keys.len().max(1))
             }
-            Self::Postgres(lock) => trace.statements.iter().any(|sent| sent.form == lock.form),
+            Some(Lock::Postgres(lock)) => trace.statements.iter().all(|sent| sent.form != lock.form),
+            None => false,
         }
     }
 }
