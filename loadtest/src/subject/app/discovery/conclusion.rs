@@ -13,6 +13,10 @@ use crate::subject::app::traffic::Trigger;
 const AT_ONCE: Duration = Duration::from_millis(20);
 
 impl Question {
+    fn takes_away(&self, key: &Key) -> bool {
+        self.keys.contains(key) || self.around.contains(key)
+    }
+
     /// Whether the key has nothing to do with what was taken away.
     fn is_foreign(&self, key: &Key, baseline: &Baseline) -> bool {
         ![&self.keys, &self.around, &self.outer_written, &baseline.rewritten]
@@ -71,8 +75,7 @@ fn inner_keys(question: &Question, samples: &[Sample], baseline: &Baseline) -> V
     let is_within = |at| spans.iter().any(|(from, to)| *from < at && at < *to);
     let is_inner = |key: &Key| {
         let is_read_anyway = baseline.touched.contains(key) || question.outer_read.contains(key);
-        !question.keys.contains(key)
-            && !question.around.contains(key)
+        !question.takes_away(key)
             && (!is_read_anyway || trace.of(key).any(|touch| is_within(touch.at)))
             && samples.iter().rev().take(2).all(|sample| sample.trace.of(key).next().is_some())
     };
@@ -118,10 +121,9 @@ pub(super) fn conclude(
             return Found::Version;
         }
     }
-    let is_outside = |key: &Key| keys.contains(key) || question.around.contains(key);
     let mut written = last.trace.written();
     written.retain(|key| {
-        !is_outside(key)
+        !question.takes_away(key)
             && !question.outer_written.contains(key)
             && samples.iter().all(|sample| sample.trace.writes(key).next().is_some())
     });

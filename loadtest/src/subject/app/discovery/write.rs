@@ -65,11 +65,11 @@ impl Stage<'_> {
         };
 
         let mut background = self.background.borrow_mut();
-        background.writers.extend(Work::of(&tries.writing).forms());
-        for trace in [&tries.writing, &tries.reading] {
-            background.add(Work::of(trace).forms(), trace.written());
-        }
-        let after_the_write = Work::of(&tries.writing).and(&Work::of(&tries.reading));
+        let [writing, reading] = [&tries.writing, &tries.reading].map(Work::of);
+        background.writers.extend(writing.forms());
+        background.add(writing.forms(), tries.writing.written());
+        background.add(reading.forms(), tries.reading.written());
+        let after_the_write = writing.and(&reading);
         let holders = holders(page, &cold, &after_the_write, write);
         Ok(Written { write, took: tries.quickest.unwrap_or_default(), copies: site.copies, holders })
     }
