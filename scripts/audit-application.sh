@@ -12,4 +12,8 @@ folder=$(dirname "$0")/../examples/${2%-poolcounter}
 cd "$folder"
 # The audit hides the values of variables, and these would hide the application's name in its keys and tables.
 unset ONLY MAKEFLAGS
-exec "${audit[@]}"
+# Instances are killed, and cannot remove their own folders. Some of their processes run as `nobody`.
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+chmod 755 "$scratch"
+TMPDIR=$scratch "${audit[@]}"
