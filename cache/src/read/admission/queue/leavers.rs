@@ -22,7 +22,7 @@ impl Leavers {
     }
 
     /// How long all readers wait, once at least `enough` have left over a time of `window`, and no waiter
-    /// has outlasted them. `longest` is how long the oldest waiter has waited.
+    /// has outlasted them. `longest` is how long the reader at the head of the queue has waited.
     pub fn patience(&self, enough: usize, window: Duration, longest: Duration) -> Option<Duration> {
         let is_shown = self.count >= enough && self.last - self.began >= window;
         (is_shown && longest <= self.waited + window / 2).then_some(self.waited)

@@ -44,6 +44,14 @@ pub struct Waiter {
     pub admit: oneshot::Sender<()>,
 }
 
+struct Queued {
+    /// When it took its place.
+    since: Instant,
+    /// When its latest reader came.
+    wanted: Instant,
+    waiter: Waiter,
+}
+
 struct Admitted {
     at: Instant,
     is_slow: bool,
@@ -56,9 +64,8 @@ pub struct Queue {
     capacity: Capacity,
     queue_wait: Duration,
     next: Id,
-    /// Each with the time at which it took its place.
-    quick: BTreeMap<Id, (Instant, Waiter)>,
-    slow: BTreeMap<Id, (Instant, Waiter)>,
+    quick: BTreeMap<Id, Queued>,
+    slow: BTreeMap<Id, Queued>,
     admitted: HashMap<Id, Admitted>,
     in_reserve: usize,
     last_admitted: Instant,
@@ -138,7 +145,12 @@ impl Queue {
 
     /// How long the oldest quick load has had its place.
     fn stood(&self, now: Instant) -> Duration {
-        self.quick.first_key_value().map_or(Duration::ZERO, |(_, (since, _))| now - *since)
+        self.quick.first_key_value().map_or(Duration::ZERO, |(_, first)| now - first.since)
+    }
+
+    /// Of the first load's latest reader.
+    fn longest_wait(&self, now: Instant) -> Duration {
+        self.quick.first_key_value().map_or(Duration::ZERO, |(_, first)| now - first.wanted)
     }
 
     fn number(&mut self) -> Id {
@@ -156,7 +168,8 @@ impl Queue {
             self.trend = Trend::new(now);
         }
         self.trend.keys += usize::from(!waiter.is_slow);
-        if waiter.is_slow { &mut self.slow } else { &mut self.quick }.insert(id, (now, waiter));
+        let line = if waiter.is_slow { &mut self.slow } else { &mut self.quick };
+        line.insert(id, Queued { since: now, wanted: now, waiter });
         self.dispatch(now);
         self.shed(now);
         id
@@ -172,11 +185,12 @@ impl Queue {
     /// Another reader wants this load. While the newest go first, that makes it the newest.
     pub fn renew(&mut self, id: Id, now: Instant) -> Id {
         self.trend.repeats += usize::from(self.quick.contains_key(&id));
+        self.quick.entry(id).and_modify(|queued| queued.wanted = now);
         if self.is_losing(now)
-            && let Some((_, waiter)) = self.quick.remove(&id)
+            && let Some(queued) = self.quick.remove(&id)
         {
             let id = self.number();
-            self.quick.insert(id, (now, waiter));
+            self.quick.insert(id, Queued { since: now, ..queued });
             return id;
         }
         self.last_wanted = self.quick.contains_key(&id).then_some(id).or(self.last_wanted);
@@ -227,11 +241,11 @@ impl Queue {
         if let Some(admitted) = self.admitted.remove(&id) {
             self.in_reserve -= usize::from(admitted.is_reserve);
             self.dispatch(now);
-        } else if let Some((since, _)) = self.quick.remove(&id)
+        } else if let Some(Queued { wanted, .. }) = self.quick.remove(&id)
             && gave_up
         {
             self.lose_reader(now);
-            self.leavers.iter_mut().for_each(|leavers| leavers.add(now - since));
+            self.leavers.iter_mut().for_each(|leavers| leavers.add(now - wanted));
         }
         self.slow.remove(&id);
     }
@@ -257,7 +271,9 @@ impl Queue {
             let is_reserve = self.admitted.len() - self.in_reserve >= room - self.cap() / 9;
             let next = if is_reserve { self.next_for_reserve(now) } else { self.next_in_line(now) };
             let Some(id) = next else { return };
-            let Some((_, waiter)) = self.quick.remove(&id).or_else(|| self.slow.remove(&id)) else { return };
+            let Some(Queued { waiter, .. }) = self.quick.remove(&id).or_else(|| self.slow.remove(&id)) else {
+                return;
+            };
             self.admitted
                 .insert(id, Admitted { at: now, is_slow: waiter.is_slow, is_reserve, before: self.next });
             self.in_reserve += usize::from(is_reserve);
@@ -297,8 +313,8 @@ impl Queue {
 
     fn next_for_reserve(&self, now: Instant) -> Option<Id> {
         self.first(self.quick.range(..self.overtaken).map(|(id, _)| *id), now).or_else(|| {
-            let (id, (_, newest)) = self.quick.last_key_value()?;
-            (newest.arrived > self.last_admitted).then_some(*id)
+            let (id, newest) = self.quick.last_key_value()?;
+            (newest.waiter.arrived > self.last_admitted).then_some(*id)
         })
     }
 
@@ -311,8 +327,11 @@ impl Queue {
         }
         self.bound.get_or_insert(self.quick.len() + self.cap());
         let Some(limit) = self.longest_useful_wait(now) else { return };
-        while self.stood(now) > limit {
-            self.quick.pop_first();
+        let overdue = self.quick.iter().take_while(|(_, queued)| now - queued.since > limit);
+        let hopeless: Vec<Id> =
+            overdue.filter(|(_, queued)| now - queued.wanted > limit).map(|(id, _)| *id).collect();
+        for id in hopeless {
+            self.quick.remove(&id);
             self.refusal = Some((now, limit));
         }
     }
@@ -322,7 +341,7 @@ impl Queue {
         let patience = self.patience();
         let leavers = self.leavers.as_ref().filter(|leavers| self.is_recent(Some(leavers.last), now));
         if let Some(stay) =
-            leavers.and_then(|leavers| leavers.patience(self.cap(), patience, self.stood(now)))
+            leavers.and_then(|leavers| leavers.patience(self.cap(), patience, self.longest_wait(now)))
         {
             // Refusing needs a moment too, and comes only with the next arrival.
             let needed = self.usual_load.unwrap_or_default() + self.round_trip + stay / 20;

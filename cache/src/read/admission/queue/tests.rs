@@ -179,3 +179,31 @@ fn a_load_that_gains_a_reader_does_not_wait_for_the_whole_queue() {
     queue.leave(loads[5].0, false, now);
     assert!(loads[1].1.try_recv().is_ok());
 }
+
+#[test]
+fn a_load_that_a_second_reader_kept_waiting_does_not_make_all_readers_seem_patient() {
+    let start = Instant::now();
+    let (mut queue, mut loads) = (Queue::new(Some(1), ms(500), start), Vec::new());
+    let mut refused_after = Vec::new();
+    // A key comes every 10 ms, and each reader leaves after a second. Key 5 gains one at 400 ms, and key 60 at 990.
+    for step in 0..300_usize {
+        let now = start + ms(10) * step as u32;
+        let (admit, admitted) = oneshot::channel();
+        let id = queue.join(Waiter { arrived: now, is_slow: false, admit }, now);
+        loads.push(Some((id, step, admitted)));
+        for (key, place) in loads.iter_mut().enumerate().skip(1) {
+            let Some((id, wanted, admitted)) = place else { continue };
+            if [(5, 40), (60, 99)].contains(&(key, step)) {
+                (*id, *wanted) = (queue.renew(*id, now), step);
+            } else if admitted.try_recv() == Err(oneshot::error::TryRecvError::Closed) {
+                refused_after.push(step - *wanted);
+                *place = None;
+            } else if step - *wanted == 100 {
+                queue.leave(*id, true, now);
+                *place = None;
+            }
+        }
+    }
+    assert!(refused_after.len() > 80, "{} were refused", refused_after.len());
+    assert!(refused_after.iter().all(|steps| *steps > 90), "one could have been served: {refused_after:?}");
+}
