@@ -1,4 +1,4 @@
-"""Times the audit on real applications, and prints a Markdown table. A missed target is a result."""
+"""Times the audit on the Django example and on real applications, and prints a Markdown table. A missed target is a result."""
 
 import argparse
 import json
@@ -47,15 +47,31 @@ def whole_audit() -> float:
     return audit("pretix")[1]
 
 
-ROWS = [(f"A map of {PAGES} pages of django CMS", many_pages, 60), ("A whole audit of pretix's page", whole_audit, 300)]
+def django_example() -> float:
+    guide = ("python3", BENCH.parent / "scripts/field_guide", "django")
+    run(*guide, "--install")
+    began = time.monotonic()
+    said = run(*guide, "--show", statuses=(1,)).output
+    if "Lost 10 of 14 scenarios" not in said:
+        raise Spoiled(f"the audit ended otherwise than usual:\n{said}")
+    return time.monotonic() - began
+
+
+ROWS = {
+    "django": ("The default audit of the Django example", django_example, 150),
+    "pages": (f"A map of {PAGES} pages of django CMS", many_pages, 60),
+    "pretix": ("A whole audit of pretix's page", whole_audit, 300),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--only", choices=ROWS, action="append", help="a row to measure (default: all)")
+    arguments = parser.parse_args()
+    rounds = arguments.rounds
     print("| Work | Time | Target | Met |\n|---|--:|--:|---|")
-    for work, trial, target in ROWS:
+    for work, trial, target in (ROWS[name] for name in arguments.only or ROWS):
         times = [trial() for _ in range(rounds)]
         print(f"| {work} | {cell(times, 's', rounds)} | {target} s | {'yes' if max(times) < target else '**no**'} |")
 

@@ -13,7 +13,7 @@ need initdb postgres psql redis-server redis-cli curl jq
 start_postgres() {
   local as=(env) database
   export PGHOST=127.0.0.1 PGUSER=shop PGPORT
-  PGPORT=$(free_port)
+  choose_port PGPORT
   mkdir "$work/postgres"
   if ((EUID == 0)); then
     chown nobody "$work/postgres"
@@ -37,7 +37,7 @@ use_database() {
 
 start_redis() {
   local port
-  port=$(free_port)
+  choose_port port
   start redis redis-server --port "$port" --bind 127.0.0.1 --save '' --dir "$work"
   export REDIS_URL=redis://127.0.0.1:$port
   await redis redis-cli -p "$port" ping
@@ -46,7 +46,7 @@ start_redis() {
 # start_service FOLDER COMMAND...: sets $site, and gives the service a folder of its own in $TMP.
 start_service() {
   local port
-  port=$(free_port)
+  choose_port port
   site=http://127.0.0.1:$port TMP=$work/$port
   mkdir "$TMP"
   start "$1" env -C "$examples/$1" PORT="$port" TMPDIR="$TMP" PYTHONPATH=.. "${@:2}"

@@ -28,8 +28,14 @@ need() {
   [[ -x $stampede ]] || fail "run \`cargo build --release\`, or set STAMPEDE to the binary"
 }
 
-free_port() {
-  python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'
+# Below the range of outgoing ports, so that no connection takes one before its server does, and below stampede's own.
+last_port=$((11000 + RANDOM % 1900))
+
+# choose_port VARIABLE
+choose_port() {
+  last_port=$((last_port + 1))
+  while (: <"/dev/tcp/127.0.0.1/$last_port") 2>/dev/null; do last_port=$((last_port + 1)); done
+  printf -v "$1" %d "$last_port"
 }
 
 # start NAME COMMAND...

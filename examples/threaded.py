@@ -18,6 +18,11 @@ def load_top() -> Rows:
         return list(database.execute(TOP).fetchall())
 
 
+def set_price(price: str) -> None:
+    with psycopg.connect(os.environ["DATABASE_URL"]) as database:
+        database.execute(PRICE.replace("$1", "%s"), [price])
+
+
 def shop(top: Callable[[], Rows], invalidate: Callable[[], object]) -> WSGIApplication:
     def application(request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         match request["REQUEST_METHOD"], request["PATH_INFO"]:
@@ -26,8 +31,7 @@ def shop(top: Callable[[], Rows], invalidate: Callable[[], object]) -> WSGIAppli
                 start("200 OK", [("Content-Type", "application/json"), ("Content-Length", str(len(body)))])
                 return [body]
             case "POST", "/price":
-                with psycopg.connect(os.environ["DATABASE_URL"]) as database:
-                    database.execute(PRICE.replace("$1", "%s"), parse_qs(request["QUERY_STRING"])["to"])
+                set_price(parse_qs(request["QUERY_STRING"])["to"][0])
                 invalidate()
                 start("204 No Content", [])
             case _:

@@ -96,6 +96,8 @@ falls holder-pauses redlock "$few" 'freshness.stale_reads>0'
 stands holder-pauses shield "$few"
 falls write-race naive '' 'freshness.max_stale_ms>6000'
 stands write-race shield '--duration 4s'
+falls caller-leaves naive --small 'origin.queries>2'
+stands caller-leaves shield --small origin.queries==1
 # Only prewarm has a warmer.
 falls warmer-dies prewarm "$quick" 'warmer.warning_ms>0'
 
@@ -112,6 +114,9 @@ stands redis-hang shield "$quick" requests.failed==0
 stands lock-node-down redlock "$quick" origin.queries==1
 falls origin-down naive "$quick --duration 0s" 'requests.failed>0'
 stands origin-down shield "$quick" 'cache.stale_hits>0'
+stands write-warm shield --small write.ok==3
+stands write-in-outage shield --small
+stands write-after-outage shield --small write.ok==1
 overlaps=false
 
 group=traffic

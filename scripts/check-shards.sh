@@ -44,7 +44,10 @@ start_victim() {
 
 start_control_plane() {
   local etcd peer port token
-  etcd=http://127.0.0.1:$(free_port) peer=http://127.0.0.1:$(free_port) port=$(free_port)
+  choose_port etcd
+  choose_port peer
+  choose_port port
+  etcd=http://127.0.0.1:$etcd peer=http://127.0.0.1:$peer
   token=$(openssl rand -hex 16)
   echo "$token,check,check,system:masters" >"$work/tokens"
   openssl ecparam -name prime256v1 -genkey -noout -out "$work/accounts.key"

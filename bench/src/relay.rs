@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 struct Answered(AtomicU64);
 
 impl Listener for Answered {
-    fn sent(&self, _: u16, _: u64, execution: Execution) -> Option<Hold> {
+    fn sent(&self, _: u16, _: u64, _: u64, execution: Execution) -> Option<Hold> {
         (execution.statement.shape == "select ? from orders").then(|| Hold::lasting(Duration::from_secs(1)))
     }
 

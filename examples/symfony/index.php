@@ -10,7 +10,8 @@ require 'Symfony/Component/Cache/autoload.php';
 // Symfony locks its own source files, which the audit's instances share and a fleet's hosts do not.
 LockRegistry::setFiles([getenv('HOST_LOCK')]);
 
-$timeouts = getenv('SETTINGS') === 'safest' ? ['timeout' => 0.25, 'read_timeout' => 0.25] : [];
+$safest = getenv('SETTINGS') === 'safest';
+$timeouts = $safest ? ['timeout' => 0.25, 'read_timeout' => 0.25] : [];
 // The framework passes `lazy` for every pool that it configures.
 $cache = new RedisAdapter(RedisAdapter::createConnection(getenv('REDIS_URL'), ['lazy' => true] + $timeouts));
 
@@ -28,12 +29,18 @@ function loadTop(ItemInterface $item): array
 switch ($_SERVER['REQUEST_METHOD'].' '.$_SERVER['DOCUMENT_URI']) {
     case 'GET /top':
         header('Content-Type: application/json');
-        echo json_encode(['top' => $cache->get('top', 'loadTop')]);
+        // A tag has a version too, but it is read after the query, so it would pass an overtaken result as new.
+        $key = $safest ? 'top.'.$cache->getItem('top-version')->get() : 'top';
+        echo json_encode(['top' => $cache->get($key, 'loadTop')]);
         break;
     case 'POST /price':
         $price = str_replace('$1', '?', file_get_contents(__DIR__.'/../price.sql'));
         (new PDO('pgsql:'))->prepare($price)->execute([$_GET['to']]);
-        $cache->delete('top');
+        if ($safest) {
+            $cache->save($cache->getItem('top-version')->set(bin2hex(random_bytes(8))));
+        } else {
+            $cache->delete('top');
+        }
         http_response_code(204);
         break;
     default:

@@ -1,6 +1,6 @@
 """Audits the services under examples/, and writes the grid. The same command goes on after a stop.
 
-With three runs, the rows of those libraries also go into docs/field-guide.md and docs/field-guide.svg.
+The rows of those libraries go into docs/field-guide.md and docs/field-guide.svg.
 It exits with 1 if a count differs from the service's own, or a run is inconclusive.
 """
 
@@ -12,10 +12,12 @@ import secrets
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import grid
-from audits import audit, saved_or_new
+import picture
+from audits import SCENARIOS, Audit, audit, saved_or_new
 from install import ENVIRONMENT, STAMPEDE, install
 from libraries import EXAMPLES, LIBRARIES, ROOT, Library
 
@@ -24,11 +26,23 @@ GUIDE = ROOT / "docs/field-guide.md"
 GRID = re.compile(r"(?<=<!-- grid -->\n).*(?=<!-- end of grid -->)", re.DOTALL)
 
 
-def measure(libraries: list[Library], runs: int, jobs: int, folder: Path) -> list[grid.Row]:
-    versions = {library: install(library) for library in libraries}
-    rows = [grid.Row(it, versions[it], settings, []) for it in libraries for settings in it.settings]
+@dataclass
+class Audited:
+    library: Library
+    version: str
+    settings: str
+    audits: list[Audit]
 
-    def make(row: grid.Row, run: int) -> None:
+
+def published() -> grid.Grid:
+    return grid.parse(GRID.findall(GUIDE.read_text())[0])
+
+
+def measure(libraries: list[Library], runs: int, jobs: int, folder: Path) -> list[Audited]:
+    versions = {library: install(library) for library in libraries}
+    rows = [Audited(it, versions[it], settings, []) for it in libraries for settings in it.settings]
+
+    def make(row: Audited, run: int) -> None:
         place = folder / row.library.name / f"{row.settings}-{run}"
         row.audits.append(saved_or_new(row.library, row.version, row.settings, place))
 
@@ -45,7 +59,7 @@ def measure(libraries: list[Library], runs: int, jobs: int, folder: Path) -> lis
     return rows
 
 
-def troubles(rows: list[grid.Row]) -> list[str]:
+def troubles(rows: list[Audited]) -> list[str]:
     return [
         f"{row.library.name}, {row.settings}, {scenario}: {run.reason} [{run.queries} counted, {run.own_count} its own]"
         for row in rows
@@ -58,28 +72,38 @@ def troubles(rows: list[grid.Row]) -> list[str]:
 def write(libraries: list[Library], runs: int, jobs: int) -> list[str]:
     folder = ROOT / "runs/field-guide"
     rows = measure(libraries, runs, jobs, folder)
-    table = grid.table(rows)
-    (folder / "grid.md").write_text(table)
-    if runs >= RUNS:
-        whole = grid.updated(GRID.findall(GUIDE.read_text())[0], table)
-        GUIDE.write_text(GRID.sub(lambda _: whole, GUIDE.read_text()))
-        GUIDE.with_suffix(".svg").write_text(grid.picture(whole))
-    print(f"{table}\nEach audit's report is in {folder.relative_to(ROOT)}/LIBRARY/SETTINGS-RUN/audit/report.html.")
+    print(f"Each audit's report is in {folder.relative_to(ROOT)}/LIBRARY/SETTINGS-RUN/audit/report.html.\n")
+    new = {(row.library, row.settings): grid.measured(row.version, row.audits) for row in rows}
+    print(grid.markdown(new), end="")
+    (folder / "grid.md").write_text(grid.markdown(new))
+    if odd := {scenario for row in new.values() for scenario in set(row.cells) ^ set(SCENARIOS)}:
+        return [*troubles(rows), f"The guide is unchanged: the audit and THEMES differ in {', '.join(sorted(odd))}."]
+    whole = published() | new
+    GUIDE.write_text(GRID.sub(lambda _: grid.markdown(whole), GUIDE.read_text()))
+    GUIDE.with_suffix(".svg").write_text(picture.svg(whole))
     return troubles(rows)
+
+
+def differences(row: Audited, expected: grid.Row | None) -> list[str]:
+    name = f"{row.library.name}, {row.settings}"
+    if not expected or set(expected.cells) != set(row.audits[0]):
+        return [f"{name}: the grid does not have the audit's scenarios. Run `make field-guide ONLY={row.library.name}`."]
+    return [
+        f"{name}, {scenario}: {run.sign} is not as published: {run.reason}"
+        for scenario, run in row.audits[0].items()
+        # ◐ is a loss too, and a slower machine can add a second harm to it.
+        if run.sign.replace("◐", "✗") not in expected.signs(scenario).replace("◐", "✗")
+    ]
 
 
 def check(libraries: list[Library], jobs: int) -> list[str]:
     """One new run of each, which must agree with the published grid."""
-    expected = grid.published(GRID.findall(GUIDE.read_text())[0])
+    expected = published()
     with tempfile.TemporaryDirectory() as folder:
         rows = measure(libraries, 1, jobs, Path(folder))
-        wrong = troubles(rows) + [
-            f"{row.library.name}, {row.settings}, {scenario}: {run.sign} is not as published: {run.reason}"
-            for row in rows
-            for scenario, run in row.audits[0].items()
-            # ◐ is a loss too, and a slower machine can add a second harm to it.
-            if run.sign.replace("◐", "✗") not in expected[row.library.name, row.settings][scenario].replace("◐", "✗")
-        ]
+        wrong = troubles(rows)
+        for row in rows:
+            wrong += differences(row, expected.get((row.library, row.settings)))
         if LIBRARIES["django"] in libraries:
             flags = ["cold-start", "write-race", "--settings", "members.toml", "--env", "SESSIONS=cache"]
             members = audit("django", Path(folder, "members"), *flags, DJANGO_SUPERUSER_PASSWORD=secrets.token_hex())

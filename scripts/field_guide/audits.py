@@ -17,7 +17,22 @@ from libraries import EXAMPLES, Library
 
 # A loss by so few queries, with no user hurt, gets a sign of its own. It is one for each further instance.
 SLIGHT_EXCESS = 2
-HARMS = {"freshness.": "stale", "origin.queries": "queries", "requests.failed": "errors", "requests.": "slow"}
+THEMES = {
+    "Herds and holders": [
+        "cold-start", "expiry", "holder-dies", "holder-pauses", "short-lease", "caller-leaves", "retry-storm"
+    ],
+    "Outages": ["redis-restart", "redis-hang", "origin-down"],
+    "Writes and users": ["write-warm", "write-race", "write-in-outage", "write-after-outage", "other-users"],
+}
+SCENARIOS = [scenario for scenarios in THEMES.values() for scenario in scenarios]
+# The worst first. Each is known by the kind of a cause, or by the field of a broken term.
+HARMS = {
+    "stale": ("freshness.", "not-invalidated", "memory-not-invalidated"),
+    "stuck": ("no-reconnect", "sharing-not-resumed"),
+    "queries": ("origin.queries",),
+    "errors": ("requests.failed",),
+    "slow": ("requests.max_ms", "requests.amplification"),
+}
 
 
 @dataclass
@@ -50,15 +65,24 @@ def own_count(loads: Path, folder: Path) -> int:
     return sum(-100_000 <= int(at) - header["epoch_us"] < end for at in loads.read_text().split())
 
 
+def harms(entry: dict[str, Any], broken: list[str]) -> list[str]:
+    """A loss always has one, even if it broke no term."""
+    if entry["result"] != "lost":
+        return []
+    if entry["scenario"] == "other-users":
+        return ["wrong"]
+    signs = broken + [cause["kind"] for cause in entry.get("causes", [])]
+    return [harm for harm, starts in HARMS.items() if any(sign.startswith(starts) for sign in signs)] or ["other"]
+
+
 def outcome(entry: dict[str, Any], loads: Path) -> Outcome:
-    if not (summary := entry["summary"]):
-        return Outcome(entry["result"], entry["reason"], [])
-    broken = [term["term"] for term in summary["terms"] if term["proven"] and not term["held"]]
-    named = {next(harm for field, harm in HARMS.items() if term.startswith(field)) for term in broken}
-    queries = summary["origin"]["queries"]
+    summary = entry["summary"]
+    broken = [term["term"] for term in summary["terms"] if term["proven"] and not term["held"]] if summary else []
+    if not summary or (queries := summary["origin"]["queries"]) is None:
+        return Outcome(entry["result"], entry["reason"], harms(entry, broken))
     excess = max((queries - int(term.split("=")[-1]) for term in broken if term.startswith("origin.queries")), default=0)
-    harms = [harm for harm in HARMS.values() if harm in named]
-    return Outcome(entry["result"], entry["reason"], harms, queries, own_count(loads, Path(entry["folder"])), excess)
+    own = own_count(loads, Path(entry["folder"]))
+    return Outcome(entry["result"], entry["reason"], harms(entry, broken), queries, own, excess)
 
 
 def audit(name: str, folder: Path, *flags: str, **variables: str) -> Audit:
@@ -80,7 +104,7 @@ def audit(name: str, folder: Path, *flags: str, **variables: str) -> Audit:
 
 def recipe(library: Library, version: str) -> str:
     """It changes when the library or its service does, and then the saved audits are made again."""
-    files = [*EXAMPLES.glob("*.sql"), *(EXAMPLES / library.name).rglob("*.*")]
+    files = [*EXAMPLES.glob("*.sql"), *EXAMPLES.glob("*.py"), *(EXAMPLES / library.name).rglob("*.*")]
     digest = hashlib.sha256(version.encode())
     for file in sorted(file for file in files if file.is_file() and file.suffix != ".pyc"):
         digest.update(file.read_bytes())
@@ -89,7 +113,8 @@ def recipe(library: Library, version: str) -> str:
 
 def saved_or_new(library: Library, version: str, settings: str, folder: Path) -> Audit:
     saved, wanted = folder / "outcomes.json", recipe(library, version)
-    if saved.exists() and (kept := json.loads(saved.read_text()))["recipe"] == wanted:
+    kept = json.loads(saved.read_text()) if saved.exists() else {}
+    if kept.get("recipe") == wanted and set(kept["outcomes"]) == set(SCENARIOS):
         return {scenario: Outcome(**fields) for scenario, fields in kept["outcomes"].items()}
     began = time.monotonic()
     outcomes = audit(library.name, folder, SETTINGS=settings)

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from functools import cache
 from pathlib import Path
 
@@ -80,6 +81,11 @@ def node_packages() -> str:
     return str(json.loads(next(filter(Path.exists, manifests)).read_text())["version"])
 
 
+def crate_version(name: str) -> str:
+    crates = tomllib.loads((ROOT / "Cargo.lock").read_text())["package"]
+    return str(next(crate["version"] for crate in crates if crate["name"] == name))
+
+
 def install(library: Library) -> str:
     """Returns the library's version."""
     folder = EXAMPLES / library.name
@@ -92,8 +98,8 @@ def install(library: Library) -> str:
         case "JavaScript":
             return node_packages()
         case "Rust":
-            run("cargo", "build", "--locked", "--release", "--workspace", "--bin", "shield-shop")
-            return run(STAMPEDE, "--version").split()[-1]
+            run("cargo", "build", "--locked", "--release", "--workspace", "--bin", f"{library.name}-shop")
+            return crate_version(library.package)
         case "Proxy":
             python_packages()
         case "Go":

@@ -13,7 +13,7 @@ class Library:
     title: str
     language: str
     package: str
-    """The Python or Debian package whose version is the library's."""
+    """The Python package, crate or Debian package whose version is the library's."""
     debian: tuple[str, ...] = ()
     settings: tuple[str, ...] = ("first", "safest")
 
@@ -27,14 +27,18 @@ LIBRARIES = {
     library.name: library
     for library in [
         Library("django", "Django", "Python", "Django"),
+        Library("django-redis", "django-redis", "Python", "django-redis"),
+        Library("flask-caching", "Flask-Caching", "Python", "Flask-Caching"),
         Library("dogpile", "dogpile.cache", "Python", "dogpile.cache"),
         Library("cashews", "cashews", "Python", "cashews"),
         Library("aiocache", "aiocache", "Python", "aiocache"),
         Library("rails", "Rails", "Ruby", RUBY[0], RUBY),
         Library("symfony", "Symfony Cache", "PHP", PHP[0], PHP),
         Library("singleflight", "singleflight", "Go", GO[0], GO),
+        Library("cachetools", "cachetools", "Python", "cachetools"),
         Library("lru-cache", "lru-cache", "JavaScript", "node-lru-cache"),
         Library("caffeine", "Caffeine", "Java", JAVA[0], JAVA),
+        Library("moka", "moka", "Rust", "moka", settings=("first",)),
         Library("nginx", "nginx", "Proxy", "nginx-light", ("nginx-light",)),
         Library("shield", "stampede-cache", "Rust", "stampede-cache"),
         Library("cure", "herd_cache.py on redis-py", "Python", "redis", settings=("first",)),

@@ -1,5 +1,6 @@
 """A Redis to break, and readers and loaders whose order a test decides."""
 
+import os
 import signal
 import socket
 import subprocess
@@ -7,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from itertools import cycle, islice
 from pathlib import Path
 from threading import Event, Thread
 from typing import Any
@@ -16,6 +18,10 @@ from redis import Redis, RedisError
 
 # Only a failing test waits this long.
 PATIENCE = 20
+# Below the range of outgoing ports, so that no connection takes one while its server is down.
+PORTS_EACH = 200
+FIRST_PORT = 13000 + PORTS_EACH * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+PORTS = cycle(range(FIRST_PORT, FIRST_PORT + PORTS_EACH))
 
 
 def until(condition: Callable[[], object]) -> None:
@@ -26,8 +32,10 @@ def until(condition: Callable[[], object]) -> None:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    for port in islice(PORTS, PORTS_EACH):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
 
 
 def begin(call: Callable[..., Any], *arguments: Any) -> Future[Any]:

@@ -1,6 +1,7 @@
-"""Django's cache: `get_or_set`, and `delete` after a write."""
+"""Django's cache: `get_or_set`, and after a write `delete` or a new version."""
 
 import os
+import secrets
 import time
 
 from django.conf import settings
@@ -12,6 +13,7 @@ from django.shortcuts import render
 TOP = (settings.SQL / "top.sql").read_text()
 PRICE = (settings.SQL / "price.sql").read_text().replace("$1", "%s")
 TTL = int(os.environ.get("TTL", "300"))
+SAFEST = os.environ.get("SETTINGS") == "safest"
 
 
 def count_load() -> None:
@@ -27,6 +29,16 @@ def load_top() -> list[dict[str, object]]:
         return [{"name": name, "price": price, "sold": sold} for name, price, sold in cursor.fetchall()]
 
 
+def new_version() -> int:
+    """Random, because a counter that Redis had lost would repeat its numbers."""
+    return secrets.randbits(63)
+
+
+def cached_top() -> object:
+    version = cache.get_or_set("top-version", new_version, None) if SAFEST else None
+    return cache.get_or_set("top", load_top, TTL, version=version)
+
+
 def health(_: HttpRequest) -> HttpResponse:
     connection.ensure_connection()
     cache.has_key("health")
@@ -34,15 +46,19 @@ def health(_: HttpRequest) -> HttpResponse:
 
 
 def top(_: HttpRequest) -> HttpResponse:
-    return JsonResponse({"top": cache.get_or_set("top", load_top, TTL)})
+    return JsonResponse({"top": cached_top()})
 
 
 def members_top(request: HttpRequest) -> HttpResponse:
-    return render(request, "top.html", {"user": request.user, "top": cache.get_or_set("top", load_top, TTL)})
+    return render(request, "top.html", {"user": request.user, "top": cached_top()})
 
 
 def price(request: HttpRequest) -> HttpResponse:
     with connection.cursor() as cursor:
         cursor.execute(PRICE, [int(request.GET["to"])])
-    cache.delete("top")
+    if SAFEST:
+        # Not `incr_version`, which moves the old value to the new version.
+        cache.set("top-version", new_version(), None)
+    else:
+        cache.delete("top")
     return HttpResponse(status=204)

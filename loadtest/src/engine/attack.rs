@@ -47,7 +47,7 @@ async fn conduct(plan: &AttackPlan, output: &Output<'_>) -> Result<History> {
     if let Some(start) = plan.start_at.filter(|start| *start < SystemTime::now()) {
         let decline = async |recorder: &_| {
             doubt_late_shard(recorder, generator.shard);
-            Ok(())
+            Ok(recorder.clock.now())
         };
         // A watcher would go through every moment since the start, which may be years ago.
         let unwatched = Output { watchers: &|_, _| Ok(Vec::new()), ..*output };

@@ -20,8 +20,8 @@ pub use workload::{Turns, Workload};
 use crate::host::{interrupt, limits, progress};
 use crate::load::{Client, Herd};
 use crate::model::history::{
-    Clock, Doubt, Generator, Header, History, MarkKind, Record, Recorder, Recording, Stream, Watcher, micros,
-    millis,
+    Clock, Doubt, Generator, Header, History, MarkKind, Micros, Record, Recorder, Recording, Stream, Watcher,
+    micros, millis,
 };
 use crate::model::units::{count, duration, shown};
 use crate::model::{pace, secrets};
@@ -85,11 +85,12 @@ impl Experiment<'_> {
         Ok((herd, if let Start::At(zero) = start { zero } else { now + countdown }))
     }
 
-    async fn load(self, header: &Header, herd: &Herd, recorder: &Recorder) -> Result<()> {
+    /// Returns when the count ended.
+    async fn load(self, header: &Header, herd: &Herd, recorder: &Recorder) -> Result<Micros> {
         let Self { subject, workload, origin, mut gauges, generator, secrets } = self;
         if workload.shard.is_some() && recorder.clock.now() > 0 {
             doubt_late_shard(recorder, generator.shard);
-            return Ok(());
+            return Ok(recorder.clock.now());
         }
         let scenario = &workload.scenario;
         let slo_ms = header.slo_ms(None);
@@ -129,7 +130,10 @@ impl Experiment<'_> {
         };
         client.record_offered_load();
         recorder.record(Record::Generator(Generator { peak_rss_mb: limits::peak_rss_mb(), ..generator }));
-        subject.inspect(recorder).await
+        subject.inspect(recorder).await?;
+        let ended = recorder.clock.now();
+        subject.follow_up(recorder).await?;
+        Ok(ended)
     }
 }
 
@@ -139,14 +143,14 @@ impl Output<'_> {
         &self,
         header: Header,
         zero: SystemTime,
-        work: impl AsyncFnOnce(&Recorder) -> Result<()>,
+        work: impl AsyncFnOnce(&Recorder) -> Result<Micros>,
     ) -> Result<History> {
         let recorder = Recorder::new(Clock::starting_at(zero));
         let header = Header { epoch_us: recorder.clock.epoch_us, ..header };
         let mut recording =
             Recording::start(self.folder, &header, &recorder, (self.watchers)(&header, self.folder)?)?;
         match interrupt::unless(work(&recorder)).await {
-            Ok(()) => recorder.mark(MarkKind::Finished, recorder.clock.now()),
+            Ok(ended) => recorder.mark(MarkKind::Finished, ended),
             Err(_) if interrupt::requested() => {}
             Err(error) => return Err(error),
         }

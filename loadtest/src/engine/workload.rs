@@ -8,11 +8,11 @@ use anyhow::Result;
 use futures_util::future::{LocalBoxFuture, join_all};
 use tokio::task::JoinSet;
 
-use crate::fault::{self, Miss};
+use crate::fault::{self, Caller, Miss};
 use crate::load::{self, Client, Herd};
 use crate::model::history::{CALM, Header, MarkKind, Micros, Shard, Stream, micros, millis};
 use crate::model::pace;
-use crate::model::scenario::{Scenario, Surge};
+use crate::model::scenario::{FaultKind, Scenario, Surge};
 use crate::model::units::{count, duration};
 use crate::subject::Subject;
 
@@ -62,16 +62,22 @@ impl Workload<'_> {
         herd: &Herd,
     ) -> Result<()> {
         let streams = if self.turns.is_none() { self.start_streams(client) } else { JoinSet::new() };
-        let landing = self.land(client, herd).await?;
+        let caller = Caller::default();
+        let landing = self.land(subject, client, herd, &caller).await?;
         let clock = client.recorder.clock;
         if let Some(Turns { reads, readers, writes }) = self.turns {
             clock.sleep_until(0).await;
             self.take_turns(client, Stream::Steady, reads, readers).await;
             self.take_turns(client, Stream::Write, writes, 1).await;
         }
-        let Self { scenario, miss, turns, ending, .. } = self;
+        let Self { scenario, miss, turns, ending, seed, .. } = self;
         let timeline = async {
-            fault::carry_out(&scenario.faults, subject, client).await;
+            fault::carry_out(&scenario.faults, subject, client, &caller).await;
+            if scenario.steady.follows_faults {
+                let arrivals =
+                    pace::stream(Stream::Steady, scenario.steady.rate, scenario.keys(Stream::Steady), seed);
+                tokio::spawn(load::stream(client.clone(), Stream::Steady, clock.now(), arrivals));
+            }
             if let Some(ending) = ending {
                 tokio::join!(ending, clock.sleep_until(micros(scenario.duration)));
                 return client.stop();
@@ -94,8 +100,9 @@ impl Workload<'_> {
     fn start_streams(&self, client: &Arc<Client>) -> JoinSet<()> {
         let scenario = &self.scenario;
         let mut streams = JoinSet::new();
+        let steady_rate = if scenario.steady.follows_faults { 0.0 } else { scenario.steady.rate };
         let flows = [
-            (Stream::Steady, scenario.steady.rate, micros(scenario.steady_start())),
+            (Stream::Steady, steady_rate, micros(scenario.steady_start())),
             (Stream::Bystander, scenario.bystander.rate, 0),
             (Stream::Write, scenario.write.rate, scenario.write.from.map_or(0, micros)),
         ];
@@ -120,7 +127,13 @@ impl Workload<'_> {
 
     /// Makes the miss, opens the herd's gate, and returns when the herd lands.
     /// Shards land at the agreed time. A lone herd waits for its miss, however long that takes.
-    async fn land(&mut self, client: &Arc<Client>, herd: &Herd) -> Result<Micros> {
+    async fn land(
+        &mut self,
+        subject: &dyn Subject,
+        client: &Arc<Client>,
+        herd: &Herd,
+        caller: &Caller,
+    ) -> Result<Micros> {
         let recorder = &client.recorder;
         let planned = micros(self.scenario.trigger_at);
         let evicts = self.miss.evictor.is_some();
@@ -128,12 +141,17 @@ impl Workload<'_> {
         let waits = self.shard.is_none() && evicts;
         let mut landing = planned;
         let mut missed = None;
+        // How long the users need to wake and set their timers once the gate opens.
+        let waking = Duration::from_millis(20) + Duration::from_micros(20) * self.scenario.herd.users;
+        if self.scenario.faults.iter().any(|fault| fault.kind == FaultKind::CallerLeaves) {
+            recorder.clock.sleep_until(planned).await;
+            caller.start_the_fill(subject, client).await;
+            landing = recorder.clock.now() + micros(waking);
+        }
         if !waits {
-            herd.release(client, planned);
+            herd.release(client, landing);
         }
         if evicts || stalls {
-            // How long the users need to wake and set their timers once the gate opens.
-            let waking = Duration::from_millis(20) + Duration::from_micros(20) * self.scenario.herd.users;
             let lead = if waits { Duration::ZERO } else { self.miss.lead() };
             recorder.clock.sleep_until(planned - micros(lead)).await;
             missed = self.miss.make(recorder, lead + waking).await?;

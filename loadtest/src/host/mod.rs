@@ -14,3 +14,4 @@ pub mod progress;
 pub mod question;
 pub mod scratch;
 pub mod sockets;
+pub mod waiting;

@@ -51,6 +51,37 @@ impl<'a> Replacements<'a> {
     }
 }
 
+/// Each read that returned a replaced value, with how long after which write it was sent.
+fn stale<'a>(
+    history: &'a History,
+    replacements: &Replacements<'a>,
+) -> impl Iterator<Item = (Micros, &'a Request, &'a Request)> {
+    history.reads().filter(|read| read.failure.is_none()).filter_map(|read| {
+        let write = replacements.of_version(read.key, read.version?)?;
+        (read.sent > write.done).then_some((read.sent - write.done, read, write))
+    })
+}
+
+/// The write whose old value was returned longest after it, and the read that shows this best. The next write sets off
+/// fills of its own, so a read that ended before that one is preferred, if it came over a second late.
+pub fn stalest(history: &History) -> Option<(&Request, &Request)> {
+    let stale: Vec<_> = stale(history, &Replacements::of(history)).collect();
+    let (.., write) = *stale.iter().max_by_key(|(late, ..)| *late)?;
+    let next = history.next_write_after(write);
+    let own = stale.into_iter().filter(|(.., other)| std::ptr::eq(*other, write));
+    let (_, read, _) = own.max_by_key(|(late, read, _)| (*late > SECOND && read.done < next, *late))?;
+    Some((read, write))
+}
+
+/// The write that was sent while Redis was out, and when both it and the outage were over.
+pub fn write_in_outage(history: &History) -> Option<(&Request, Micros)> {
+    let outage = history.redis_outage().filter(|outage| outage.end < Micros::MAX)?;
+    history
+        .writes()
+        .find(|write| outage.contains(&write.sent))
+        .map(|write| (write, outage.end.max(write.done)))
+}
+
 pub struct Findings {
     pub freshness: Freshness,
     pub violations: Vec<Violation>,
@@ -66,12 +97,7 @@ pub fn check(history: &History) -> Findings {
     let was_tested = reads()
         .any(|read| read.version.is_some() && first_write(read.key).is_some_and(|it| read.sent > it.done));
     let was_written = history.stored.iter().any(|stored| first_write(stored.key).is_some());
-    let stale = || {
-        reads().filter_map(|read| {
-            let write = replacements.of_version(read.key, read.version?)?;
-            (read.sent > write.done).then_some((read.sent - write.done, read, write))
-        })
-    };
+    let stale = || stale(history, &replacements);
     let stale_reads = stale().count() as u64;
     let stalest = stale().max_by_key(|(staleness, ..)| *staleness);
     let lost: Vec<_> = (history.stored.iter())
@@ -104,6 +130,8 @@ pub fn check(history: &History) -> Findings {
         max_age_ms: reads().filter_map(|read| read.age_ms).max().map(f64::from),
         stale_reads: was_tested.then_some(stale_reads),
         max_stale_ms: was_tested.then(|| stalest.map_or(0.0, |(staleness, ..)| millis(staleness))),
+        stale_after_outage_ms: write_in_outage(history)
+            .map(|(_, over)| millis(stale().map(|(_, read, _)| read.sent - over).fold(0, Micros::max))),
         lost_writes: was_written.then_some(lost.len() as u64),
     };
     let mut stale_until: Vec<Micros> =

@@ -1,7 +1,7 @@
 //! A result for each entry of a page, and what follows for the page: it loses if any entry does, and it passes only
 //! if all that it did is accounted for.
 
-use super::premise;
+use super::{audit, premise};
 use crate::model::history::{Doubt, EntryCount, History, passing_count};
 use crate::model::summary::{Checked, EntryResult, Summary, Verdict};
 use crate::model::term::{Measure, Term};
@@ -36,7 +36,9 @@ pub(super) fn judge(history: &History, by_terms: &ByTerms) -> Judged {
     let limits_fills = Term::all(&rules.survive).any(|term| term.measure() == Measure::Queries);
     let limit = limits_fills.then(|| passing_count(0, &rules.survive));
     let is_void = by_terms.doubts.iter().any(|doubt| doubt.of_generator);
-    let is_over = |entry: &EntryCount| !is_void && limit.is_some_and(|limit| entry.at_least > limit);
+    let is_over = |entry: &EntryCount| {
+        !is_void && limit.is_some_and(|limit| entry.at_least.saturating_sub(entry.refreshes) > limit)
+    };
     let harm = unfigured_harm(history).filter(|_| !is_void);
     // Another entry's stampede makes the whole page slow.
     let is_only_slow =
@@ -47,8 +49,22 @@ pub(super) fn judge(history: &History, by_terms: &ByTerms) -> Judged {
     let is_stale = by_terms.checked.iter().any(|it| it.failed() && it.term.measure() == Measure::Freshness);
     let harmed = if is_stale { "got an old value" } else { "were harmed" };
 
+    // The old value may have come from another entry than the aimed one.
+    let culprit = (is_stale || history.old_after_plain_write_ms.is_some())
+        .then(|| audit::stale_entry(history))
+        .flatten();
+    let culprit = culprit.filter(|id| history.entries.iter().all(|entry| entry.id != *id));
+
     let mut judged = Judged { harm, ..Judged::default() };
     for entry in &history.entries {
+        if judged.results.iter().any(|known| known.id == entry.id) {
+            continue;
+        } else if let Some(id) = culprit.clone().filter(|_| entry.is_aimed) {
+            let reason = "its users got an old value".into();
+            let fills = history.mapped.iter().find(|it| it.id == id).map_or(0, |it| it.fills);
+            judged.results.push(EntryResult { id, result: Verdict::Lost, fills, reason, decides: true });
+            continue;
+        }
         let filled = format!("it was filled {}", count(entry.at_least, "time"));
         let shared_doubt =
             by_terms.doubts.iter().find(|doubt| entry.is_aimed || is_void || history.doubts.contains(doubt));
@@ -124,7 +140,8 @@ fn unfigured_harm(history: &History) -> Option<String> {
     let old = history
         .old_after_plain_write_ms
         .map(|ms| format!("after a plain write, the old value was still served {} later", duration(ms)));
-    old.or_else(|| premise::never_filled_again(history))
+    let found = || history.findings.iter().find_map(|finding| finding.harm.clone());
+    old.or_else(|| premise::never_filled_again(history)).or_else(found)
 }
 
 fn left_over(history: &History) -> Option<Doubt> {

@@ -10,6 +10,7 @@ use super::requirements::{self, Possible};
 use super::terms::{self, Terms};
 use super::{coverage, generator, outcome, premise, wording};
 use crate::model::history::{Doubt, History, MarkKind};
+use crate::model::premise::Event;
 use crate::model::scenario::FaultKind;
 use crate::model::summary::{Checked, Outcome, Summary, Verdict};
 use crate::model::term::{Measure, Term};
@@ -91,10 +92,12 @@ pub(super) fn judge(history: &History, summary: &mut Summary) {
 /// Why the scenario does not apply, if none of its faults had anything to break.
 fn untouched(history: &History) -> Option<String> {
     let is_whole = history.mark(MarkKind::Finished).is_some() && history.doubts.is_empty();
+    // A write alone is no test of an outage.
+    let is_about_one = history.header.rules.premise.iter().any(|it| it == Event::ReadsAfterOutage.name());
     history
         .untouched
         .first()
-        .filter(|_| is_whole && history.faults.is_empty())
+        .filter(|_| is_whole && (history.faults.is_empty() || is_about_one))
         .map(|kind| touched_nothing(kind))
 }
 

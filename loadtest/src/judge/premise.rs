@@ -5,12 +5,13 @@
 
 use std::collections::HashMap;
 
-use super::requirements;
 use super::spans::{self, Span};
-use crate::model::history::{Doubt, History, Key, Micros, SECOND, Stream, millis};
+use super::{checker, requirements};
+use crate::model::history::{Act, Doubt, History, Key, Micros, SECOND, Stream, millis};
 use crate::model::premise::{Event, Premise};
 use crate::model::scenario::FaultKind;
 use crate::model::summary::Summary;
+use crate::model::term::{Measure, Term};
 use crate::model::units::{count, duration};
 
 const CROWD: usize = 20;
@@ -60,6 +61,7 @@ fn doubt(text: &str, history: &History, summary: &Summary) -> Option<Doubt> {
         Event::MissDuringFault => miss_during_fault(history),
         Event::ReadersAfterFill => readers_after_fill(history),
         Event::ReadsAfterWrite => reads_after_write(history),
+        Event::ReadsAfterOutage => reads_after_outage(history),
         Event::QueryOutlastsLease => {
             outlasts(("query", longest_query()), ("lease", header.lease_ms?), "raise --query-time")
         }
@@ -227,8 +229,17 @@ fn reads_during_fault(history: &History) -> Option<Doubt> {
 fn miss_during_fault(history: &History) -> Option<Doubt> {
     let tries = || history.refusals.iter().chain(history.queries.iter().map(|query| &query.start));
     let problem = "the service never tried Postgres during the fault, so its entry had not expired";
-    (!outages(history).any(|(_, from, to)| tries().any(|at| (from..to).contains(at))))
-        .then(|| Doubt::new(problem, "check that --fresh-for is the whole time for which an entry is fresh"))
+    (is_only_read(history)
+        || !outages(history).any(|(_, from, to)| tries().any(|at| (from..to).contains(at))))
+    .then(|| Doubt::new(problem, "check that --fresh-for is the whole time for which an entry is fresh"))
+}
+
+/// Whether Redis had the aimed entry all along, and nothing was done about it. A refusal was then a pool's or a listener's.
+fn is_only_read(history: &History) -> bool {
+    let aimed = history.entries.iter().find(|entry| entry.is_aimed).map(|entry| &entry.id);
+    let mapped = history.mapped.iter().find(|entry| Some(&entry.id) == aimed && !entry.is_in_memory);
+    let mut own = history.operations.iter().filter(|it| it.entry.as_ref() == aimed);
+    mapped.is_some() && own.all(|it| it.act == Act::Hit)
 }
 
 /// Says so if the entry had expired during an outage, and readers went on asking long after it with no fill.
@@ -260,6 +271,19 @@ fn reads_after_write(history: &History) -> Option<Doubt> {
     let problem = "no read was answered a second or more after a write, so no stale value could show";
     (!answered.any(|read| written.get(&read.key).is_some_and(|at| read.sent > at + SECOND)))
         .then(|| Doubt::new(problem, "raise --rate"))
+}
+
+/// A write that was refused promises nothing. After one that was taken, readers must have stayed for as long as the terms allow.
+fn reads_after_outage(history: &History) -> Option<Doubt> {
+    let Some((write, over)) = checker::write_in_outage(history) else {
+        return Some(Doubt::new("no write was sent while Redis was out", "give the scenario one"));
+    };
+    let terms = Term::all(&history.header.rules.survive).filter(|term| term.measure() == Measure::Freshness);
+    let allowed = terms.filter_map(|term| term.ceiling()).fold(0.0, f64::max);
+    let is_seen = history.reads().any(|read| read.failure.is_none() && millis(read.sent - over) > allowed);
+    let problem =
+        format!("no read was answered {} after the outage, so no stale value could show", duration(allowed));
+    (write.failure.is_none() && !is_seen).then(|| Doubt::new(problem, "raise --rate"))
 }
 
 fn outlasts(

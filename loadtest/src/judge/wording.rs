@@ -2,6 +2,7 @@
 
 use super::{audit, outcome};
 use crate::model::history::{Failure, History, Stream};
+use crate::model::scenario::FaultKind;
 use crate::model::summary::{Checked, Outcome, Summary};
 use crate::model::term::Measure;
 use crate::model::units::{count, duration, thousands};
@@ -13,7 +14,7 @@ pub fn reason(history: &History, summary: &Summary) -> String {
     }
     // With a record of each query and a budget for them all, the queries can be set against what was done.
     let counting = history.header.rules.counting;
-    if counting.by_records() && counting.limits_total() {
+    if (counting.by_records() && counting.limits_total()) || history.fault(FaultKind::OtherUsers).is_some() {
         return audit::account(history, summary);
     }
     let mut harms = Vec::new();
@@ -38,7 +39,9 @@ fn harm(history: &History, summary: &Summary, term: &Checked) -> Vec<String> {
         }
         (Measure::Queries, _) => vec![Some(origin(history, summary))],
         (_, ("requests", "failed")) if is_excess => vec![failures(summary)],
-        (_, ("freshness", "stale_reads" | "max_stale_ms")) if is_excess => vec![staleness(summary)],
+        (_, ("freshness", "stale_reads" | "max_stale_ms" | "stale_after_outage_ms")) if is_excess => {
+            vec![staleness(summary)]
+        }
         _ => Vec::new(),
     };
     let harms: Vec<String> = harms.into_iter().flatten().collect();

@@ -4,14 +4,39 @@
 
 use serde::Serialize;
 
+use super::named;
+
 #[derive(Clone, Default, Serialize)]
 pub struct Map {
     pub pages: Vec<Page>,
     /// The costliest first.
     pub entries: Vec<Entry>,
+    pub observations: Vec<Observation>,
     /// The statements that come with no request.
     #[serde(skip)]
     pub timers: Vec<String>,
+}
+
+/// What the traffic shows with no scenario. It may be meant, so it loses nothing.
+#[derive(Clone, Serialize)]
+pub struct Observation {
+    pub kind: ObservationKind,
+    pub entries: Vec<String>,
+    /// Whole sentences.
+    pub text: String,
+}
+
+named! {
+    pub enum ObservationKind {
+        LockWithoutLease = "lock-without-lease",
+        NoExpiry = "no-expiry",
+        RenewedByReads = "renewed-by-reads",
+        NotShared = "not-shared",
+        NeverStored = "never-stored",
+        AnswersGrow = "answers-grow",
+        DeletedByTimer = "deleted-by-timer",
+        UntouchedByWrites = "untouched-by-writes",
+    }
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -105,6 +130,20 @@ pub enum BarKind {
 }
 
 impl Map {
+    /// Pages that share an entry show the same of it.
+    pub fn observe(&mut self, observations: impl IntoIterator<Item = Observation>) {
+        for observation in observations {
+            let is_the_same = |known: &Observation| {
+                known.kind == observation.kind
+                    && known.entries == observation.entries
+                    && (!known.entries.is_empty() || known.text == observation.text)
+            };
+            if !self.observations.iter().any(is_the_same) {
+                self.observations.push(observation);
+            }
+        }
+    }
+
     pub fn entries_of<'a>(&'a self, page: &'a Page) -> impl Iterator<Item = &'a Entry> {
         self.entries.iter().filter(|entry| page.entries.contains(&entry.id))
     }

@@ -1,5 +1,6 @@
 //! Plain data that every other part shares.
 
+pub mod cause;
 pub mod error;
 pub mod history;
 pub mod map;
@@ -31,6 +32,7 @@ macro_rules! named {
             #[allow(dead_code)]
             pub const ALL: [Self; [$($name),*].len()] = [$(Self::$variant),*];
 
+            #[allow(dead_code)]
             pub fn name(self) -> &'static str {
                 [$($name),*][self as usize]
             }

@@ -13,6 +13,7 @@ named! {
         MissDuringFault = "miss-during-fault",
         ReadersAfterFill = "readers-after-fill",
         ReadsAfterWrite = "reads-after-write",
+        ReadsAfterOutage = "reads-after-outage",
         QueryOutlastsLease = "query-outlasts-lease",
         QueryOutlastsLockWait = "query-outlasts-lock-wait",
         PauseOutlastsLease = "pause-outlasts-lease",

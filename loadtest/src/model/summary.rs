@@ -184,6 +184,8 @@ pub struct Freshness {
     pub max_age_ms: Option<f64>,
     pub stale_reads: Option<u64>,
     pub max_stale_ms: Option<f64>,
+    /// Of a write that was sent while Redis was out: how long after its return the old value was still served.
+    pub stale_after_outage_ms: Option<f64>,
     /// Keys on which Postgres ended with a value that an acknowledged write had replaced.
     pub lost_writes: Option<u64>,
 }

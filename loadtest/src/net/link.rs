@@ -1,5 +1,5 @@
 //! A port on loopback that leads to a server. One pump carries every connection, whatever its protocol.
-//! Bytes pass unchanged and in order. A toxic only decides when they pass, or ends the connection.
+//! A toxic only decides when bytes pass, or ends the connection.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -25,6 +25,8 @@ pub enum Toxic {
     Refuse,
     /// Sockets stay open and new ones are accepted, but nothing passes. Nothing is lost.
     Stall,
+    /// The same, but what a client has sent and then given up on is lost.
+    Silence,
     /// Each request takes this much longer to reach the server.
     Delay(Duration),
 }
@@ -35,6 +37,7 @@ pub struct Route {
     server: u16,
     pub is_refusing: bool,
     pub(super) is_stalled: bool,
+    pub(super) is_silent: bool,
     pub(super) delay: Duration,
 }
 
@@ -112,6 +115,7 @@ impl Link {
             Toxic::Cut => {}
             Toxic::Refuse => route.is_refusing = is_on,
             Toxic::Stall => route.is_stalled = is_on,
+            Toxic::Silence => (route.is_stalled, route.is_silent) = (is_on, is_on),
             Toxic::Delay(delay) => route.delay = if is_on { delay } else { Duration::ZERO },
         });
         let mut accepting = self.accepting.lock().await;

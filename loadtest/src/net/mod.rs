@@ -8,4 +8,4 @@ pub mod resp;
 pub mod sql;
 
 pub use link::{Client, Link, Toxic};
-pub use protocol::{Hold, Protocol, Unread};
+pub use protocol::{Effect, Hold, Protocol, Unread};

@@ -26,15 +26,26 @@ pub trait Decoder: Send {
         None
     }
 
-    /// Returns how many of the bytes may pass, and what the rest wait for. Those are offered again.
-    fn read_server(&mut self, bytes: &[u8]) -> (usize, Option<Wait>) {
-        (bytes.len(), None)
+    /// Bytes that it does not take are offered again.
+    fn read_server(&mut self, bytes: &[u8]) -> Passage {
+        Passage { taken: bytes.len(), ..Passage::default() }
     }
 
     fn client_left(&mut self) {}
 }
 
-pub type Wait = BoxFuture<'static, ()>;
+/// An error ends the connection, and the bytes that waited are lost.
+pub type Wait = BoxFuture<'static, io::Result<()>>;
+
+/// What becomes of some bytes from the server.
+#[derive(Default)]
+pub struct Passage {
+    pub taken: usize,
+    /// What the client gets in their place.
+    pub instead: Option<Vec<u8>>,
+    /// What the rest wait for.
+    pub wait: Option<Wait>,
+}
 
 /// Makes one operation slow.
 #[derive(Clone)]
@@ -42,11 +53,34 @@ pub struct Hold {
     pub lasts: Duration,
     /// Ends it sooner.
     pub release: CancellationToken,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    /// Postgres runs a statement at once, and its answer waits. For Redis this is the same as `Late`.
+    Slow,
+    /// It waits before the server gets it.
+    Late,
+    /// It waits, and then its connection breaks. The server never gets it.
+    Lost,
 }
 
 impl Hold {
     pub fn lasting(lasts: Duration) -> Self {
-        Self { lasts, release: CancellationToken::new() }
+        Self::with(Effect::Slow, lasts)
+    }
+
+    pub fn with(effect: Effect, lasts: Duration) -> Self {
+        Self { lasts, release: CancellationToken::new(), effect }
+    }
+
+    /// As the wait of a request.
+    pub(super) fn wait(self) -> Wait {
+        Box::pin(async move {
+            let _ = tokio::time::timeout(self.lasts, self.release.cancelled()).await;
+            if self.effect == Effect::Lost { Err(io::ErrorKind::ConnectionAborted.into()) } else { Ok(()) }
+        })
     }
 }
 

@@ -10,8 +10,8 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::time::{Instant, sleep_until};
 
-use super::link::Shared;
-use super::protocol::Decoder;
+use super::link::{Route, Shared};
+use super::protocol::{Decoder, Passage};
 use crate::model::lock;
 
 const BUFFER: usize = 16 << 10;
@@ -57,6 +57,7 @@ impl Pump<'_> {
                     Some((due, _)) => sleep_until(*due).await,
                     None => std::future::pending().await,
                 }
+                self.unstalled().await;
             };
             tokio::select! {
                 biased;
@@ -71,10 +72,12 @@ impl Pump<'_> {
                     self.link.bytes_sent.fetch_add(bytes.len() as u64, Ordering::Relaxed);
                     let wait = lock(&self.decoder).read_client(bytes);
                     if let Some(wait) = wait {
-                        wait.await;
+                        wait.await?;
                     }
-                    let delay = self.link.route.borrow().delay;
-                    if !delay.is_zero() || !on_the_way.is_empty() {
+                    let Route { delay, is_silent, .. } = *self.link.route.borrow();
+                    if is_silent && !is_open {
+                        return Ok(());
+                    } else if is_silent || !delay.is_zero() || !on_the_way.is_empty() {
                         on_the_way.push_back((Instant::now() + delay, bytes.into()));
                     } else if is_open {
                         self.write(to, bytes).await?;
@@ -90,11 +93,11 @@ impl Pump<'_> {
         while let Ok(read @ 1..) = from.read(&mut buffer).await {
             let mut rest = &buffer[..read];
             while !rest.is_empty() {
-                let (passing, wait) = lock(&self.decoder).read_server(rest);
-                let _ = self.write(&mut to, &rest[..passing]).await;
-                rest = &rest[passing..];
+                let Passage { taken, instead, wait } = lock(&self.decoder).read_server(rest);
+                let _ = self.write(&mut to, instead.as_deref().unwrap_or(&rest[..taken])).await;
+                rest = &rest[taken..];
                 if let Some(wait) = wait {
-                    wait.await;
+                    let _ = wait.await;
                 }
             }
         }

@@ -11,7 +11,7 @@ mod settle;
 mod statements;
 mod statistics;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -28,6 +28,7 @@ pub use settle::Settle;
 pub use statements::Statements;
 pub use statistics::Sampler;
 
+use crate::host::waiting;
 use crate::model::history::Recorder;
 
 const QUIET_WITHIN: Duration = Duration::from_secs(120);
@@ -56,10 +57,7 @@ pub trait RemoteObserver: Observer {
 /// Queries whose callers gave up are still running after the load, and still count.
 async fn quiet_after(stop: &CancellationToken, recorder: &Recorder) {
     stop.cancelled().await;
-    let began = Instant::now();
-    while !recorder.loading().is_empty() && began.elapsed() < QUIET_WITHIN {
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
+    waiting::until(QUIET_WITHIN, || recorder.loading().is_empty()).await;
 }
 
 /// Ticks that keep their pace, and do not hurry to make up for a slow sample.

@@ -8,16 +8,17 @@ use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
 use super::{Observer, Settle};
-use crate::model::history::{Doubt, Key, Micros, OriginCount, Record, Recorder, micros};
+use crate::model::history::{Doubt, Key, OriginCount, Record, Recorder};
 use crate::model::scenario::Target;
 use crate::net::postgres::{Cut, End};
 use crate::subject::app::App;
-use crate::subject::app::map::Ledger;
+use crate::subject::app::map::{Chronicle, Ledger};
 use crate::subject::app::traffic::{Role, Sent, Trace};
 
 pub struct Relayed<'a> {
     app: &'a App<'a>,
     ledger: Ledger<'a>,
+    chronicle: Chronicle<'a>,
     counted: u64,
     /// Those that were sent to Postgres, but cut off before it answered.
     unanswered: u64,
@@ -32,6 +33,7 @@ impl<'a> Relayed<'a> {
         Self {
             app,
             ledger: Ledger::new(app.page, writers.unwrap_or_default()),
+            chronicle: Chronicle::new(app.stage, app.page),
             counted: 0,
             unanswered: 0,
             unreadable: None,
@@ -44,27 +46,29 @@ impl<'a> Relayed<'a> {
         self.unreadable = self.unreadable.or(trace.unreadable);
         trace.statements.retain(|sent| sent.end != End::Unknown || self.unreadable.is_none());
         self.ledger.enter(&trace);
-        trace.refusals.iter().for_each(|at| recorder.record(Record::Refusal { at: time(recorder, *at) }));
+        self.chronicle(&trace, recorder);
+        trace.refusals.iter().for_each(|at| recorder.record(Record::Refusal { at: recorder.clock.at(*at) }));
         for sent in trace.statements.iter().filter(|sent| sent.role == Role::Aimed) {
             self.start(sent, recorder);
             self.unanswered += u64::from(sent.end == End::Unknown);
-            if sent.cut == Some(Cut::Cancelled) {
-                let problem = "the service cancelled a held query, and got the answer that a slow one would not have given";
-                self.doubts.insert(problem.into(), "set --query-time below the service's own timeout");
-            }
             let error = match (&sent.end, sent.cut) {
                 (End::Failed(code), _) => Some(format!("SQLSTATE {code}")),
                 (_, Some(Cut::Cancelled)) => Some("the service cancelled it".into()),
                 (End::Unknown, _) | (_, Some(Cut::Closed)) => Some("its connection was closed".into()),
                 _ => None,
             };
-            recorder.record(Record::QueryEnd { id: sent.id, at: time(recorder, sent.ended), error });
+            recorder.record(Record::QueryEnd { id: sent.id, at: recorder.clock.at(sent.ended), error });
         }
+    }
+
+    fn chronicle(&mut self, trace: &Trace, recorder: &Recorder) {
+        let operations = self.chronicle.operations(trace, &|at| recorder.clock.at(at));
+        operations.into_iter().for_each(|operation| recorder.record(Record::Operation(operation)));
     }
 
     fn start(&mut self, sent: &Sent, recorder: &Recorder) {
         self.counted += 1;
-        let at = time(recorder, sent.at);
+        let at = recorder.clock.at(sent.at);
         recorder.record(Record::QueryStart { id: sent.id, at, key: Key::HOT, instance: Some(sent.node) });
         if let Some((name, _)) =
             sent.execution.timeout.filter(|(_, limit)| Some(*limit) < self.app.trial.hold)
@@ -78,6 +82,8 @@ impl<'a> Relayed<'a> {
         let App { stage, trial, .. } = self.app;
         let running = Trace { statements: stage.tap.running(), ..Trace::default() };
         self.ledger.enter(&running);
+        let until_now = running.statements.iter().map(|sent| Sent { ended: Instant::now(), ..sent.clone() });
+        self.chronicle(&Trace { statements: until_now.collect(), ..Trace::default() }, recorder);
         running
             .statements
             .iter()
@@ -97,7 +103,12 @@ impl<'a> Relayed<'a> {
         closing.exact = closing.at_most.is_some() && closing.unsure == 0;
 
         let timed = stage.tap.timers().into_iter().flat_map(|timer| timer.written).collect();
-        for mut entry in self.ledger.counts(trial.judging, &timed) {
+        let counts = self.ledger.counts(trial.judging, &timed);
+        self.chronicle
+            .entries(&trial.holders, &counts)
+            .for_each(|entry| recorder.record(Record::Mapped(entry)));
+        for (_, mut entry) in counts.into_iter().enumerate().filter(|(place, _)| trial.judging.lists(*place))
+        {
             entry.at_most = entry.at_most.filter(|_| closing.at_most.is_some());
             recorder.record(Record::Entry(entry));
         }
@@ -119,10 +130,6 @@ impl<'a> Relayed<'a> {
     }
 }
 
-fn time(recorder: &Recorder, at: Instant) -> Micros {
-    recorder.clock.now() - micros(at.elapsed())
-}
-
 #[async_trait(?Send)]
 impl Observer for Relayed<'_> {
     async fn baseline(&mut self) -> Result<()> {
@@ -134,12 +141,16 @@ impl Observer for Relayed<'_> {
         let mut ticks = super::every(20);
         let mut settle = Settle::new(None, false);
         settle.query_took(self.app.trial.hold.map(|_| stage.plan.query_time).unwrap_or_default());
+        self.chronicle(&Trace { signals: stage.tap.listeners(), ..Trace::default() }, recorder);
         while !(stop.is_cancelled() && settle.is_over()) {
             ticks.tick().await;
             // Looked at first, so that a query which ends in between is still taken.
             let was_loading = !stage.tap.loading().is_empty();
             let counted = self.counted;
             self.take(stage.tap.take(), recorder);
+            if !self.app.trial.could_lose_by_more_than(self.counted) && stage.plan.workers.is_empty() {
+                settle.be_brief();
+            }
             settle.saw(!stop.is_cancelled(), was_loading || self.counted > counted);
         }
         self.take(stage.trace().await?, recorder);

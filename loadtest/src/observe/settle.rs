@@ -11,6 +11,7 @@ use crate::model::history::{Doubt, OriginCount};
 use crate::model::units::{count, shown};
 
 const LEAST_QUIET: Duration = Duration::from_secs(2);
+const BRIEF_QUIET: Duration = Duration::from_millis(500);
 const QUERY_TIMES: u32 = 3;
 const LONGEST_WATCH: Duration = Duration::from_secs(30);
 /// Work that warming left behind ends within the first windows. What goes on through all is another client's.
@@ -69,6 +70,11 @@ impl Settle {
 
     pub fn query_took(&mut self, time: Duration) {
         self.query_time = self.query_time.max(time);
+    }
+
+    /// For a run whose result no later query could change.
+    pub fn be_brief(&mut self) {
+        self.given = Some(BRIEF_QUIET);
     }
 
     /// The count begins here.

@@ -21,7 +21,7 @@ use url::Url;
 
 pub use dependency::Dependency;
 pub use launcher::{Backend, Launcher, Log};
-pub use node::{Node, Part};
+pub use node::{Exit, Node, Part};
 pub use ports::free_port;
 
 use crate::host::cpus::Cpus;

@@ -48,6 +48,10 @@ pub trait Subject {
     async fn inspect(&self, _: &Recorder) -> Result<()> {
         Ok(())
     }
+    /// Makes the experiments that follow the run. What they ask of the origin is not counted.
+    async fn follow_up(&self, _: &Recorder) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether it has what this fault breaks. The methods below are asked only about faults for which it has.
     fn is_touched_by(&self, _: FaultKind) -> bool {
@@ -75,6 +79,12 @@ pub trait Subject {
     fn loading(&self, recorder: &Recorder) -> Vec<Loading> {
         let nodes = recorder.loading().into_iter().flatten().map(usize::from);
         nodes.map(|node| Loading { node, has_read: true, has_a_crowd: true }).collect()
+    }
+    /// Makes the commit and the invalidations of this instance's write late, if it can. `None` ends that.
+    fn delay_write_at(&self, _instance: Option<usize>) {}
+    /// Returns each time that one of those begins to wait.
+    async fn write_is_delayed(&self) {
+        std::future::pending().await
     }
     /// Doubts the run unless a fault that has just struck has its effect.
     async fn prove(&self, _: FaultKind, _number: usize, _: &Recorder) {}

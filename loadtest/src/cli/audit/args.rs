@@ -17,8 +17,8 @@ Examples:
   stampede audit                with the same flags in stampede.toml, such as: path = \"/top\"
   stampede audit write-race --write 'POST /price?to={version}'
 
-Scenarios: cold-start, expiry, holder-dies, holder-pauses, short-lease, redis-restart, redis-hang, \
-origin-down, write-race, retry-storm.
+Scenarios: cold-start, expiry, holder-dies, holder-pauses, short-lease, caller-leaves, retry-storm, \
+redis-restart, redis-hang, origin-down, write-warm, write-race, write-in-outage, write-after-outage, other-users.
 
 An instance gets PORT, DATABASE_URL, PGHOST, PGPORT, PGUSER, PGPASSWORD, PGDATABASE and REDIS_URL.
 
@@ -33,7 +33,7 @@ const RESULTS: &str = "Results";
 #[derive(clap::Args, Deserialize)]
 #[command(after_help = AFTER_HELP, args_override_self = true)]
 pub struct AuditArgs {
-    /// Scenarios by name, or files of your own [default: all ten]
+    /// Scenarios by name, or files of your own [default: all fifteen]
     #[arg(value_name = "SCENARIO")]
     pub scenarios: Vec<String>,
     /// A file of these flags, and of the sign-in [default: stampede.toml, if it is there]
@@ -98,8 +98,8 @@ pub struct AuditArgs {
     #[command(flatten)]
     #[serde(flatten)]
     pub request: RequestArgs,
-    /// A request that changes what --path shows, such as 'POST /price?to={version}'; write-race and
-    /// holder-pauses need it
+    /// A request that changes what --path shows, such as 'POST /price?to={version}'; holder-pauses and
+    /// the write- scenarios need it
     #[arg(long, value_name = "REQUEST", help_heading = REQUEST)]
     pub write: Option<String>,
     /// Its body, which may hold the {version} instead

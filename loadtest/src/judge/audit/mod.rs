@@ -1,13 +1,13 @@
 //! An audit's account of what was done and what was seen. The result itself comes from the rules of evidence.
 
-mod advice;
+mod causes;
 
 use std::collections::BTreeMap;
 
-pub use advice::{Advice, advise};
+pub use causes::{causes, stale_entry};
 
 use crate::model::history::{
-    Failure, Fault, History, MISCODED, MarkKind, Micros, Request, SECOND, Stream, millis,
+    Act, Failure, History, MISCODED, MarkKind, Micros, REPEATED, Request, SECOND, Stream, millis,
 };
 use crate::model::scenario::FaultKind;
 use crate::model::summary::Summary;
@@ -47,13 +47,6 @@ fn harms(summary: &Summary) -> Vec<Harm> {
     harms
 }
 
-/// When a fault of this kind struck, and when it was repaired.
-fn fault(history: &History, kind: FaultKind) -> Option<(Micros, Option<Micros>)> {
-    let find =
-        |repair| history.faults.iter().find(|it: &&Fault| it.repair == repair && it.kind == kind.name());
-    Some((find(false)?.at, find(true).map(|repair| repair.at)))
-}
-
 /// Whether queries began well after the last answer, when no request can have asked for them.
 /// A request whose user gave up may still be queued in the service, so then this cannot be told.
 pub fn queries_by_itself(history: &History) -> bool {
@@ -70,7 +63,13 @@ pub fn had_miscoded_answers(history: &History) -> bool {
 
 /// What was done and what was seen, in one sentence without its capital or stop.
 pub(super) fn account(history: &History, summary: &Summary) -> String {
-    let seen = harm(history, summary).unwrap_or_else(|| {
+    if let Some(users) = history.faults.iter().find(|fault| fault.kind == FaultKind::OtherUsers.name()) {
+        let harms: Vec<&str> =
+            history.findings.iter().filter_map(|finding| finding.harm.as_deref()).collect();
+        let fine = || format!("{}, and each got what an empty cache gives them", users.label);
+        return if harms.is_empty() { fine() } else { harms.join("; ") };
+    }
+    let seen = harm(history, summary).or_else(|| refused_write(history)).unwrap_or_else(|| {
         let slowest = duration(summary.requests.max_ms.unwrap_or_default());
         match summary.freshness.max_stale_ms.filter(|_| summary.write.scheduled > 0) {
             Some(0.0) => "no later read returned the old value".into(),
@@ -96,7 +95,8 @@ fn cause(history: &History, summary: &Summary) -> String {
         repaired.map_or(String::new(), |repaired| format!(" for {}", duration(millis(repaired - at))))
     };
     let since = |(at, _): (Micros, _)| format!("{:.1} s", millis(at - trigger) / 1000.0);
-    let of = |kind| fault(history, kind);
+    let of = |kind| history.fault(kind);
+    let writes = history.writes().count() as u64;
     let done = [
         of(FaultKind::KillHolder).map(|when| format!("the holder was killed at {}", since(when))),
         of(FaultKind::FreezeHolder).map(|when| format!("the holder was frozen{}", lasting(when))),
@@ -104,9 +104,16 @@ fn cause(history: &History, summary: &Summary) -> String {
         of(FaultKind::FreezeRedis).map(|when| format!("Redis hung{}", lasting(when))),
         of(FaultKind::StopPostgres).map(|when| format!("Postgres was away{}", lasting(when))),
         of(FaultKind::InvalidateAll).map(|when| format!("the cache was emptied at {}", since(when))),
-        of(FaultKind::Write).map(|when| match write_outlasted_freeze(history) {
-            true => format!("a write waited for it from {}", since(when)),
-            false => format!("the data changed at {}", since(when)),
+        of(FaultKind::CutConnections).map(|_| "the connections to Redis and Postgres were cut".into()),
+        of(FaultKind::CallerLeaves)
+            .map(|when| format!("the user who started the fill left at {}", since(when))),
+        of(FaultKind::Write).map(|when| {
+            match history.faults.iter().filter(|it| it.kind == FaultKind::Write.name()).count() {
+                _ if write_outlasted_freeze(history) => format!("a write waited for it from {}", since(when)),
+                1 if refused_write(history).is_some() => format!("a write came at {}", since(when)),
+                1 => format!("the data changed at {}", since(when)),
+                _ => format!("{} came in turn", count(writes, "write")),
+            }
         }),
         of(FaultKind::RacingWrite).map(|(at, _)| match raced_fill_outlasted_write(history, at) {
             true => "a write landed inside a fill".into(),
@@ -128,8 +135,19 @@ fn cause(history: &History, summary: &Summary) -> String {
     }
 }
 
+/// Says so if no write was acknowledged.
+fn refused_write(history: &History) -> Option<String> {
+    let write = history.writes().last().filter(|_| history.writes().all(|write| write.failure.is_some()))?;
+    let how = write.status.map_or("got no answer".into(), |status| format!("got status {status}"));
+    let is_committed = history.operations.iter().any(|operation| operation.act == Act::Commit);
+    Some(format!(
+        "it {how}, so its user was not told that it was made{}",
+        if is_committed { ", though it was" } else { "" }
+    ))
+}
+
 fn write_outlasted_freeze(history: &History) -> bool {
-    let Some((_, Some(thawed))) = fault(history, FaultKind::FreezeHolder) else { return false };
+    let Some((_, Some(thawed))) = history.fault(FaultKind::FreezeHolder) else { return false };
     history.requests.iter().any(|it| it.stream == Stream::Write && (it.sent..it.done).contains(&thawed))
 }
 
@@ -150,6 +168,10 @@ fn queries(summary: &Summary) -> String {
 /// The broken terms in words, if any are.
 pub fn harm(history: &History, summary: &Summary) -> Option<String> {
     let words = |harm: Harm| match harm {
+        Harm::Stale if summary.broken().any(|it| it.term.parts().1 == "stale_after_outage_ms") => {
+            let late = duration(summary.freshness.stale_after_outage_ms.unwrap_or_default());
+            format!("the old value was still served {late} after Redis was back")
+        }
         Harm::Stale => {
             let late = duration(summary.freshness.max_stale_ms.unwrap_or_default());
             format!("the old value was still served {late} after the write")
@@ -175,6 +197,9 @@ pub fn harm(history: &History, summary: &Summary) -> Option<String> {
 fn failures(history: &History) -> String {
     let fate = |request: &Request| match (request.failure?, request.status) {
         (Failure::Timeout, _) => Some("waited until they timed out".to_owned()),
+        (Failure::WrongAnswer, _) if history.notes.iter().any(|note| note.contains(REPEATED)) => {
+            Some("got an answer with repeated rows".into())
+        }
         (Failure::WrongAnswer, _) => Some("got an answer without its data".into()),
         (_, Some(status)) => Some(format!("got status {status}")),
         _ => Some("lost their connection".into()),

@@ -1,5 +1,6 @@
 //! Small histories, written by hand or made at random, and what must be made of them. Times are in milliseconds.
 
+mod causes;
 mod evidence;
 mod figures;
 mod premises;

@@ -4,6 +4,7 @@
 
 mod header;
 mod migrate;
+mod operation;
 mod record;
 mod recorder;
 mod write;
@@ -11,11 +12,16 @@ mod write;
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
+use super::cause::Finding;
+use super::scenario::FaultKind;
+
 pub use header::{Counting, DEFAULT_TERM, FORMAT, Header, Rules, Shard, passing_count};
+pub use operation::*;
 pub use record::*;
 pub use recorder::{Clock, Recorder, Recording, Watcher, unix_micros};
 
@@ -51,6 +57,9 @@ pub struct History {
     pub entries: Vec<EntryCount>,
     pub left_over: Vec<String>,
     pub old_after_plain_write_ms: Option<f64>,
+    pub operations: Vec<Operation>,
+    pub mapped: Vec<MappedEntry>,
+    pub findings: Vec<Finding>,
     pub generator: Vec<Generator>,
     pub doubts: Vec<Doubt>,
     pub notes: Vec<String>,
@@ -125,6 +134,9 @@ impl History {
                 Record::Entry(entry) => history.entries.push(entry),
                 Record::LeftOver(what) => history.left_over.push(what),
                 Record::OldAfterPlainWrite { for_ms } => history.old_after_plain_write_ms = Some(for_ms),
+                Record::Operation(operation) => history.operations.push(operation),
+                Record::Mapped(entry) => history.mapped.push(entry),
+                Record::Finding(finding) => history.findings.push(finding),
                 Record::Generator(generator) => history.generator.push(generator),
                 Record::Doubt(doubt) => history.doubts.push(doubt),
                 Record::Note(note) => history.notes.push(note),
@@ -142,6 +154,7 @@ impl History {
         self.marks.sort_by_key(|mark| mark.at);
         self.requests.sort_unstable_by_key(|request| (request.planned, request.done));
         self.queries.sort_by_key(|query| query.start);
+        self.operations.sort_by_key(|operation| operation.at);
         self.refusals.sort_unstable();
         self.faults.sort_by_key(|fault| fault.at);
         self.instances.sort_by_key(|sample| sample.at);
@@ -150,6 +163,27 @@ impl History {
     /// The requests of the streams that read the cache.
     pub fn reads(&self) -> impl Iterator<Item = &Request> {
         self.requests.iter().filter(|request| request.stream.reads_cache())
+    }
+
+    pub fn writes(&self) -> impl Iterator<Item = &Request> {
+        self.requests.iter().filter(|request| request.stream == Stream::Write)
+    }
+
+    /// When that was sent, or else never.
+    pub fn next_write_after(&self, write: &Request) -> Micros {
+        self.writes().map(|it| it.sent).find(|sent| *sent > write.sent).unwrap_or(Micros::MAX)
+    }
+
+    /// When the first fault of this kind struck, and when it was repaired.
+    pub fn fault(&self, kind: FaultKind) -> Option<(Micros, Option<Micros>)> {
+        let find = |repair| self.faults.iter().find(|it| it.repair == repair && it.kind == kind.name());
+        Some((find(false)?.at, find(true).map(|repair| repair.at)))
+    }
+
+    /// When Redis went away or fell silent, and when it was back.
+    pub fn redis_outage(&self) -> Option<Range<Micros>> {
+        let (from, to) = self.fault(FaultKind::KillRedis).or(self.fault(FaultKind::FreezeRedis))?;
+        Some(from..to.unwrap_or(Micros::MAX))
     }
 
     /// Whether each execution at the origin has its record.

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::operation::{MappedEntry, Operation};
+use crate::model::cause::Finding;
 use crate::model::named;
 
 /// Microseconds since the header's `epoch_us`, which is the planned start of load.
@@ -63,6 +65,10 @@ pub enum Record {
     OldAfterPlainWrite {
         for_ms: f64,
     },
+    Operation(Operation),
+    Mapped(MappedEntry),
+    /// What single requests showed, outside the load.
+    Finding(Finding),
     Generator(Generator),
     Doubt(Doubt),
     /// A limit of this run that its reader should know, which does not void it.
@@ -164,7 +170,7 @@ impl Request {
     }
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -330,6 +336,8 @@ pub struct EntryCount {
     /// How often it was filled.
     pub at_least: u64,
     pub at_most: Option<u64>,
+    /// Of `at_least`, those that may have been early refreshes, and so prove no duplicate.
+    pub refreshes: u64,
     /// Why so few fills would prove nothing.
     pub doubt: Option<Doubt>,
 }
@@ -369,6 +377,9 @@ impl Doubt {
 
 /// Opens the note on answers that were not encoded as their head said.
 pub const MISCODED: &str = "No client could read";
+
+/// Is in the note on answers whose list repeated a row.
+pub const REPEATED: &str = "had the same row more than once";
 
 /// A service has recovered once no request has failed or missed the SLO for this long.
 pub const CALM: Micros = 2 * SECOND;

@@ -37,6 +37,11 @@ impl Clock {
         self.at_anchor + micros(self.anchor.elapsed())
     }
 
+    pub fn at(&self, time: Instant) -> Micros {
+        let [after, before] = [time - self.anchor, self.anchor - time].map(micros);
+        self.at_anchor + after - before
+    }
+
     /// Ends at once if `at` was before the clock was made.
     pub fn sleep_until(&self, at: Micros) -> tokio::time::Sleep {
         let instant = self.anchor + Duration::from_micros((at - self.at_anchor).max(0).unsigned_abs());

@@ -43,6 +43,9 @@ impl History {
             entries,
             left_over,
             old_after_plain_write_ms,
+            operations,
+            mapped,
+            findings,
             generator,
             doubts,
             notes,
@@ -69,6 +72,9 @@ impl History {
             .chain(entries.iter().cloned().map(Record::Entry))
             .chain(left_over.iter().cloned().map(Record::LeftOver))
             .chain(old_after_plain_write_ms.map(|for_ms| Record::OldAfterPlainWrite { for_ms }))
+            .chain(operations.iter().cloned().map(Record::Operation))
+            .chain(mapped.iter().cloned().map(Record::Mapped))
+            .chain(findings.iter().cloned().map(Record::Finding))
             .chain(generator.iter().copied().map(Record::Generator))
             .chain(doubts.iter().cloned().map(Record::Doubt))
             .chain(notes.iter().cloned().map(Record::Note))

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::{FaultKind, Prime};
 
 /// What a term may have in braces.
-pub const LIMITS: [&str; 4] = ["budget", "slo", "slo_and_query", "stale_ok"];
+pub const LIMITS: [&str; 5] = ["budget", "slo", "slo_and_query", "stale_ok", "stale_ok_after_outage"];
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,7 +20,7 @@ pub struct Audit {
     /// In place of `--users`.
     pub users: Option<u32>,
     pub readers: Option<Readers>,
-    /// An outage begins just ahead of the herd. The others strike in this order, during the first fill.
+    /// An outage begins just ahead of the herd. The others strike in this order, during the first fill, or `when` they say.
     #[serde(default)]
     pub faults: Vec<AuditFault>,
     pub outlasts_lease: Option<Outlasts>,
@@ -29,11 +29,13 @@ pub struct Audit {
 
 /// When steady readers come, besides the herd.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Readers {
     Throughout,
     /// Once the fill is over and the faults are repaired, to see what they left.
     Afterwards,
+    /// Two runs, since each shows faults that the other hides.
+    AfterwardsThenThroughout,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -43,6 +45,17 @@ pub struct AuditFault {
     /// For the default query time and SLO. It grows and shrinks with them, and an outage outlasts the wait that the terms allow.
     #[serde(default, rename = "for", with = "humantime_serde")]
     pub lasts: Option<Duration>,
+    pub when: Option<When>,
+}
+
+/// When a write is made, if not during the first fill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum When {
+    /// On each instance in turn, with its commit delayed.
+    InTurn,
+    InOutage,
+    AfterOutage,
 }
 
 /// What is made to last longer than the lease of the service's lock.
@@ -55,7 +68,7 @@ pub enum Outlasts {
 
 impl Audit {
     /// The terms, with these values for [`LIMITS`].
-    pub fn terms(&self, values: [u64; 4]) -> Vec<String> {
+    pub fn terms(&self, values: [u64; 5]) -> Vec<String> {
         let fill = |term: &String| {
             let limits = LIMITS.iter().zip(values);
             limits.fold(term.clone(), |term, (name, value)| {

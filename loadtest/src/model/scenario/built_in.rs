@@ -34,20 +34,30 @@ const FILES: &[(&str, &str)] = embed![
     "redis-slow",
     "redis-failover",
     "partial-loss",
+    "write-warm",
+    "write-in-outage",
+    "write-after-outage",
+    "caller-leaves",
+    "other-users",
 ];
 
 /// Those with an `[audit]` table, in the order in which an audit runs them.
-pub const AUDITED: [&str; 10] = [
+pub const AUDITED: [&str; 15] = [
     "cold-start",
     "expiry",
     "holder-dies",
     "holder-pauses",
     "short-lease",
+    "caller-leaves",
+    "retry-storm",
     "redis-restart",
     "redis-hang",
     "origin-down",
+    "write-warm",
     "write-race",
-    "retry-storm",
+    "write-in-outage",
+    "write-after-outage",
+    "other-users",
 ];
 
 /// A file to copy, with every field explained. It can be run by name, but the matrix leaves it out.

@@ -124,10 +124,14 @@ impl Scenario {
         within("audit.users", audit.users.unwrap_or(1), 1..=100_000)?;
         within("audit.faults", audit.faults.len(), 0..=20)?;
         ensure(!audit.survive.is_empty(), "audit.survive", "it needs at least one term")?;
-        all_parse::<Term>("audit.survive", &audit.terms([1; 4]))?;
+        all_parse::<Term>("audit.survive", &audit.terms([1; 5]))?;
         all_parse::<Premise>("audit.premise", audit.premise.as_deref().unwrap_or_default())?;
         for (index, fault) in audit.faults.iter().enumerate() {
             check_repair(&format!("audit.faults[{index}].for"), fault.kind, fault.lasts)?;
+            let is_a_write = fault.when.is_none() || fault.kind == FaultKind::Write;
+            ensure(is_a_write, &format!("audit.faults[{index}].when"), "only a write has this")?;
+            let is_alone = fault.kind != FaultKind::OtherUsers || audit.faults.len() == 1;
+            ensure(is_alone, &format!("audit.faults[{index}].kind"), "other-users goes with no other fault")?;
         }
         Ok(())
     }

@@ -15,9 +15,16 @@ pub struct PlannedFault {
     /// How long until it is repaired. Without this it lasts to the end.
     #[serde(default, rename = "for", with = "humantime_serde")]
     pub lasts: Option<Duration>,
-    /// How much longer a freeze may last, until the other instances have done their part.
+    /// How long it may wait for the service: a thaw until the other instances have done their part, and a write in
+    /// an outage until every reader has been answered.
     #[serde(skip)]
     pub slack: Duration,
+    /// A write waits until the one before has been over for this long, and no fill is running.
+    #[serde(skip)]
+    pub spacing: Duration,
+    /// A write's commit and its invalidations are made late.
+    #[serde(skip)]
+    pub is_delayed: bool,
 }
 
 named! {
@@ -33,6 +40,7 @@ pub enum Action {
     Stop,
     Freeze,
     Write,
+    Leave,
     /// Each subject does it in its own way.
     Own,
 }
@@ -47,6 +55,8 @@ pub enum Target {
     Data,
     Cache,
     Warmer,
+    Connections,
+    Users,
 }
 
 named! {
@@ -68,10 +78,20 @@ named! {
         FailOverRedis = "fail-over-redis",
         /// Every third product's entry goes.
         LoseEntries = "lose-entries",
+        /// Every connection to Redis and to Postgres is closed. Both keep their data.
+        CutConnections = "cut-connections",
+        /// One more user comes ahead of the herd, starts the fill, and disconnects.
+        CallerLeaves = "caller-leaves",
+        /// In place of any load, users of different kinds fill the cache and read it in turn.
+        OtherUsers = "other-users",
     }
 }
 
 impl PlannedFault {
+    pub fn new(kind: FaultKind, at: Duration) -> Self {
+        Self { kind, at, lasts: None, slack: Duration::ZERO, spacing: Duration::ZERO, is_delayed: false }
+    }
+
     pub fn end(&self) -> Duration {
         self.at.saturating_add(self.lasts.unwrap_or_default())
     }
@@ -91,7 +111,15 @@ impl FaultKind {
             Self::InvalidateAll | Self::LoseEntries => (Action::Own, Target::Cache),
             Self::StopWarmer => (Action::Own, Target::Warmer),
             Self::FailOverRedis => (Action::Own, Target::Store),
+            Self::CutConnections => (Action::Own, Target::Connections),
+            Self::CallerLeaves => (Action::Leave, Target::Holder),
+            Self::OtherUsers => (Action::Own, Target::Users),
         }
+    }
+
+    /// Whether the service has to find its way back to a server afterwards.
+    pub fn disconnects(self) -> bool {
+        self.is_outage() || self == Self::CutConnections
     }
 
     /// Whether it takes a server away from every instance.
@@ -114,6 +142,7 @@ impl FaultKind {
             Target::Warmer => "warmer",
             Target::Cache => "cache",
             Target::Store => "Redis",
+            Target::Users => "sign-in, language or encoding",
             _ => "such part",
         }
     }

@@ -18,7 +18,7 @@ use serde::Deserialize;
 pub use stampede_service::control::Prime;
 use stampede_service::seed::Query;
 
-pub use audit::{Audit, AuditFault, Outlasts, Readers};
+pub use audit::{Audit, AuditFault, Outlasts, Readers, When};
 pub use built_in::{AUDITED, built_in, text_of};
 pub use fault::{Action, FaultKind, PlannedFault, Service, Target};
 pub use file::{ScenarioFile, read_toml};
@@ -133,6 +133,9 @@ pub struct Flow {
     pub keys: Spread,
     #[serde(with = "humantime_serde")]
     pub from: Option<Duration>,
+    /// It starts only when the faults are over, whenever that is.
+    #[serde(skip)]
+    pub follows_faults: bool,
 }
 
 /// More steady readers, from the trigger on.

@@ -107,7 +107,9 @@ fn each_part(text: &str, separators: &[char], show: impl Fn(&str) -> String) -> 
 /// A token may have dashes in it, so nothing is shown after the first word that is not plain.
 fn leading_words(text: &str) -> String {
     let words = text.split_inclusive(['-', '_']);
-    let plain: String = words.take_while(|word| is_plain(word.trim_end_matches(['-', '_']))).collect();
+    // A pattern that is taken for a key is a bug which only its name shows.
+    let is_shown = |word: &str| is_plain(word) || word.strip_suffix('*').is_some_and(is_plain);
+    let plain: String = words.take_while(|word| is_shown(word.trim_end_matches(['-', '_']))).collect();
     if plain.len() == text.len() { plain } else { plain + HIDDEN }
 }
 
@@ -171,6 +173,7 @@ mod tests {
             ("{sk_live_4eC39Hq}:lock", "{sk_live_***}:lock"),
             ("jwt:eyJhbGc.eyJzdWI.x-Yz_9aB", "jwt:***"),
             ("user:5551234", "user:***"),
+            ("top*:*:k3j4h5g6f7d8*", "top*:*:***"),
             (
                 "WANCache:resourceloader-titleinfo:4-0!canonical",
                 "WANCache:resourceloader-titleinfo:4-0!canonical",

@@ -19,8 +19,8 @@ pub use statement::Statement;
 
 /// Hears what passes through a [`PostgresRelay`]. It is called in the path of the bytes, so it must not wait.
 pub trait Listener: Send + Sync + 'static {
-    /// Returns how long this execution is to take at least, from now.
-    fn sent(&self, instance: u16, id: u64, execution: Execution) -> Option<Hold>;
+    /// Returns how long this execution is to take at least, from now. No two connections have one number.
+    fn sent(&self, instance: u16, connection: u64, id: u64, execution: Execution) -> Option<Hold>;
 
     fn hear(&self, instance: u16, event: Event);
 

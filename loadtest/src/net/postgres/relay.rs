@@ -1,4 +1,5 @@
-//! The relay before Postgres. Bytes pass unchanged, except that a request for encryption is declined.
+//! The relay before Postgres. Bytes pass unchanged, except that a request for encryption is declined, and that a
+//! held query which is cancelled fails as a slow one would.
 
 use std::collections::HashMap;
 use std::io;
@@ -17,7 +18,7 @@ use super::timeouts::Timeouts;
 use super::{Cut, Event, Listener, frames};
 use crate::model::lock;
 use crate::net::link::Route;
-use crate::net::protocol::{Decoder, Greeted, Hold, Protocol, Wait};
+use crate::net::protocol::{Decoder, Effect, Greeted, Hold, Passage, Protocol, Wait};
 
 /// A client of Postgres speaks first, and at once.
 const SPEAKS_WITHIN: Duration = Duration::from_secs(2);
@@ -30,6 +31,12 @@ const LONGEST_STARTUP: usize = 10_000;
 const TLS: u8 = 0x16;
 /// What Postgres says while it restarts.
 const STARTING_UP: &[u8] = b"SFATAL\0VFATAL\0C57P03\0Mthe database system is starting up\0\0";
+
+const CANCELLED: &[u8] = b"SERROR\0VERROR\0C57014\0Mcanceling statement due to user request\0\0";
+
+fn error_frame(fields: &[u8]) -> Vec<u8> {
+    [b"E", &(fields.len() as u32 + 4).to_be_bytes()[..], fields].concat()
+}
 
 /// What all the links before one Postgres share.
 pub struct PostgresRelay {
@@ -109,8 +116,7 @@ impl Protocol for Arc<PostgresRelay> {
         let Some(startup) = self.startup(client, instance).await? else { return Ok(None) };
         if route.is_refusing {
             self.listener.hear(instance, Event::TurnedAway);
-            let length = (STARTING_UP.len() as u32 + 4).to_be_bytes();
-            return client.write_all(&[b"E", &length[..], STARTING_UP].concat()).await.map(|()| None);
+            return client.write_all(&error_frame(STARTING_UP)).await.map(|()| None);
         }
         let mut server = route.connect().await?;
         server.write_all(&startup).await?;
@@ -131,6 +137,9 @@ impl Protocol for Arc<PostgresRelay> {
         let reporter = Reporter {
             relay: self.clone(),
             instance,
+            connection: self.last_id.fetch_add(1, Ordering::Relaxed) + 1,
+            delay: None,
+            cancelling: Cancelling::No,
             interruption: Arc::default(),
             key: Vec::new(),
             free_at: Instant::now(),
@@ -145,12 +154,25 @@ struct Connection(Session<Reporter>);
 impl Decoder for Connection {
     fn read_client(&mut self, bytes: &[u8]) -> Option<Wait> {
         self.0.read_client(bytes);
-        None
+        self.0.watcher.delay.take().map(Hold::wait)
     }
 
-    fn read_server(&mut self, bytes: &[u8]) -> (usize, Option<Wait>) {
-        let passing = self.0.read_server(bytes);
-        (passing, (passing < bytes.len()).then(|| self.0.watcher.end_of_hold()))
+    fn read_server(&mut self, bytes: &[u8]) -> Passage {
+        let session = &mut self.0;
+        if session.watcher.cancelling == Cancelling::DropsAnswer {
+            let taken = session.read_server_until_ready(bytes);
+            if taken < bytes.len() {
+                session.watcher.cancelling = Cancelling::No;
+            }
+            return Passage { taken, instead: Some(Vec::new()), wait: None };
+        }
+        let taken = session.read_server(bytes);
+        if session.watcher.cancelling == Cancelling::OwesError {
+            session.watcher.cancelling = Cancelling::DropsAnswer;
+            let instead = Some([&bytes[..taken], &error_frame(CANCELLED)].concat());
+            return Passage { taken, instead, wait: None };
+        }
+        Passage { taken, instead: None, wait: (taken < bytes.len()).then(|| session.watcher.end_of_hold()) }
     }
 
     fn client_left(&mut self) {
@@ -171,12 +193,24 @@ impl Drop for Connection {
 struct Reporter {
     relay: Arc<PostgresRelay>,
     instance: u16,
+    connection: u64,
+    /// What the client's bytes that are being read must wait for.
+    delay: Option<Hold>,
+    cancelling: Cancelling,
     interruption: Arc<Interruption>,
     key: Vec<u8>,
     /// When the latest hold ends. Slow queries in a pipeline would run one after the other.
     free_at: Instant,
     /// Ends that hold sooner.
     release: CancellationToken,
+}
+
+/// How far a cancelled query's answer has been replaced by an error.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cancelling {
+    No,
+    OwesError,
+    DropsAnswer,
 }
 
 struct Ticket {
@@ -199,6 +233,7 @@ impl Reporter {
         Box::pin(async move {
             let changed = release.run_until_cancelled(interruption.changed.notified());
             let _ = tokio::time::timeout_at(until.into(), changed).await;
+            Ok(())
         })
     }
 }
@@ -208,7 +243,8 @@ impl Watcher for Reporter {
 
     fn sent(&mut self, execution: Execution) -> Ticket {
         let id = self.relay.last_id.fetch_add(1, Ordering::Relaxed) + 1;
-        let hold = self.relay.listener.sent(self.instance, id, execution);
+        let mut hold = self.relay.listener.sent(self.instance, self.connection, id, execution);
+        self.delay = hold.take_if(|hold| hold.effect != Effect::Slow).or(self.delay.take());
         if hold.is_some() {
             // A cancel that came before this statement was not meant for it.
             lock(&self.interruption.cut).take_if(|cut| *cut == Cut::Cancelled);
@@ -217,6 +253,9 @@ impl Watcher for Reporter {
     }
 
     fn holds(&mut self, ticket: &mut Ticket) -> bool {
+        if self.cancelling != Cancelling::No {
+            return false;
+        }
         if let Some((sent, hold)) = ticket.slow.take() {
             self.free_at = self.free_at.max(sent) + hold.lasts;
             self.release = hold.release;
@@ -229,6 +268,10 @@ impl Watcher for Reporter {
             ticket.is_held = now < self.free_at && ticket.cut.is_none() && !self.release.is_cancelled();
             if !ticket.is_held {
                 self.free_at = self.free_at.min(now);
+            }
+            if ticket.cut == Some(Cut::Cancelled) {
+                self.cancelling = Cancelling::OwesError;
+                return true;
             }
         }
         ticket.is_held

@@ -134,7 +134,16 @@ impl<W: Watcher> Session<W> {
     }
 
     /// Returns how many of the bytes may pass. The rest begin with a held answer, and must be offered again.
-    pub fn read_server(&mut self, all: &[u8]) -> usize {
+    pub fn read_server(&mut self, bytes: &[u8]) -> usize {
+        self.read_server_until(None, bytes)
+    }
+
+    /// The same, but it also stops ahead of ReadyForQuery.
+    pub fn read_server_until_ready(&mut self, bytes: &[u8]) -> usize {
+        self.read_server_until(Some(b'Z'), bytes)
+    }
+
+    fn read_server_until(&mut self, stop: Option<u8>, all: &[u8]) -> usize {
         let wants_rows = self.watcher.wants_rows();
         let keep = |tag| match tag {
             b'E' | b'K' | b'S' | b'Z' => KEPT_OF_OTHERS,
@@ -143,6 +152,9 @@ impl<W: Watcher> Session<W> {
         };
         let mut bytes = all;
         while let (true, Some(tag)) = (self.readable, bytes.first()) {
+            if self.server.at_boundary() && stop == Some(*tag) {
+                return all.len() - bytes.len();
+            }
             if self.server.at_boundary()
                 && matches!(tag, b'T' | b'D' | b'C' | b's' | b'H')
                 && let Some(Owed::Execute(Some(ticket)) | Owed::Simple(ticket)) = self.state.next_owed()

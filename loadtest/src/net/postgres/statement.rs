@@ -40,6 +40,13 @@ impl Statement {
         if name.starts_with('"') { name.trim_matches('"').into() } else { name.to_ascii_lowercase() }
     }
 
+    /// The one that it declares or fetches from, as it was written.
+    pub fn cursor(&self) -> Option<&str> {
+        let mut words = lexer::tokens(&self.text, self.backslash).filter(|token| !token.is_layout());
+        let name = if self.is("declare") { words.nth(1) } else { words.last().filter(|_| self.is("fetch")) };
+        name.map(|token| token.text.trim_matches('"'))
+    }
+
     /// The shape with the comments in their places, each as `show` gives it.
     pub fn with_comments(&self, show: &dyn Fn(&str) -> String) -> String {
         first(&mut self.text.as_str(), self.backslash, Some(show)).shape

@@ -7,12 +7,14 @@ use std::time::Duration;
 use super::frames::Frame;
 use super::session::Command;
 
-const SCRIPTS: [&str; 6] = ["EVAL", "EVALSHA", "EVAL_RO", "EVALSHA_RO", "FCALL", "FCALL_RO"];
-const PROBES: [&str; 5] = ["EXISTS", "TTL", "PTTL", "TYPE", "WATCH"];
+const SCRIPTS: [&str; 6] = [EVAL, "EVALSHA", "EVAL_RO", "EVALSHA_RO", "FCALL", "FCALL_RO"];
+pub const EVAL: &str = "EVAL";
+pub const WATCH: &str = "WATCH";
+const PROBES: [&str; 5] = ["EXISTS", "TTL", "PTTL", "TYPE", WATCH];
 /// Words in the names of the commands that take something away.
 const REMOVALS: [&str; 7] = ["DEL", "UNLINK", "REM", "POP", "TRIM", "XACK", "XREADGROUP"];
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
     pub database: u8,
     pub name: Vec<u8>,
@@ -82,6 +84,12 @@ impl Command {
         digest(&self.arguments)
     }
 
+    /// The first key that a script is given.
+    pub fn key_of_script(&self) -> Option<Key> {
+        let name = self.arguments.get(2).filter(|_| self.script().is_some() && self.number(1) > Some(0))?;
+        Some(Key { database: self.database, name: name.clone() })
+    }
+
     /// Whether one of its arguments is this key.
     pub fn names(&self, key: &Key) -> bool {
         self.database == key.database && self.arguments.contains(&key.name)
@@ -131,6 +139,11 @@ fn digest(value: impl Hash) -> u64 {
 }
 
 impl Commands {
+    /// Those that it names. Of a script's, only the first.
+    pub fn keys(&self, command: &Command) -> impl Iterator<Item = Key> {
+        self.accesses(command, None).into_iter().map(|access| access.key).chain(command.key_of_script())
+    }
+
     /// A script has none of its own: they are those of the commands that it calls.
     pub fn accesses(&self, command: &Command, reply: Option<&Frame>) -> Vec<Access> {
         let Some(layout) = self.0.get(&command.name).filter(|layout| layout.first > 0) else {

@@ -14,14 +14,14 @@ use std::time::Instant;
 use async_trait::async_trait;
 use tokio::net::TcpStream;
 
-pub use access::{Access, Commands, Key, Layout, Use};
+pub use access::{Access, Commands, EVAL, Key, Layout, Use, WATCH};
 pub use frames::Frame;
 pub use monitor::Monitored;
 pub use session::Command;
 use session::{Session, Watcher};
 
 use super::link::Route;
-use super::protocol::{Decoder, Greeted, Hold, Protocol, Wait};
+use super::protocol::{Decoder, Greeted, Hold, Passage, Protocol, Wait};
 
 /// The first byte of a TLS handshake.
 const TLS: u8 = 0x16;
@@ -77,13 +77,12 @@ struct Connection(Session<Reporter>);
 impl Decoder for Connection {
     fn read_client(&mut self, bytes: &[u8]) -> Option<Wait> {
         self.0.read_client(bytes);
-        let Hold { lasts, release } = self.0.watcher.hold.take()?;
-        Some(Box::pin(async move { drop(tokio::time::timeout(lasts, release.cancelled()).await) }))
+        self.0.watcher.hold.take().map(Hold::wait)
     }
 
-    fn read_server(&mut self, bytes: &[u8]) -> (usize, Option<Wait>) {
+    fn read_server(&mut self, bytes: &[u8]) -> Passage {
         self.0.read_server(bytes);
-        (bytes.len(), None)
+        Passage { taken: bytes.len(), ..Passage::default() }
     }
 }
 

@@ -140,12 +140,14 @@ impl Executions {
 
     /// The execution, if this row may still be of it.
     fn continued(&mut self, mut execution: Execution, row: &Activity, at: Micros) -> Option<Execution> {
+        // A statement is active a little before its transaction begins, and a little after that ends.
+        if execution.step.started_us == row.started_us {
+            return Some(execution);
+        }
         let is_close = execution.may_go_on && execution.ran < BRIEF && execution.step.text == row.text;
         if execution.step.transaction_us == row.transaction_us {
-            if execution.step.started_us != row.started_us {
-                execution.steps_in_transaction = execution.steps_in_transaction.saturating_add(1);
-                self.has_repeat_in_transaction |= !is_close || execution.steps_in_transaction > MOST_STEPS;
-            }
+            execution.steps_in_transaction = execution.steps_in_transaction.saturating_add(1);
+            self.has_repeat_in_transaction |= !is_close || execution.steps_in_transaction > MOST_STEPS;
             return Some(execution);
         }
         self.repeating.remove(&row.pid);
@@ -227,6 +229,16 @@ mod tests {
     fn an_execution_counts_once_it_waits_or_is_seen_running_twice() {
         assert_eq!([(1, 1, 'r'), (1, 2, 'r'), (1, 1, 'b')].map(|step| counted(&[step])), [0, 1, 1]);
         assert_eq!(counted(&[(1, 20, 'r'), (2, 20, 'r'), (3, 20, 'r')]), 3);
+    }
+
+    #[test]
+    fn a_statement_that_is_still_active_after_its_commit_is_not_a_second_one() {
+        let mut executions = Executions::default();
+        let running = Activity { started_us: 1, matches: true, active: true, ..Activity::default() };
+        for (transaction_us, at) in [(Some(1), 10_000), (Some(1), 600_000), (None, 610_000)] {
+            executions.sample((at, at), false, &[Activity { transaction_us, ..running.clone() }]);
+        }
+        assert_eq!(executions.counted.len(), 1);
     }
 
     #[test]

@@ -5,11 +5,16 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus};
 
 use super::{changes, entry_lines, headline, label, map, name, worked_cure};
 use crate::judge::Status;
+use crate::model::cause::Cause;
 use crate::model::summary::Verdict;
 use crate::report::junit;
 use crate::report::markdown::text;
 use crate::report::sheet::Sheet;
 use crate::study::audit::{Audit, ScenarioResult};
+
+fn told(cause: &Cause) -> String {
+    format!("{}. {} Cure: {}", cause.kind.name(), cause.evidence, cause.cure)
+}
 
 pub fn markdown(audit: &Audit) -> String {
     let sheet = |header: [&str; 3], rows: Vec<Vec<String>>| {
@@ -21,9 +26,11 @@ pub fn markdown(audit: &Audit) -> String {
         let entries = entries.map(|line| vec![format!("↳ {}", line.ids), line.result.words(), line.reason]);
         [vec![name(audit, result), label(result), result.reason.clone()]].into_iter().chain(entries)
     });
-    let advice = audit.results.iter().flat_map(|result| {
-        let advice = result.advice().into_iter();
-        advice.map(|advice| format!("- **{}**: {} {}", text(&name(audit, result)), advice.cause, advice.cure))
+    let causes = audit.results.iter().flat_map(|result| {
+        result
+            .causes
+            .iter()
+            .map(|cause| format!("- **{}**: {}", text(&name(audit, result)), text(&told(cause))))
     });
     let entries = audit
         .map
@@ -36,10 +43,17 @@ pub fn markdown(audit: &Audit) -> String {
         format!("### {}: {}", text(title), text(&headline(audit))),
         changes(audit).iter().map(|change| format!("- {}", text(change))).collect::<Vec<_>>().join("\n"),
         sheet(["Scenario", "Result", "What was seen"], rows.collect()),
-        advice.collect::<Vec<_>>().join("\n"),
+        causes.collect::<Vec<_>>().join("\n"),
         worked_cure(audit).map(text).unwrap_or_default(),
         "What the audit found:".into(),
         sheet(["Entry", "Keys", "Its fill"], entries.collect()),
+        audit
+            .map
+            .observations
+            .iter()
+            .map(|it| format!("- {}", text(&it.text)))
+            .collect::<Vec<_>>()
+            .join("\n"),
         facts.collect::<Vec<_>>().join("\n"),
     ];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n") + "\n"
@@ -52,8 +66,7 @@ pub fn junit(audit: &Audit) -> Result<String> {
         let entries = entry_lines(audit, result)
             .into_iter()
             .map(|line| format!("{} {}: {}", line.ids, line.result.words(), line.reason));
-        let advice = result.advice().into_iter().map(|advice| format!("{} {}", advice.cause, advice.cure));
-        let details = entries.chain(advice).collect::<Vec<_>>().join("\n");
+        let details = entries.chain(result.causes.iter().map(told)).collect::<Vec<_>>().join("\n");
         match (audit.status_of(result), result.result) {
             (Status::Held, Verdict::Survived) => TestCase::new(name, TestCaseStatus::success()),
             (Status::Held, _) => junit::skipped(name, &format!("{}: {}", label(result), result.reason)),

@@ -54,7 +54,12 @@ pub fn text(map: &Map, detail: Detail) -> String {
         lines.push(format!("No entry is on {}", listed(&paths, NAMED)));
     }
     lines.extend(map.timers.iter().map(|statement| format!("A timer runs: {statement}")));
+    lines.extend(observations(map));
     lines.iter().map(|line| plain::line(line)).collect::<Vec<_>>().join("\n")
+}
+
+pub fn observations(map: &Map) -> impl Iterator<Item = String> {
+    map.observations.iter().map(|observation| format!("Observed: {}", observation.text))
 }
 
 fn entry_lines(entry: &Entry, detail: Detail) -> Vec<String> {

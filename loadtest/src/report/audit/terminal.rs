@@ -1,8 +1,10 @@
 //! An audit's results as a table, with each entry under its scenario, and what to do next.
 
+use std::collections::HashSet;
+
 use comfy_table::{Cell, Color, ColumnConstraint, ContentArrangement, Table, presets};
 
-use super::{changes, entry_lines, headline, label, paths, worked_cure};
+use super::{changes, entry_lines, headline, label, map, paths, worked_cure};
 use crate::judge::Status;
 use crate::model::plain;
 use crate::model::summary::Verdict;
@@ -17,7 +19,8 @@ pub fn terminal(audit: &Audit, may_colour: bool) -> String {
         let table = table(audit, audit.results.iter().filter(|result| result.path == *path), may_colour);
         if paths.len() > 1 { format!("{}\n{table}", plain::line(path)) } else { table }
     };
-    let ending = changes(audit).into_iter().chain([headline(audit)]).chain(next_steps(audit));
+    let ending =
+        map::observations(&audit.map).chain(changes(audit)).chain([headline(audit)]).chain(next_steps(audit));
     let ending = ending.map(|line| plain::line(&line)).collect::<Vec<_>>().join("\n");
     paths.iter().map(of_page).chain([ending]).collect::<Vec<_>>().join("\n\n")
 }
@@ -28,6 +31,7 @@ fn table<'a>(audit: &Audit, results: impl Iterator<Item = &'a ScenarioResult>, m
     if !may_colour || std::env::var_os("NO_COLOR").is_some_and(|set| !set.is_empty()) {
         table.force_no_tty();
     }
+    let mut cured = HashSet::new();
     for result in results {
         let label = match result.result {
             Verdict::Lost if result.status() == Status::RequirementFailed => Cell::new("LOST").fg(Color::Red),
@@ -47,6 +51,13 @@ fn table<'a>(audit: &Audit, results: impl Iterator<Item = &'a ScenarioResult>, m
                 format!("  {words}"),
                 plain::line(&format!("{}: {}", line.ids, line.reason)),
             ]);
+        }
+        for cause in &result.causes {
+            let told = format!("{}: {}", cause.kind.name(), cause.evidence);
+            table.add_row([String::new(), "  cause".into(), plain::line(&told)]);
+            if cured.insert(cause.cure) {
+                table.add_row(["", "  cure", cause.cure]);
+            }
         }
     }
     table.set_constraints([ColumnConstraint::ContentWidth; 2]);

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use crate::model::history::node_name;
 use crate::model::history::{History, MarkKind, Micros, Request, SECOND, Stream, millis};
 use crate::model::units::{count, duration, thousands};
-use crate::subject::app::node_name;
 
 /// Queries that overlap are stacked this high, and the rest are drawn over them.
 const MOST_ROWS: usize = 8;

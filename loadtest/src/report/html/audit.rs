@@ -31,7 +31,7 @@ pub fn audit(audit: &Audit) -> Result<String> {
             "summary": result.summary,
             "lanes": result.history.as_ref().map(lanes),
             "unproven": result.summary.as_ref().map(unproven),
-            "advice": result.advice(),
+            "causes": result.causes,
         })
     };
     let context = json!({
@@ -43,6 +43,7 @@ pub fn audit(audit: &Audit) -> Result<String> {
         "worked_cure": worked_cure(audit),
         "entries": audit.map.entries.iter().map(|it| entry(audit, it)).collect::<Vec<_>>(),
         "pages": audit.map.pages.iter().map(page).collect::<Vec<_>>(),
+        "observations": audit.map.observations,
         "timers": audit.map.timers,
         "facts": audit.facts,
         "limits": LIMITS,

@@ -8,7 +8,7 @@ use tokio::runtime::Runtime;
 use crate::engine::{self, Output};
 use crate::host::interrupt;
 use crate::model::history::History;
-use crate::model::scenario::{Action, Prime};
+use crate::model::scenario::{Action, FaultKind, Prime};
 use crate::study::Conclude;
 use crate::subject::app::map::{Page, Strangers};
 use crate::subject::app::{App, Deployment, Instance, Stage, Trial, Watch, Written};
@@ -48,15 +48,22 @@ impl<'a> Bench<'a> {
     pub fn run(&mut self, page: &Page, trial: &Trial, folder: &Path) -> Result<History> {
         let scenario = &trial.scenario;
         self.prepare(scenario.instances, page.outlives_redis())?;
-        let app = App::new(self.stage, &self.deployment, page, trial)?;
         let output = Output { folder, watchers: &|_, _| Ok(Vec::new()) };
+        if trial.has(FaultKind::OtherUsers) {
+            let comparison =
+                engine::audit::compare_users(self.stage, &mut self.deployment, page, trial, &output);
+            let history = self.runtime.block_on(comparison)?;
+            self.is_fit = history.doubts.is_empty();
+            return Ok(history);
+        }
+        let app = App::new(self.stage, &self.deployment, page, trial)?;
         let history = self.runtime.block_on(engine::audit::run(&app, &output))?;
         self.strangers = app.strangers.take();
         // After an outage a service may go on avoiding Redis, and after a failure a thread may still be stuck.
         let breaks = scenario
             .faults
             .iter()
-            .any(|fault| fault.kind.is_outage() || fault.kind.meaning().0 == Action::Stop);
+            .any(|fault| fault.kind.disconnects() || fault.kind.meaning().0 == Action::Stop);
         let has_failures = history.requests.iter().any(|request| request.failure.is_some());
         let is_a_control = scenario.prime == Prime::Warm && trial.hold.is_none();
         self.is_fit = !breaks && history.doubts.is_empty() && (is_a_control || !has_failures);

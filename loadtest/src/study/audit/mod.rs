@@ -20,7 +20,7 @@ use crate::host::{folder, interrupt, progress};
 use crate::model::error::bad_input;
 use crate::model::map::Map;
 use crate::model::names::nearest;
-use crate::model::scenario::{Scenario, ScenarioFile};
+use crate::model::scenario::{FaultKind, Scenario, ScenarioFile};
 use crate::model::units::count;
 use crate::subject::app::map::{Entry, Page};
 use crate::subject::app::{AuditPlan, Findings, Pace, Stage};
@@ -33,6 +33,23 @@ pub struct Chosen {
     /// The user asked for it by name, so it must apply.
     pub is_named: bool,
     pub accepted: Accepted,
+}
+
+impl Chosen {
+    fn compares_users(&self) -> bool {
+        self.scenario
+            .audit
+            .iter()
+            .flat_map(|table| &table.faults)
+            .any(|fault| fault.kind == FaultKind::OtherUsers)
+    }
+}
+
+/// The same for `/products/1` and `/products/boots`, which most likely run the same code.
+fn kind_of_path(page: &Page) -> String {
+    let path = page.request.path.path().trim_end_matches('/');
+    let parent = path.rsplit_once('/').map(|(parent, _)| parent).filter(|parent| !parent.is_empty());
+    parent.map_or(path.into(), |parent| format!("{parent}/*")).replace(|it: char| it.is_ascii_digit(), "")
 }
 
 pub struct Auditor<'a> {
@@ -65,7 +82,9 @@ impl Auditor<'_> {
             runtime.block_on(interrupt::unless(stage.discover()))?;
         let mut audit = Audit::new(self.plan, map, stage.versions.clone());
         self.check_accepted(&audit.map)?;
-        let audited = self.choose_pages(&mut audit.map, &pages);
+        let in_full = self.choose_pages(&mut audit.map, &pages);
+        let mut audited = [&in_full[..], &self.choose_pages_for_users(&in_full, &pages)].concat();
+        audited.sort_unstable();
         if !self.chosen.is_empty() {
             (self.show)(&audit.map);
         }
@@ -85,9 +104,11 @@ impl Auditor<'_> {
             }
             let is_alone = audited.len() == 1;
             let page = &pages[place];
+            let is_wanted = |chosen: &&Chosen| in_full.contains(&place) || chosen.compares_users();
+            let chosen: Vec<&Chosen> = self.chosen.iter().filter(is_wanted).collect();
             let pace = Pace::of(self.plan, page);
             PageAudit { bench: &mut bench, audit: &mut audit, page, path, folder, is_alone, pace }
-                .run(self.chosen)?;
+                .run(&chosen)?;
         }
         audit.doubt_an_unseen_write();
         audit.map.timers = stage.shown_timers();
@@ -119,12 +140,23 @@ impl Auditor<'_> {
         if map.pages.len() > 1 {
             let entries = count(map.entries.len() as u64, "entry");
             progress::step(format_args!(
-                "{} pages have {entries}, all of which are on {} of them",
+                "{} pages have {entries} in all, so it is enough to audit {} in full",
                 map.pages.len(),
                 audited.len()
             ));
         }
         audited
+    }
+
+    /// Two pages with one entry may still build its key differently, and so show one user another's answer.
+    fn choose_pages_for_users(&self, in_full: &[usize], pages: &[Page]) -> Vec<usize> {
+        let is_named =
+            |place: usize| self.plan.reads.iter().any(|read| read.path == pages[place].request.path);
+        let mut kinds: HashSet<String> = in_full.iter().map(|place| kind_of_path(&pages[*place])).collect();
+        let others =
+            (0..pages.len()).filter(|place| !in_full.contains(place) && !pages[*place].entries.is_empty());
+        let others = others.filter(|_| self.chosen.iter().any(Chosen::compares_users));
+        others.filter(|place| kinds.insert(kind_of_path(&pages[*place])) || is_named(*place)).collect()
     }
 
     /// A misspelt id would leave the gate failing, and the user wondering why.

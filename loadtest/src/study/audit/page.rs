@@ -9,9 +9,11 @@ use super::control::Control;
 use super::{Audit, Chosen, ScenarioResult};
 use crate::host::{folder, progress};
 use crate::judge;
+use crate::model::cause::CauseKind;
 use crate::model::history::History;
 use crate::model::scenario::Prime;
 use crate::model::summary::{EntryResult, Summary, Verdict};
+use crate::model::term::Measure;
 use crate::model::units::{listed, shown};
 use crate::study::{self, Made, Next, Study};
 use crate::subject::app::map::Page;
@@ -50,13 +52,13 @@ impl Study for Once {
 }
 
 impl PageAudit<'_, '_> {
-    pub fn run(mut self, chosen: &[Chosen]) -> Result<()> {
+    pub fn run(mut self, chosen: &[&Chosen]) -> Result<()> {
         let Pace { slo, query, .. } = self.pace;
         self.note(
             "SLO",
             format!("{}, with the aimed entry's statement held for {}", shown(slo), shown(query)),
         );
-        if self.page.is_per_session {
+        if !self.page.per_session.is_empty() {
             self.note("Sessions", "each has its own entry, so all users share one".into());
         }
         let divisor = self.control(chosen)?;
@@ -82,13 +84,14 @@ impl PageAudit<'_, '_> {
             for (trial, number) in trials.into_iter().zip(1..) {
                 results.push(match trial.and_then(|trial| self.unless_refreshed_by_a_timer(trial)) {
                     Ok(trial) => {
-                        self.try_scenario(chosen, &trial.lighter(*divisor.as_ref().unwrap_or(&1)), number)?
+                        self.try_with_sequel(chosen, &trial.lighter(*divisor.as_ref().unwrap_or(&1)), number)?
                     }
                     Err(untried) => ScenarioResult::untried(chosen, &self.path, untried),
                 });
             }
             self.audit.results.extend(results.into_iter().reduce(ScenarioResult::worse));
         }
+        self.audit.map.observe(self.page.emptied_by(&self.bench.stage.tap.timers()));
         Ok(())
     }
 
@@ -106,8 +109,9 @@ impl PageAudit<'_, '_> {
     }
 
     /// Returns by how much the load must be divided, or why no load will do.
-    fn control(&mut self, chosen: &[Chosen]) -> Result<Result<u32, String>> {
-        let trials: Vec<_> = chosen.iter().flat_map(|it| self.fit(it, self.costliest())).collect();
+    fn control(&mut self, chosen: &[&Chosen]) -> Result<Result<u32, String>> {
+        let loads = chosen.iter().filter(|it| !it.compares_users());
+        let trials: Vec<_> = loads.flat_map(|it| self.fit(it, self.costliest())).collect();
         let Some(full) = Trial::control(&trials, self.pace) else { return Ok(Ok(1)) };
         let folder = self.folder.clone();
         let default_slo = self.bench.stage.plan.slo.is_none().then_some(self.pace.slo);
@@ -130,6 +134,7 @@ impl PageAudit<'_, '_> {
             PlainWrite::NeverShows => "does not show on this page",
         };
         self.note("A plain write", shows.into());
+        self.audit.map.observe(written.untouched.clone().filter(|_| written.write != PlainWrite::NeverShows));
         let mut ids: Vec<_> =
             written.holders.iter().map(|it| self.page.entries[it.entry].id.as_str()).collect();
         ids.dedup();
@@ -159,9 +164,19 @@ impl PageAudit<'_, '_> {
     }
 
     /// `number` counts the scenario's runs from 1.
-    fn try_scenario(&mut self, chosen: &Chosen, trial: &Trial, number: u32) -> Result<ScenarioResult> {
+    fn try_with_sequel(&mut self, chosen: &Chosen, trial: &Trial, number: u32) -> Result<ScenarioResult> {
         let suffix = if number > 1 { format!(".{number}") } else { String::new() };
-        let folder = self.folder.join(folder::slug(&trial.scenario.name) + &suffix);
+        let first = self.try_scenario(chosen, trial, &suffix)?;
+        Ok(match trial.sequel().filter(|_| first.result != Verdict::Lost) {
+            Some((name, sequel)) => {
+                first.worse(self.try_scenario(chosen, &sequel, &format!("{suffix}.{name}"))?)
+            }
+            None => first,
+        })
+    }
+
+    fn try_scenario(&mut self, chosen: &Chosen, trial: &Trial, suffix: &str) -> Result<ScenarioResult> {
+        let folder = self.folder.join(folder::slug(&trial.scenario.name) + suffix);
         let mut made = self.once(trial, &folder)?;
         for _ in 0..MOST_RERUNS {
             if !self.learns_from(trial, &made)? {
@@ -204,7 +219,10 @@ impl PageAudit<'_, '_> {
 
     fn once(&mut self, trial: &Trial, folder: &std::path::Path) -> Result<Made> {
         let scenario = &trial.scenario;
-        let raced = trial.aim.as_ref().filter(|_| trial.writes() && self.page.entries.len() > 1);
+        let raced = trial
+            .aim
+            .as_ref()
+            .filter(|_| trial.writes() && trial.strikes_a_fill() && self.page.entries.len() > 1);
         let title = format!(
             "{}{}{}{}",
             scenario.name,
@@ -225,8 +243,15 @@ impl PageAudit<'_, '_> {
         let few = history.header.rules.origin_budget + u64::from(history.header.instances);
         let is_shared = |id: &str| self.page.entries.iter().any(|entry| entry.id == id && entry.is_shared());
         let losers: Vec<_> = summary.entries.iter().filter(|entry| entry.result == Verdict::Lost).collect();
+        let limits_fills = summary.terms.iter().any(|it| it.term.measure() == Measure::Queries);
+        // Two who take the lock at once have lost, whatever a timer does.
+        let is_convicted =
+            judge::audit::causes(history, summary).iter().any(|it| it.kind == CauseKind::LockNotAtomic);
         let is_odd = |entry: &&EntryResult| {
-            is_shared(&entry.id) && (history.header.rules.origin_budget + 1..=few).contains(&entry.fills)
+            limits_fills
+                && !is_convicted
+                && is_shared(&entry.id)
+                && (history.header.rules.origin_budget + 1..=few).contains(&entry.fills)
         };
         let is_lost_by_that_alone = !losers.is_empty() && losers.iter().all(is_odd);
         let is_unexplained = summary.result == Verdict::Inconclusive

@@ -7,7 +7,8 @@ use serde::Serialize;
 use super::{Change, Chosen};
 use crate::host::progress;
 use crate::judge::Status;
-use crate::judge::audit::{self, Advice};
+use crate::judge::audit;
+use crate::model::cause::{Cause, CauseKind};
 use crate::model::history::History;
 use crate::model::map::Map;
 use crate::model::summary::{EntryResult, Summary, Verdict};
@@ -58,6 +59,8 @@ pub struct ScenarioResult {
     /// The flag without which it was not tested.
     pub needs: Option<&'static str>,
     pub entries: Vec<EntryResult>,
+    /// Of a loss. It has at least one.
+    pub causes: Vec<Cause>,
     pub folder: Option<PathBuf>,
     pub summary: Option<Summary>,
     #[serde(skip)]
@@ -104,6 +107,7 @@ impl ScenarioResult {
             result: summary.result,
             reason: reason + &remedy,
             entries: summary.entries.clone(),
+            causes: audit::causes(&history, &summary),
             folder: Some(folder),
             history: Some(history),
             summary: Some(summary),
@@ -118,6 +122,11 @@ impl ScenarioResult {
         };
         let (mut worse, better) =
             if badness(other.result) > badness(self.result) { (other, self) } else { (self, other) };
+        let is_new = |cause: &Cause| {
+            cause.kind != CauseKind::Unknown && worse.causes.iter().all(|it| it.kind != cause.kind)
+        };
+        let further: Vec<Cause> = better.causes.into_iter().filter(is_new).collect();
+        worse.causes.extend(further);
         for entry in better.entries {
             match worse.entries.iter_mut().find(|own| own.id == entry.id) {
                 Some(own) if badness(entry.result) > badness(own.result) => *own = entry,
@@ -158,12 +167,6 @@ impl ScenarioResult {
             Verdict::Inconclusive => Status::Unproven,
             Verdict::NotApplicable | Verdict::Survived => Status::Held,
         }
-    }
-
-    /// Why it was probably lost, and what cures that.
-    pub fn advice(&self) -> Vec<Advice> {
-        let run = self.history.as_ref().zip(self.summary.as_ref()).filter(|_| self.result == Verdict::Lost);
-        run.map_or_else(Vec::new, |(history, summary)| audit::advise(history, summary))
     }
 }
 

@@ -1,11 +1,12 @@
 //! What a body is like, without what rightly differs from one request to the next: values, ids, times, lengths.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use http::header::CONTENT_TYPE;
 use serde_json::value::RawValue;
 
 use crate::load::Answer;
+use crate::model::history::REPEATED;
 use crate::model::secrets;
 
 const DEEPEST: usize = 5;
@@ -20,6 +21,8 @@ pub struct Shape {
     /// The JSON fields that hold something, outside lists, and whether that is a list or an object.
     filled: BTreeMap<String, bool>,
     pub has_unfilled_field: bool,
+    /// The JSON lists that have one object twice.
+    repeating: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +41,8 @@ pub struct Reference {
     media_types: BTreeSet<String>,
     sizes: BTreeSet<usize>,
     filled: Option<BTreeMap<String, bool>>,
+    /// In any of them.
+    repeating: BTreeSet<String>,
 }
 
 impl Shape {
@@ -69,6 +74,12 @@ impl Shape {
                 self.add(if depth == 0 { name } else { format!("{path}.{name}") }, value, depth + 1);
             }
         }
+        if text.starts_with('[') {
+            let rows: Vec<&RawValue> = serde_json::from_str(text).unwrap_or_default();
+            let mut seen = HashSet::new();
+            let mut objects = rows.iter().map(|row| row.get()).filter(|row| row.starts_with('{'));
+            self.repeating.extend(objects.any(|row| !seen.insert(row)).then(|| path.clone()));
+        }
         self.filled.insert(path, is_container);
     }
 }
@@ -88,6 +99,7 @@ impl Reference {
         self.statuses.insert(shape.status);
         self.media_types.insert(shape.media_type.clone());
         self.sizes.extend(shape.size);
+        self.repeating.extend(shape.repeating.iter().cloned());
         self.filled
             .get_or_insert_with(|| shape.filled.clone())
             .retain(|path, _| shape.filled.contains_key(path));
@@ -109,6 +121,12 @@ impl Reference {
         let mut lacking = self.filled.as_ref()?.keys().filter(|path| !shape.filled.contains_key(*path));
         let is_far_larger =
             shape.size.zip(self.sizes.last()).is_some_and(|(size, most)| size > 4 * most + 64);
+        let is_a_list = |path: &&String| self.filled.iter().any(|filled| filled.contains_key(*path));
+        if let Some(path) = shape.repeating.difference(&self.repeating).find(is_a_list) {
+            let list =
+                if path.is_empty() { String::new() } else { format!(" in `{:.80}`", secrets::name(path)) };
+            return Some(Difference::Wrong(format!("{REPEATED}{list}")));
+        }
         Some(match lacking.next() {
             _ if shape.size == Some(0) && !self.sizes.contains(&0) => Difference::Wrong("were empty".into()),
             Some(path) if path.is_empty() => Difference::Wrong("held no JSON data".into()),

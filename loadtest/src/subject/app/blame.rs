@@ -4,10 +4,11 @@ use std::fmt::Display;
 
 use anyhow::anyhow;
 
-use super::instance::{Instance, node_name};
+use super::instance::Instance;
 use super::{Deployment, Stage};
 use crate::host::interrupt;
 use crate::model::error::bad_input;
+use crate::model::history::node_name;
 
 const SHOWN_LINES: usize = 20;
 /// Words in what a driver says, and the server that it is for.

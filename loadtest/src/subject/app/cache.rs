@@ -6,7 +6,9 @@ use anyhow::Result;
 
 use super::Stage;
 use super::keyspace::Saved;
+use super::map::Page;
 use super::traffic::Trace;
+use crate::model::history::Part;
 use crate::net::resp::Key;
 
 /// A shorter value could be in any key's name by chance.
@@ -87,6 +89,11 @@ impl Stage<'_> {
             .filter(|it| it.len() >= SHORTEST_SESSION_ID);
         self.must_keep(key)
             && given.any(|secret| memchr::memmem::find(&key.name, secret.as_bytes()).is_some())
+    }
+
+    pub(super) fn part_of(&self, page: &Page, key: &Key) -> (Part, Option<usize>) {
+        let is_a_session = self.must_keep(key) && self.keys.borrow().sessions.contains(key);
+        if is_a_session || self.is_a_session(key) { (Part::Session, None) } else { page.part_of(key) }
     }
 
     pub(super) async fn keep_versions(&self, versions: Vec<&Key>) -> Result<()> {

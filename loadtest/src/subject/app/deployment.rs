@@ -9,7 +9,7 @@ use futures_util::future::{try_join, try_join_all};
 
 use super::Stage;
 use super::environment::{Addresses, Environment};
-use super::instance::{FIRST_WORKER, Instance, START_TIMEOUT, TOO_SOON};
+use super::instance::{Instance, START_TIMEOUT, TOO_SOON};
 use super::request::Request;
 use super::site::Site;
 use super::visitor::Session;
@@ -17,6 +17,7 @@ use crate::host::output::Output;
 use crate::host::process::{self, Placement, Process};
 use crate::host::{members, owner};
 use crate::model::error::bad_input;
+use crate::model::history::FIRST_WORKER;
 use crate::model::lock;
 use crate::net::resp::Resp;
 use crate::net::{Client, Link};

@@ -22,13 +22,6 @@ const SETTLES_WITHIN: Duration = Duration::from_secs(8);
 
 pub const TOO_SOON: &str = "before it listened";
 
-/// Workers are numbered from here, above any instance.
-pub const FIRST_WORKER: u16 = 1000;
-
-pub fn node_name(number: u16) -> String {
-    number.checked_sub(FIRST_WORKER).map_or(format!("instance {number}"), |worker| format!("worker {worker}"))
-}
-
 /// A web instance, a worker, or `--setup`.
 pub struct Instance {
     /// First, so that it ends before its servers vanish.

@@ -2,15 +2,18 @@
 
 mod blame;
 mod cache;
+mod coming_back;
 mod deployment;
 mod discovery;
 mod environment;
 mod foreign;
+mod freshness;
 mod instance;
 mod isolation;
 mod keyspace;
 mod looks;
 pub mod map;
+mod other_users;
 mod parts;
 mod plan;
 mod priming;
@@ -23,13 +26,15 @@ mod stores;
 pub mod template;
 pub mod traffic;
 mod trial;
+mod vanishing;
 mod visitor;
 mod vitals;
+mod without_redis;
 
 pub use deployment::Deployment;
 pub use discovery::{Findings, PlainWrite, Watch, Written};
 pub use environment::{Addresses, Environment};
-pub use instance::{Instance, node_name};
+pub use instance::Instance;
 pub use plan::{AuditPlan, FreshFor, Write};
 pub use run::{App, LIMITS};
 pub use stage::Stage;

@@ -1,5 +1,8 @@
 //! Our servers as faults meet them under an audit. Their links are broken, so that one pair serves every scenario.
 
+use std::cell::Cell;
+use std::time::Instant;
+
 use anyhow::Result;
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
@@ -13,6 +16,9 @@ pub struct Linked<'a> {
     pub stage: &'a Stage<'a>,
     pub deployment: &'a Deployment,
     pub service: Service,
+    /// How it is frozen.
+    pub silence: Toxic,
+    pub back_since: Cell<Instant>,
 }
 
 impl Linked<'_> {
@@ -21,6 +27,7 @@ impl Linked<'_> {
         let of_setup = self.stage.setup_links.iter().filter(|(service, _)| *service == self.service);
         let links = links.chain(of_setup.map(|(_, link)| link));
         try_join_all(links.map(|link| link.set(toxic, is_on))).await?;
+        self.back_since.set(Instant::now());
         Ok(())
     }
 }
@@ -39,6 +46,6 @@ impl Part for Linked<'_> {
     }
 
     async fn set_frozen(&self, is_frozen: bool) -> Result<()> {
-        self.set(Toxic::Stall, is_frozen).await
+        self.set(self.silence, is_frozen).await
     }
 }

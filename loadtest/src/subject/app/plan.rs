@@ -16,6 +16,8 @@ use crate::net::sql::text;
 use crate::rig::Backend;
 
 const INSTANCES: u16 = 3;
+/// For a service to notice that Redis is back, and to send what it could not.
+const CATCHES_UP_WITHIN: Duration = Duration::from_secs(3);
 
 pub struct AuditPlan {
     /// Without one, the image runs its own command.
@@ -68,6 +70,15 @@ pub struct AuditPlan {
 impl AuditPlan {
     pub fn instances(&self) -> u16 {
         self.instances.unwrap_or(INSTANCES)
+    }
+
+    /// How many fills one miss may set off.
+    pub fn fills_allowed(&self) -> u64 {
+        self.origin_budget.unwrap_or(1)
+    }
+
+    pub fn stale_ok_after_outage(&self) -> Duration {
+        self.stale_ok.max(CATCHES_UP_WITHIN)
     }
 
     pub fn has_one_page(&self) -> bool {

@@ -7,12 +7,13 @@ use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
 use super::site::PATIENCE;
-use super::traffic::Rule;
+use super::traffic::{Rule, Trap};
 use super::{App, FreshFor};
-use crate::host::progress;
+use crate::host::{progress, waiting};
 use crate::model::scenario::Prime;
 use crate::model::units::shown;
 use crate::net::resp::Key;
+use crate::net::{Effect, Hold};
 use crate::subject::Start;
 
 /// Enough at once to reach each of an instance's workers, and too few to be a herd.
@@ -41,11 +42,13 @@ impl App<'_> {
             stage.await_timers(page).await?;
         }
         let start = match fresh_for {
-            Some(fresh_for) => self.age(fresh_for).await?,
+            Some(fresh_for) => self.age(fresh_for, trial.scenario.faults.is_empty()).await?,
             None if prime == Prime::Warm => Start::Soon,
             None => stage.empty_cache().await.map(|()| Start::Soon)?,
         };
         stage.tap.set_rules(trial.rules(page));
+        let lock = trial.late_leased_lock.as_ref().filter(|_| trial.kills_before_the_lease);
+        stage.tap.set_trap(lock.map(|lock| Trap::for_the_lease_of(lock, Hold::with(Effect::Lost, PATIENCE))));
         Ok(start)
     }
 
@@ -76,25 +79,20 @@ impl App<'_> {
         let awaits_worker = rule.is_some() && !self.deployment.workers.is_empty();
         tap.set_rules(rule.into_iter().collect::<Vec<Rule>>());
         self.read_all(1, instances).await?;
-        let began = Instant::now();
-        while awaits_worker && tap.met() == 0 && began.elapsed() < WORKER_BEGINS_WITHIN {
-            sleep(Duration::from_millis(10)).await;
-        }
+        waiting::until(WORKER_BEGINS_WITHIN, || !awaits_worker || tap.met() > 0).await;
         self.quiet().await;
         Ok(SystemTime::now())
     }
 
-    async fn quiet(&self) {
+    pub(super) async fn quiet(&self) {
         let began = Instant::now();
-        while !self.stage.tap.running().iter().all(|sent| sent.at < began - QUIET_WITHIN)
-            && began.elapsed() < QUIET_WITHIN
-        {
-            sleep(Duration::from_millis(5)).await;
-        }
+        let is_quiet = || !self.stage.tap.is_running(|sent| sent.at >= began - QUIET_WITHIN);
+        waiting::until(QUIET_WITHIN, is_quiet).await;
         sleep(STORING).await;
     }
 
-    async fn age(&self, fresh_for: FreshFor) -> Result<Start> {
+    /// `is_read` says whether readers come while it is fresh.
+    async fn age(&self, fresh_for: FreshFor, is_read: bool) -> Result<Start> {
         let scenario = &self.trial.scenario;
         self.stage.warm_up_from_nothing().await?;
         self.stage.trace().await?;
@@ -112,9 +110,13 @@ impl App<'_> {
         if wait > Duration::from_secs(2) {
             progress::step(format_args!("  waiting {} for the entry to age", shown(wait)));
         }
+        if is_read && self.is_refreshed_while_fresh(stored, zero - WAKING).await? {
+            // It has begun a new life.
+            return Box::pin(self.age(fresh_for, false)).await;
+        }
         // Meanwhile, whatever runs is a timer's.
         self.stage.tap.set_idle(true);
-        sleep(wait).await;
+        sleep(zero.duration_since(SystemTime::now() + WAKING).unwrap_or_default()).await;
         self.stage.tap.set_idle(false);
         Ok(Start::At(zero))
     }

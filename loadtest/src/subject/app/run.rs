@@ -1,6 +1,6 @@
 //! One scenario on one page of the service, as the engine meets it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,17 +13,21 @@ use super::site::Site;
 use super::traffic::Sent;
 use super::trial::Ending;
 use super::vitals::{State, Vitals};
-use super::{Deployment, Stage, Trial, node_name};
+use super::{Deployment, Instance, Stage, Trial};
+use crate::host::waiting;
 use crate::load;
-use crate::model::history::{Counting, FORMAT, Header, Record, Recorder, Rules, micros, millis};
-use crate::model::scenario::{FaultKind, Prime, Service, Target};
+use crate::model::cause::Finding;
+use crate::model::history::{Counting, FORMAT, Header, Record, Recorder, Rules, micros, millis, node_name};
+use crate::model::scenario::{FaultKind, PlannedFault, Prime, Service, Target};
 use crate::model::units::{count, shown};
 use crate::net::Toxic;
-use crate::rig::Part;
+use crate::rig::{Exit, Part};
 use crate::subject::{Loading, Start, Subject};
 
 /// A service may back off from a database that has failed.
-const RETRIES_WITHIN: Duration = Duration::from_secs(8);
+pub(super) const RETRIES_WITHIN: Duration = Duration::from_secs(8);
+/// Long enough for a client that reconnects only once to be turned away.
+const CUT_LASTS: Duration = Duration::from_millis(500);
 const AHEAD_OF_HERD: Duration = Duration::from_millis(5);
 /// So far through a hold, a crowd is waiting, and most of the hold is left.
 const RIPE: f64 = 0.375;
@@ -44,7 +48,9 @@ pub struct App<'a> {
     pub strangers: RefCell<Strangers>,
     pub(super) deployment: &'a Deployment,
     pub(super) site: Arc<Site>,
-    origin: Linked<'a>,
+    /// What the priming showed.
+    pub(super) findings: RefCell<Vec<Finding>>,
+    pub(super) origin: Linked<'a>,
     store: Linked<'a>,
     vitals: RefCell<Vec<Vitals>>,
     /// Whether the entries around the raced one were deleted.
@@ -58,21 +64,21 @@ impl<'a> App<'a> {
         page: &'a Page,
         trial: &'a Trial,
     ) -> Result<Self> {
-        let sessions = if page.is_per_session { &stage.sessions[..1] } else { &stage.sessions[..] };
-        let mut site = stage.site(deployment, &page.request, sessions);
+        let mut site = stage.checking_site(deployment, page)?;
         site.copies = trial.copies.unwrap_or(site.copies);
         let site = Arc::new(site);
-        page.warm_answers
-            .iter()
-            .try_for_each(|answer| site.answers.learn(answer))
-            .map_err(anyhow::Error::msg)?;
-        let [origin, store] = Service::ALL.map(|service| Linked { stage, deployment, service });
+        // Otherwise an invalidation that timed out would arrive all the same, if it had found an open connection.
+        let silence = if trial.writes() { Toxic::Silence } else { Toxic::Stall };
+        let linked =
+            |service| Linked { stage, deployment, service, silence, back_since: Cell::new(Instant::now()) };
+        let [origin, store] = Service::ALL.map(linked);
         Ok(Self {
             stage,
             page,
             trial,
             deployment,
             site,
+            findings: trial.findings.clone().into(),
             origin,
             store,
             strangers: RefCell::default(),
@@ -83,17 +89,34 @@ impl<'a> App<'a> {
 
     /// Returns when the load is to end.
     pub async fn end(&self, ending: Ending) {
-        if let Ending::After(time) = ending {
+        if let Ending::After(time) | Ending::AfterAWrite(time) = ending {
+            if matches!(ending, Ending::AfterAWrite(_)) && !self.site.has_taken_a_write() {
+                return;
+            }
             tokio::time::sleep(time).await;
+            if matches!(ending, Ending::AfterAWrite(_)) {
+                self.await_use_of_redis().await;
+            }
             let uncovered = self.uncover_the_raced_entry().await;
             *self.uncovered.borrow_mut() = uncovered;
             return;
         }
-        let began = Instant::now();
         let fills = self.stage.tap.fills();
         let patience = RETRIES_WITHIN + self.trial.hold.unwrap_or_default();
-        while self.stage.tap.fills() == fills && began.elapsed() < patience {
-            tokio::time::sleep(Duration::from_millis(2)).await;
+        waiting::until(patience, || self.stage.tap.fills() > fills).await;
+    }
+
+    /// While a circuit breaker keeps readers from Redis, they are not shown what it still holds.
+    async fn await_use_of_redis(&self) {
+        let back = self.store.back_since.get();
+        let uses_it = |instance: &Instance| self.stage.tap.has_redis_answered(instance.number, back);
+        let is_away =
+            || !self.page.warm.trace.touches.is_empty() && !self.deployment.instances.iter().all(uses_it);
+        while is_away() && back.elapsed() < RETRIES_WITHIN {
+            tokio::time::sleep(LAST_LOOK).await;
+            if !is_away() {
+                tokio::time::sleep(LAST_LOOK).await;
+            }
         }
     }
 
@@ -109,6 +132,20 @@ impl<'a> App<'a> {
         Ok(was_covered)
     }
 
+    /// Whether it was killed, or is still frozen.
+    pub(super) fn was_struck(&self, node: u16) -> bool {
+        self.vitals.borrow().iter().any(|vitals| vitals.number == node)
+    }
+
+    /// With their names.
+    pub(super) async fn exited_by_themselves(&self) -> Result<Vec<(String, Exit)>> {
+        let mut exited = Vec::new();
+        for node in self.deployment.nodes().filter(|node| !self.was_struck(node.number)) {
+            exited.extend(node.node.exit().await?.map(|exit| (node_name(node.number), exit)));
+        }
+        Ok(exited)
+    }
+
     fn settings(&self) -> Vec<(String, String)> {
         let Trial { scenario, aim, hold, .. } = self.trial;
         let text = self.stage.shown();
@@ -121,7 +158,7 @@ impl<'a> App<'a> {
             ("Instances", Some(scenario.instances.to_string())),
             ("Entry", aim.as_ref().map(|aim| self.page.entries[aim.entry].id.clone())),
             ("Held statement", aim.as_ref().map(|aim| text.statement(&aim.statement))),
-            ("Held for", hold.map(shown)),
+            ("Held for", hold.filter(|hold| !hold.is_zero()).map(shown)),
             ("Client timeout", Some(shown(scenario.client.timeout))),
             ("Retries", (scenario.client.retries > 0).then(|| scenario.client.retries.to_string())),
         ];
@@ -148,7 +185,7 @@ impl Subject for App<'_> {
             settings: self.settings(),
             versions: stage.versions.clone(),
             instances: scenario.instances,
-            query_ms: trial.hold.map(ms),
+            query_ms: trial.hold.filter(|hold| !hold.is_zero()).map(ms),
             patience_ms: Some(ms(scenario.patience())),
             lease_ms: trial.lease.map(ms),
             rules: Rules {
@@ -167,8 +204,7 @@ impl Subject for App<'_> {
         self.bring_cache_into_state().await
     }
 
-    /// On loopback, a look at the cache and the claim that follows it are microseconds apart, so a lock that is
-    /// not atomic would fail only now and then. It fails each time if several readers look at the same moment.
+    /// Several readers then miss at the same moment, as they do under heavier traffic.
     async fn start_background_work(&self, recorder: &Recorder) {
         let Trial { scenario, bunching, .. } = self.trial;
         if bunching.is_zero() {
@@ -184,12 +220,12 @@ impl Subject for App<'_> {
 
     async fn inspect(&self, recorder: &Recorder) -> Result<()> {
         self.stage.check_attempts()?;
+        self.findings.borrow_mut().extend(self.lifetime_in_the_wrong_unit());
         self.stage.tap.set_rules(Vec::new());
-        let was_struck = |number| self.vitals.borrow().iter().any(|vitals| vitals.number == number);
-        for node in self.deployment.nodes().filter(|node| !was_struck(node.number)) {
-            if let Some(exit) = node.node.exit().await? {
-                recorder.note(format!("By itself, {} exited ({}).", node_name(node.number), exit.said));
-            }
+        self.stage.tap.set_trap(None);
+        self.findings.take().into_iter().for_each(|finding| recorder.record(Record::Finding(finding)));
+        for (who, exit) in self.exited_by_themselves().await? {
+            recorder.note(format!("By itself, {who} exited ({}).", exit.said));
         }
         self.site.answers.conclude(recorder, &self.stage.secrets.borrow());
         if self.uncovered.replace(Ok(false))? {
@@ -198,8 +234,24 @@ impl Subject for App<'_> {
         if let Some(time) = self.trial.old_after_plain_write {
             recorder.record(Record::OldAfterPlainWrite { for_ms: millis(micros(time)) });
         }
-        if self.trial.hold.is_some() {
+        if self.trial.hold > Some(Duration::ZERO) {
             recorder.note(LIMITS);
+        }
+        Ok(())
+    }
+
+    async fn follow_up(&self, recorder: &Recorder) -> Result<()> {
+        if self.trial.loses_entries_under_readers() {
+            self.remove_between_looks(recorder).await?;
+        }
+        let faults = || self.trial.scenario.faults.iter();
+        let is_over = |fault: &PlannedFault| !fault.kind.is_outage() || fault.lasts.is_some();
+        if !faults().any(|fault| fault.kind.disconnects()) || !faults().all(is_over) {
+            return Ok(());
+        }
+        self.check_coming_back(self.store.back_since.get(), recorder).await?;
+        if !self.trial.writes() {
+            self.ask_without_redis(recorder).await;
         }
         Ok(())
     }
@@ -221,6 +273,9 @@ impl Subject for App<'_> {
     }
 
     fn loading(&self, _: &Recorder) -> Vec<Loading> {
+        if let [caught] = &self.stage.tap.caught()[..] {
+            return vec![Loading { node: caught.node.into(), has_read: false, has_a_crowd: true }];
+        }
         let ripe = self.trial.hold.unwrap_or_default().mul_f64(RIPE);
         let loading = |sent: Sent| Loading {
             node: sent.node.into(),
@@ -230,7 +285,16 @@ impl Subject for App<'_> {
         self.stage.tap.loading().into_iter().map(loading).collect()
     }
 
+    fn delay_write_at(&self, instance: Option<usize>) {
+        self.stage.tap.delay_write(instance.map(|instance| (instance as u16, self.trial.commit_delay)));
+    }
+
+    async fn write_is_delayed(&self) {
+        self.stage.tap.write_is_delayed.notified().await;
+    }
+
     async fn prove(&self, kind: FaultKind, number: usize, recorder: &Recorder) {
+        self.stage.tap.set_trap(None);
         let state = match kind {
             FaultKind::KillHolder => State::Killed,
             FaultKind::FreezeHolder => State::Frozen,
@@ -251,10 +315,15 @@ impl Subject for App<'_> {
     }
 
     async fn suffer(&self, kind: FaultKind) -> Result<Option<String>> {
-        if kind != FaultKind::InvalidateAll {
-            return Ok(None);
+        match kind {
+            FaultKind::InvalidateAll => self.stage.empty_cache().await.map(|()| Some("cache emptied".into())),
+            FaultKind::CutConnections => {
+                tokio::try_join!(self.origin.set_stopped(true), self.store.set(Toxic::Cut, true))?;
+                tokio::time::sleep(CUT_LASTS).await;
+                tokio::try_join!(self.origin.set_stopped(false), self.store.set(Toxic::Cut, false))?;
+                Ok(Some("connections cut".into()))
+            }
+            _ => Ok(None),
         }
-        self.stage.empty_cache().await?;
-        Ok(Some("cache emptied".into()))
     }
 }

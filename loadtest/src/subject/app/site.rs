@@ -2,11 +2,11 @@
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use http::header::{AUTHORIZATION, COOKIE, HOST, USER_AGENT};
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
 use super::plan::Write;
 use super::request::Request;
@@ -49,6 +49,7 @@ pub struct Site {
     /// A write carries this plus its number in the history, which makes nine digits.
     base: i64,
     last_written: AtomicI64,
+    has_taken_a_write: AtomicBool,
     /// How often a fresh answer shows the version.
     pub copies: usize,
 }
@@ -97,6 +98,7 @@ impl Site {
             answers: Answers::new(plan.expect.clone(), plan.ok_statuses.clone()),
             base: rand::random_range(100_000_000..900_000_000),
             last_written: AtomicI64::new(EARLIER),
+            has_taken_a_write: false.into(),
             copies: 1,
         }
     }
@@ -143,6 +145,20 @@ impl Site {
         let session = session.map(|session| session.headers(request.path.path())).unwrap_or_default();
         self.exchange(instance, self.build(instance, request, self.headers(request, &session)), patience)
             .await
+    }
+
+    /// The page, for a user whose headers `change` makes different.
+    pub async fn ask_as(
+        &self,
+        instance: usize,
+        method: Method,
+        session: &Session,
+        change: impl FnOnce(&mut HeaderMap),
+    ) -> Result<Answer, String> {
+        let request = Request { method, ..self.read.clone() };
+        let mut headers = self.headers(&request, &session.headers(request.path.path()));
+        change(&mut headers);
+        self.exchange(instance, self.build(instance, &request, headers), PATIENCE).await
     }
 
     async fn exchange(
@@ -202,6 +218,11 @@ impl Site {
         }
         headers.extend(write.headers.clone());
         Ok(self.build(instance, &request, headers))
+    }
+
+    /// Within the load.
+    pub fn has_taken_a_write(&self) -> bool {
+        self.has_taken_a_write.load(Ordering::SeqCst)
     }
 
     pub fn number_of(&self, version: i64) -> i64 {
@@ -279,7 +300,10 @@ impl Target for Site {
     fn read(&self, call: &Call, answer: &Answer) -> Reading {
         let failed = |has| Reading { failure: has, ..Reading::default() };
         match call.stream {
-            Stream::Write => failed((!is_acknowledged(answer)).then_some(Failure::Status)),
+            Stream::Write => {
+                self.has_taken_a_write.fetch_or(is_acknowledged(answer), Ordering::SeqCst);
+                failed((!is_acknowledged(answer)).then_some(Failure::Status))
+            }
             Stream::Bystander => failed((!answer.status().is_success()).then_some(Failure::Status)),
             Stream::Herd | Stream::Steady => Reading {
                 version: (self.write.is_some() && Miscoded::of(answer).is_none())

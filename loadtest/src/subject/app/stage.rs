@@ -15,7 +15,7 @@ use super::cache::Keys;
 use super::foreign::Foreign;
 use super::isolation::SETUP;
 use super::keyspace::Keyspace;
-use super::map::{Background, Shown};
+use super::map::{Background, Page, Shown};
 use super::request::Request;
 use super::site::{HostHeader, Site};
 use super::traffic::Tap;
@@ -113,6 +113,17 @@ impl<'a> Stage<'a> {
     pub(super) fn site(&self, deployment: &Deployment, page: &Request, sessions: &[Session]) -> Site {
         let addresses: Vec<_> = deployment.instances.iter().map(|instance| instance.address).collect();
         Site::new(self, &addresses, page, sessions)
+    }
+
+    /// One that knows what the page's answers are like.
+    pub(super) fn checking_site(&self, deployment: &Deployment, page: &Page) -> Result<Site> {
+        let sessions = if page.per_session.is_empty() { &self.sessions[..] } else { &self.sessions[..1] };
+        let site = self.site(deployment, &page.request, sessions);
+        page.warm_answers
+            .iter()
+            .try_for_each(|answer| site.answers.learn(answer))
+            .map_err(anyhow::Error::msg)?;
+        Ok(site)
     }
 
     pub fn shown(&self) -> Shown {

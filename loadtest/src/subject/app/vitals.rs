@@ -10,8 +10,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::App;
-use super::instance::{Instance, node_name};
-use crate::model::history::Recorder;
+use super::instance::Instance;
+use crate::model::history::{Recorder, node_name};
 
 /// Any HTTP server refuses this by itself, so it cannot fill the cache.
 const NO_REQUEST: &[u8] = b"?\r\n\r\n";

@@ -230,6 +230,16 @@ impl Subject for Demo {
                 let lost = self.lose_entries().await?;
                 (lost > 0).then(|| format!("{} lost", count(lost, "key")))
             }
+            FaultKind::CutConnections => {
+                let sessions = sqlx::query(include_str!("cut.sql")).bind(format!("{APPLICATION}%"));
+                sessions.execute(&self.servers.harness).await?;
+                for kind in ["pubsub", "normal"] {
+                    self.servers.redis[0]
+                        .ask::<u64>(redis::cmd("CLIENT").arg(["KILL", "TYPE", kind].as_slice()))
+                        .await?;
+                }
+                Some("connections cut".into())
+            }
             FaultKind::StopWarmer => {
                 let mut stopped = false;
                 for (_, instance) in self.in_service() {

@@ -58,6 +58,7 @@ impl RunPlan {
     pub fn is_touched_by(&self, fault: FaultKind) -> bool {
         match fault {
             FaultKind::KillLockNode => self.strategy.lock == Lock::Redlock,
+            FaultKind::OtherUsers => false,
             FaultKind::StopWarmer => self.strategy.prewarm,
             _ if fault.needs_the_first_primary() || fault == FaultKind::InvalidateAll => {
                 self.strategy.store != Store::Nothing

@@ -27,7 +27,7 @@ fn a_sound_service_shows_its_writes_and_the_expected_text() {
 
 #[test]
 fn answers_without_their_data_or_their_encoding_lose() {
-    for (shop, cause) in [("shield gzip null", "partial body"), ("shield gzip=1", "their Content-Encoding")] {
+    for (shop, cause) in [("shield gzip null", "waiters-get-nothing"), ("shield gzip=1", "encoding-lost")] {
         let ended = audit(shop, "cold-start");
         assert_results(&ended, &[("cold-start", "lost", "without its data")]);
         assert!(ended.exits(1).file("out/report.html").contains(cause));

@@ -22,6 +22,7 @@ fn a_locked_lookup_does_not_pass_the_aggregate_before_it_and_what_is_uncached_is
             {"id": "label", "keys": ["label"], "statements": ["SELECT name FROM products WHERE id = ?"],
                 "lock": {"key": "label:lock", "lease_ms": 20_000}, "within": null},
         ],
+        "observations": [],
     });
     assert_eq!(ended.summary["map"], map);
     assert_results(&ended, &[("cold-start", "lost", "report lost: 45 users")]);

@@ -1,8 +1,10 @@
 //! `stampede audit`, against a service that keeps its own count of its queries.
 
 mod background;
+mod causes;
 mod effects;
 mod encodings;
+mod flawed;
 mod gate;
 mod isolation;
 #[cfg(target_os = "linux")]

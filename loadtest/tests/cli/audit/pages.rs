@@ -128,7 +128,11 @@ fn a_lifetime_that_is_fixed_in_the_code_is_shortened_and_an_administrator_writes
 
 #[test]
 fn a_baseline_lets_old_losses_pass_says_what_was_mended_and_fails_on_what_is_new() {
-    let service = |report, label| nest([entry("report", AGGREGATE, report), entry("label", LOOKUP, label)]);
+    // With few workers, a stampede is of much the same size however busy the machine is.
+    let service = |report, label| Nest {
+        workers: Some(3),
+        ..nest([entry("report", AGGREGATE, report), entry("label", LOOKUP, label)])
+    };
     let first = audit(&service(Lock::None, Lock::Redis), "cold-start --slo 20s").exits(1);
     let flags =
         format!("cold-start --slo 20s --junit out.xml --baseline {}", first.path("out/audit.json").display());

@@ -51,7 +51,7 @@ fn plain_cache_aside_loses_to_herds_and_outages() {
             ("short-lease", "not_applicable", "no lock"),
         ],
     );
-    assert!(ended.file("out/report.html").contains("Nothing stops every request that misses"));
+    assert!(ended.file("out/report.html").contains("<code>no-lock</code>"));
     ended.exits(1);
 }
 
@@ -95,7 +95,7 @@ fn a_cache_in_memory_loads_once_in_each_instance_and_has_no_redis_to_lose() {
     let expected =
         [("cold-start", "lost", "3 queries ran"), ("redis-hang", "not_applicable", "does not use Redis")];
     assert_results(&ended, &expected);
-    assert!(ended.file("out/report.html").contains("Each instance runs the query for itself"));
+    assert!(ended.file("out/report.html").contains("one on each of 3 instances"));
 }
 
 #[test]
@@ -159,11 +159,4 @@ fn a_timeout_for_idle_sessions_that_a_hold_would_trip_proves_nothing() {
         "cold-start --env 'DATABASE_URL={database_url}?options=-c%20idle_session_timeout%3D700'",
     );
     assert_results(&ended, &[("cold-start", "inconclusive", "idle_session_timeout is 700 ms")]);
-}
-
-#[test]
-fn a_write_that_never_invalidates_is_named_as_the_cause() {
-    let ended = audit("mutex forgets", &format!("write-race {WRITE}"));
-    assert_results(&ended, &[("write-race", "lost", "the old value was still served")]);
-    assert!(ended.file("out/report.html").contains("A write leaves the cached entry as it is"));
 }

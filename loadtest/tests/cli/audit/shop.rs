@@ -1,7 +1,7 @@
 //! The service that the audits are aimed at. It is this test program, started again with `SHOP` set.
 //!
 //! `SHOP` names a strategy, and then any of: `lease=MS`, `ttl=MS`, `members` (needs a sign-in), `own-entry` (one
-//! for each session), `slow=MS` (for every request, one at a time), `forgets` (a write leaves the cache alone),
+//! for each session), `slow=MS` (for every request, one at a time),
 //! `null` (a reader that would wait gets `null`), `memory` (no Redis), `early` (refreshes ahead),
 //! `job=1` (also loads on a timer), `slow-write=MS`.
 //! `gzip` compresses its answers, and `gzip=1` does not say so.
@@ -169,9 +169,6 @@ async fn price(
     tokio::time::sleep(Duration::from_millis(shop.options.get("slow-write").copied().unwrap_or(0))).await;
     let update = sqlx::query(include_str!("../../../../examples/price.sql")).bind(query["to"]);
     update.execute(&shop.primary).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
-    if shop.options.contains_key("forgets") {
-        return Ok(());
-    }
     shop.cache.invalidate("top").await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)
 }
 

@@ -55,10 +55,21 @@ fn every_entry_that_holds_the_value_is_raced_and_one_old_copy_makes_an_answer_ol
 
 #[test]
 fn an_entry_that_the_write_forgets_loses_though_another_shows_the_new_value() {
-    let forgotten = Entry { is_forgotten: true, ..entry("price", PRICE, Lock::None) };
+    // No request gets as far as this one, so nothing is known of what the write does to it.
+    let inner = vec![Entry { is_forgotten: true, ..entry("sales", AGGREGATE, Lock::None) }];
+    let forgotten = Entry { is_forgotten: true, inner, ..entry("price", PRICE, Lock::None) };
     let ended = race([entry("highest", HIGHEST, Lock::None), forgotten], "");
     assert_eq!(results(&ended), "lost price=lost");
+    assert_eq!(ended.summary["map"]["observations"][0]["entries"], serde_json::json!(["price"]));
     ended.says("does not show until the entry is filled again");
+}
+
+#[test]
+fn a_value_that_comes_through_a_cursor_is_traced_to_its_fill() {
+    let cursor = format!("BEGIN; DECLARE prices CURSOR FOR {PRICE}; FETCH ALL FROM prices; COMMIT");
+    let service = nest([entry("sales", AGGREGATE, Lock::None), entry("price", &cursor, Lock::None)]);
+    let ended = audit_with(&service, &format!("{RACE} {WRITE} --start 'SERVICE' --path /"));
+    assert_eq!(results(&ended), "lost price=lost");
 }
 
 #[test]
@@ -67,7 +78,8 @@ fn a_fresh_outer_entry_does_not_hide_what_a_frozen_holder_left_in_an_inner_one()
         let inner = vec![Entry { fence, ..entry("price", PRICE, Lock::None) }];
         let card =
             Entry { inner, fence: Some("card-version".into()), ..entry("card", AGGREGATE, Lock::None) };
-        let flags = format!("holder-pauses --slo 20s {WRITE} --match products --start 'SERVICE' --path /");
+        let flags =
+            format!("holder-pauses --slo 20s --rate 15 {WRITE} --match products --start 'SERVICE' --path /");
         assert_results(
             &audit_with(&nest([card]), &flags),
             &[("holder-pauses", result, "the holder was frozen")],

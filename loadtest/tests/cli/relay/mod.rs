@@ -27,7 +27,7 @@ enum Heard {
 struct Events(mpsc::UnboundedSender<(u16, Heard)>);
 
 impl Listener for Events {
-    fn sent(&self, instance: u16, id: u64, execution: Execution) -> Option<Hold> {
+    fn sent(&self, instance: u16, _: u64, id: u64, execution: Execution) -> Option<Hold> {
         let holds = [("briefly", BRIEF), ("forever", Duration::from_secs(3600))];
         let hold = holds.into_iter().find(|(word, _)| execution.statement.shape.contains(word));
         let _ = self.0.send((instance, Heard::Sent(id, execution)));
@@ -191,8 +191,10 @@ async fn a_held_answer_has_the_data_of_its_start_and_a_cancel_or_a_close_ends_th
     assert_eq!(rig.wire().await.ask(&[query("insert into t values (1)")]).await, "CZ");
     rig.ended().await;
     wire.cancel().await;
-    assert_eq!(wire.until(b'Z').await, "TCZ");
+    assert_eq!(wire.until(b'Z').await, "EZ", "it fails, as a slow query would");
     assert_eq!(rig.ended().await, (End::Answered, Some(Cut::Cancelled)));
+    assert_eq!(wire.ask(&[query("select 1")]).await, "TDCZ");
+    rig.ended().await;
 
     // That cancel does not end the next hold.
     wire.send(&[query("select n as forever from t")]).await;

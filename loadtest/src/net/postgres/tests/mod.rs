@@ -88,6 +88,14 @@ fn damaged_bytes_give_one_result_however_they_are_split() {
 }
 
 #[test]
+fn a_cursor_is_known_by_its_whole_name() {
+    let sql = r#"/* a */ DECLARE "c" NO SCROLL CURSOR FOR SELECT cost FROM b; FETCH FORWARD 9 FROM c -- d
+        ; SELECT c"#;
+    let statements = split(sql);
+    assert_eq!(statements.iter().map(Statement::cursor).collect::<Vec<_>>(), [Some("c"), Some("c"), None]);
+}
+
+#[test]
 fn a_shape_has_no_constants_comments_or_layout() {
     let shapes = |sql| split(sql).into_iter().map(|statement| statement.shape).collect::<Vec<_>>();
     assert_eq!(

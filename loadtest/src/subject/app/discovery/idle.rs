@@ -8,9 +8,9 @@ use tokio::time::sleep;
 
 use super::probe::ASKED;
 use crate::host::progress;
+use crate::model::history::FIRST_WORKER;
 use crate::net::resp::Key;
 use crate::subject::app::Stage;
-use crate::subject::app::instance::FIRST_WORKER;
 use crate::subject::app::map::{Page, Sample, Work};
 use crate::subject::app::traffic::{Role, Timer, Trace};
 

@@ -10,6 +10,7 @@ mod rare;
 mod refusals;
 mod second_reader;
 mod survey;
+mod unseen_write;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -100,6 +101,7 @@ impl Stage<'_> {
         let is_matched = |sent: &Sent| self.plan.matches(sent.statement()) == Some(true);
         let mut map = self.shown().map(&pages, &known.entries, &is_matched);
         map.timers = self.shown_timers();
+        pages.iter().for_each(|page| map.observe(page.observations(&self.shown())));
         Ok((Findings { pages, map, notes }, deployment))
     }
 }

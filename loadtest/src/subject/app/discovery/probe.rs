@@ -86,7 +86,7 @@ impl<'a> Probe<'a> {
         let mut was_done = false;
         loop {
             trace.append(self.stage.trace().await?);
-            let is_running = self.stage.tap.running().iter().any(|sent| sent.role != Role::Timed);
+            let is_running = self.stage.tap.is_running(|sent| sent.role != Role::Timed);
             let is_done = !is_running && (began.elapsed() > wait || has_come(awaited, &trace));
             if (is_done && was_done) || began.elapsed() > LONGEST_AFTERMATH {
                 return Ok(trace);

@@ -53,8 +53,9 @@ impl Stage<'_> {
                 pages.len()
             )
         } else if has_uncached {
+            let unstored = first.never_stored(&self.shown()).map(|it| it.text + " ").unwrap_or_default();
             format!(
-                "--path has no cache: warm requests run the same queries as the first, so every user is a query. They run:{}",
+                "--path has no cache: warm requests run the same queries as the first, so every user is a query. {unstored}They run:{}",
                 self.listed(&first.uncached)
             )
         } else {

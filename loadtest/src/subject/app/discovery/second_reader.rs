@@ -9,10 +9,10 @@ use tokio::time::sleep;
 use super::Known;
 use super::fills::{Baseline, Question};
 use super::probe::{Await, Probe};
-use crate::net::resp::{Key, Use};
+use crate::net::resp::{EVAL, Key, Use, WATCH};
 use crate::subject::app::keyspace::Lives;
 use crate::subject::app::map::{Fill, Lock, Sharing, Work, skeleton};
-use crate::subject::app::traffic::{Rule, Trace, Trigger, is_lock, is_read};
+use crate::subject::app::traffic::{Rule, Touch, Trace, Trigger, is_lock, is_read};
 
 const SECOND: u16 = 1;
 const POLL: Duration = Duration::from_millis(2);
@@ -22,6 +22,7 @@ const WAITS_AT_LEAST: Duration = Duration::from_millis(120);
 const CONNECTS_WITHIN: Duration = Duration::from_secs(1);
 /// For a reader that waits before it has touched any key.
 const ARRIVES_WITHIN: Duration = Duration::from_secs(2);
+const A_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_HOLD: Duration = Duration::from_secs(20);
 
 /// What was seen while the fill was held.
@@ -81,7 +82,8 @@ impl Probe<'_> {
         let left = self.stage.keyspace.lives(meeting.made.keys()).await?;
         let lock =
             meeting.lock_in_redis(&left, baseline, is_shared).or_else(|| meeting.lock_in_postgres(baseline));
-        let sharing = Sharing { is_shared, lock, waiter };
+        let has_waited = is_shared || meeting.has_asked_again(fill, lock.as_ref());
+        let sharing = Sharing { is_shared, lock, has_waited, waiter };
         known.sharing.insert(kind, sharing.clone());
         Ok(sharing)
     }
@@ -196,6 +198,14 @@ impl Probe<'_> {
 }
 
 impl Meeting {
+    /// Whether the second reader came back to the lock or the entry, some time after it had met the lock.
+    fn has_asked_again(&self, fill: &Fill, lock: Option<&Lock>) -> bool {
+        let Some(Lock::Redis { key, .. }) = lock else { return false };
+        let met = self.second.of(key).next().map(|touch| touch.ended + A_PAUSE);
+        let is_later = |touch: &&Touch| met.is_some_and(|met| touch.at > met);
+        self.second.touches.iter().filter(is_later).any(|it| it.key() == key || fill.keys.contains(it.key()))
+    }
+
     /// `left` has the keys that outlasted the fill. One that every request writes and none frees is a counter, and one
     /// that they read, and that stops nobody, is a stamp.
     fn lock_in_redis(&self, left: &Lives, baseline: &Baseline, is_shared: bool) -> Option<Lock> {
@@ -220,7 +230,22 @@ impl Meeting {
         let given = self.before.of(key).filter_map(|touch| touch.access.life).next_back();
         // A little of it had gone by the time that it was seen.
         let whole = life.map(|left| Duration::from_millis((left.as_millis() as u64).next_multiple_of(100)));
-        Some(Lock::Redis { key: key.clone(), lease: given.or(whole) })
+        let first = self.before.writes(key).next_back().filter(|it| it.access.life.is_none());
+        let is_leased_late = first.is_some_and(|claim| {
+            let mut leases = self.before.of(key).filter(|it| it.access.how == Use::Expire);
+            leases.next().is_some_and(|lease| lease.at > claim.ended)
+        });
+        let after_the_look = self.after_the_look(key);
+        Some(Lock::Redis { key: key.clone(), lease: given.or(whole), is_leased_late, after_the_look })
+    }
+
+    /// A `WATCH` that no look follows is the start of the taking.
+    fn after_the_look(&self, lock: &Key) -> Option<String> {
+        let taking = self.before.writes(lock).next()?;
+        let is_a_look = |it: &&Touch| it.access.looks() && it.access.command != WATCH && it.ended < taking.at;
+        let look = self.before.of(lock).rfind(is_a_look)?;
+        let next = self.before.of(lock).find(|it| it.at > look.ended)?;
+        Some(if next.access.script.is_some() { EVAL.into() } else { next.access.command.clone() })
     }
 
     fn lock_in_postgres(&self, baseline: &Baseline) -> Option<Lock> {

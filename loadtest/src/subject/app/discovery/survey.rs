@@ -109,9 +109,10 @@ impl Probe<'_> {
         Ok(Ok(Page {
             request: self.request.clone(),
             markers: Marker::all(&entries, &warm.work.clone().and(&set_up), &cold_work),
-            is_per_session: self.is_per_session(&entries, &baseline).await?,
+            per_session: self.per_session(&entries, &baseline).await?,
             needs_postgres: !warm_sample.trace.statements.is_empty(),
             warm: warm_sample.clone(),
+            newcomer,
             entries,
             uncached: warm.work,
             set_up,
@@ -249,13 +250,15 @@ impl Probe<'_> {
         Ok(Some(again))
     }
 
-    async fn is_per_session(&self, entries: &[Entry], baseline: &Baseline) -> Result<bool> {
+    async fn per_session(&self, entries: &[Entry], baseline: &Baseline) -> Result<Vec<usize>> {
         if self.stage.sessions.len() < 2 {
-            return Ok(false);
+            return Ok(Vec::new());
         }
         self.ask(0, Await::Misses).await?;
         let other = Work::of(&self.ask_as(1, 0, Await::Misses).await?.sample.trace).without(&baseline.warm);
-        Ok(entries.iter().flat_map(Entry::statements).any(|sent| other.has(sent.form)))
+        let is_refilled =
+            |place: &usize| entries[*place].statements().iter().any(|sent| other.has(sent.form));
+        Ok((0..entries.len()).filter(is_refilled).collect())
     }
 }
 

@@ -6,9 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::probe::{Await, Probe};
+use super::unseen_write;
+use crate::model::cause::Finding;
+use crate::model::map::Observation;
 use crate::subject::app::map::{Holder, Page, Work};
 use crate::subject::app::site::{PATIENCE, Site};
-use crate::subject::app::traffic::{Sent, Trace};
+use crate::subject::app::traffic::{Habits, Sent, Trace};
 use crate::subject::app::{Deployment, Stage};
 
 /// How long past `--stale-ok` it is waited for.
@@ -29,23 +32,30 @@ pub struct Written {
     /// How often a fresh answer shows the version.
     pub copies: usize,
     pub holders: Vec<Holder>,
+    /// Why it did not show, if the traffic says.
+    pub cause: Option<Finding>,
+    pub untouched: Option<Observation>,
 }
 
 /// What the plain writes so far have shown.
 #[derive(Default)]
-struct Tries {
+pub(super) struct Tries {
+    /// The instance that takes them. Another reads, if there is one.
+    pub writer: usize,
     version: i64,
     quickest: Option<Duration>,
     /// For how long the old value was served, if the new one never came.
     stale_for: Option<Duration>,
-    writing: Trace,
-    reading: Trace,
+    pub writing: Trace,
+    pub reading: Trace,
+    /// When the last was sent.
+    pub last: Option<Instant>,
 }
 
 impl Stage<'_> {
     pub async fn try_write(&self, page: &Page, deployment: &mut Deployment) -> Result<Written> {
         let mut site = self.site(deployment, &page.request, &self.sessions[..1]);
-        let mut tries = Tries::default();
+        let mut tries = Tries { writer: deployment.instances.len().min(2) - 1, ..Tries::default() };
         // The first may have code to load, and is slow for that alone.
         self.write_plainly(2, &site, deployment, &mut tries).await?;
 
@@ -71,7 +81,17 @@ impl Stage<'_> {
         background.add(reading.forms(), tries.reading.written());
         let after_the_write = writing.and(&reading);
         let holders = holders(page, &cold, &after_the_write, write);
-        Ok(Written { write, took: tries.quickest.unwrap_or_default(), copies: site.copies, holders })
+        drop(background);
+        self.tap.learn_habits(Habits::of(&tries.writing, |sent| page.uncached.has(sent.form)));
+        let cause = tries.stale_for.and_then(|_| unseen_write::cause(self, page, &holders, &tries));
+        Ok(Written {
+            write,
+            took: tries.quickest.unwrap_or_default(),
+            copies: site.copies,
+            holders,
+            cause,
+            untouched: page.untouched_by(&tries.writing, &tries.reading),
+        })
     }
 
     /// Each is made on a warm cache. It stops at the first that does not show.
@@ -89,8 +109,8 @@ impl Stage<'_> {
             }
             tokio::time::sleep(POLL).await;
             self.trace().await?;
-            let sent = Instant::now();
-            tries.version = match site.write_one(0).await {
+            let sent = *tries.last.insert(Instant::now());
+            tries.version = match site.write_one(tries.writer).await {
                 Ok(version) => version,
                 Err(why) => return Err(self.refuse(deployment, why).await),
             };
@@ -120,7 +140,7 @@ impl Stage<'_> {
         let cold = probe.ask(0, Await::Misses).await;
         self.tap.seek_in_rows(None);
         let mut copies = Vec::new();
-        for session in [0, if page.is_per_session { 0 } else { self.sessions.len() - 1 }] {
+        for session in [0, if page.per_session.is_empty() { self.sessions.len() - 1 } else { 0 }] {
             let answer = probe.send(session, 0).await;
             copies.push(answer.map_or(0, |answer| site.copies_in(answer.body(), version)));
         }
@@ -155,6 +175,8 @@ fn holders(page: &Page, trace: &Trace, after_the_write: &Work, write: PlainWrite
             [never_run, other_rows].into_iter().find(|it| write != PlainWrite::Shows && !it.is_empty());
         return forgotten.unwrap_or_else(|| by(&|sent| sent.returned_the_sought));
     }
-    let refilled = by(&|sent| after_the_write.has_same(sent));
+    let has_other_batch =
+        |sent: &Sent| after_the_write.executions().any(|it| it.form == sent.form && !cold.has_same(it));
+    let refilled = by(&|sent| after_the_write.has_same(sent) || has_other_batch(sent));
     if refilled.is_empty() { by(&|_| true) } else { refilled }
 }

@@ -9,6 +9,7 @@ use crate::subject::app::traffic::{Selection, Sent, Trace};
 /// Of the rows that were mapped together. A write may change them all, and they run the same code.
 const MOST_ROWS: usize = 3;
 
+#[derive(Clone)]
 pub struct Holder {
     pub entry: usize,
     /// Those by which it can be held once it has read that value. With none, it cannot be raced.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use super::{Background, Marker, Page, Shown, Work, names};
-use crate::model::history::{Doubt, EntryCount};
+use crate::model::history::{Doubt, EntryCount, FIRST_WORKER};
 use crate::model::units::count;
 use crate::net::postgres::End;
 use crate::net::resp::{Key, Use};
@@ -13,6 +13,8 @@ use crate::subject::app::traffic::{Role, Sent, Trace, is_data};
 
 /// Two fills are no duplicates if most of the entry's life lay between them.
 const MOST_OF_A_LIFE: f64 = 0.8;
+/// A store is held for longer than this, so the fills of two that are closer overlapped.
+const AT_ONCE: Duration = Duration::from_millis(50);
 /// A key that each node writes no more often than this after an outage is part of its connection's set-up.
 const STORES_ON_RETURN: usize = 3;
 
@@ -30,6 +32,12 @@ pub struct Judging {
     pub may_each_instance_fill: bool,
     /// The user has said that a lock which the audit cannot see holds across machines.
     pub has_external_lock: bool,
+}
+
+impl Judging {
+    pub fn lists(&self, entry: usize) -> bool {
+        self.lists_all || self.aim == Some(entry)
+    }
 }
 
 /// The statements and stores of a run that belong to nothing that is known.
@@ -61,16 +69,19 @@ impl Strangers {
     }
 }
 
+/// When a key was written and by which node, as far as that is sure.
+type Stores = Vec<(Instant, u16)>;
+/// How often each node looked, and the key may have been missing.
+type Misses = BTreeMap<u16, u64>;
+
 pub struct Ledger<'a> {
     page: &'a Page,
     /// For each marker: when each execution began, and whether it is known to have run.
     marked: Vec<Vec<(Instant, bool)>>,
     /// The statements that a write in this run sends too.
     writers: HashSet<u64>,
-    /// When each key was written, as far as that is sure.
-    stores: HashMap<Key, Vec<Instant>>,
-    /// How often each key was looked for, and may have been missing.
-    misses: HashMap<Key, u64>,
+    stores: HashMap<Key, Stores>,
+    misses: HashMap<Key, Misses>,
     removed: BTreeSet<Key>,
     /// By form: one execution, and how many there were.
     statements: BTreeMap<u64, (Sent, u64)>,
@@ -98,40 +109,50 @@ impl<'a> Ledger<'a> {
         }
         for touch in &trace.touches {
             if touch.missed() {
-                *self.misses.entry(touch.key().clone()).or_default() += 1;
+                *self.misses.entry(touch.key().clone()).or_default().entry(touch.node).or_default() += 1;
             }
             if touch.access.how == Use::Remove {
                 self.removed.insert(touch.key().clone());
             } else if touch.wrote() {
                 // Whether a script's claim was taken is not seen.
                 let is_sure = touch.access.how != Use::Claim || touch.access.succeeded.is_some();
-                self.stores.entry(touch.key().clone()).or_default().extend(is_sure.then_some(touch.at));
+                self.stores
+                    .entry(touch.key().clone())
+                    .or_default()
+                    .extend(is_sure.then_some((touch.at, touch.node)));
             }
         }
     }
 
-    /// `timed` has the keys that timers write too, whose stores say nothing of fills.
+    /// One for each of the page's entries. `timed` has the keys that timers write too, whose stores say nothing of fills.
     pub fn counts(&self, judging: Judging, timed: &BTreeSet<Key>) -> Vec<EntryCount> {
         let mut stores = vec![Vec::new(); self.page.entries.len()];
         for (key, times) in self.stores.iter().filter(|(key, _)| !timed.contains(key)) {
             self.page.entry_of(key).into_iter().for_each(|entry| stores[entry].push(times));
         }
-        let mut misses = vec![0; self.page.entries.len()];
-        for (key, times) in &self.misses {
-            self.page.entry_of(key).into_iter().for_each(|entry| misses[entry] += times);
+        let mut misses = vec![Misses::new(); self.page.entries.len()];
+        for (entry, missed) in self.misses.iter().filter_map(|(key, it)| Some((self.page.entry_of(key)?, it)))
+        {
+            missed.iter().for_each(|(node, times)| *misses[entry].entry(*node).or_default() += times);
         }
-        let listed =
-            (0..self.page.entries.len()).filter(|entry| judging.lists_all || judging.aim == Some(*entry));
-        listed.map(|entry| self.count(entry, &stores[entry], misses[entry], judging)).collect()
+        (0..self.page.entries.len())
+            .map(|entry| self.count(entry, &stores[entry], &misses[entry], judging))
+            .collect()
     }
 
-    fn count(&self, place: usize, stores: &[&Vec<Instant>], misses: u64, judging: Judging) -> EntryCount {
+    fn count(&self, place: usize, stores: &[&Stores], missed: &Misses, judging: Judging) -> EntryCount {
         let entry = &self.page.entries[place];
         let is_aimed = judging.aim == Some(place);
         let window = entry.life().filter(|_| !is_aimed).map(|life| life.mul_f64(MOST_OF_A_LIFE));
         let each_fill = entry.fills.iter().map(|fill| fill.stores).max().unwrap_or(1).max(1);
         let stored =
-            stores.iter().map(|times| busiest(times.iter().copied(), window).div_ceil(each_fill)).max();
+            stores.iter().map(|it| busiest(it.iter().map(|(at, _)| *at), window).div_ceil(each_fill)).max();
+        let unrefreshed = stores
+            .iter()
+            .filter(|_| !entry.has_sql())
+            .map(|it| beyond_refreshes(it, missed, each_fill))
+            .max();
+        let misses: u64 = missed.values().sum();
         let shared = self.markers_of(place).map(|(marker, times)| bounds(marker, times, window));
         let (mut at_least, at_most) = match self.own_bounds(place, window) {
             Some((least, most)) => (least, Some(most)),
@@ -151,6 +172,7 @@ impl<'a> Ledger<'a> {
             was_missing: judging.is_cold || is_aimed,
             at_least,
             at_most,
+            refreshes: unrefreshed.map_or(0, |it| at_least.saturating_sub(it)),
             doubt: self
                 .unseen_lock(place, at_least, judging)
                 .or_else(|| self.unraced(place, misses, judging).filter(|_| !is_aimed)),
@@ -279,4 +301,36 @@ fn busiest(times: impl Iterator<Item = Instant>, window: Option<Duration>) -> u6
         window.map_or(times.len(), |window| times.partition_point(|at| *at <= *from + window)) - first
     };
     times.iter().enumerate().map(within).max().unwrap_or(0) as u64
+}
+
+/// The fills that overlapped, or that a miss on their own node explains. Any other may be an early refresh.
+fn beyond_refreshes(stores: &Stores, missed: &Misses, each_fill: u64) -> u64 {
+    let nodes: BTreeSet<u16> = stores.iter().map(|(_, node)| *node).collect();
+    let answered = |node: u16| {
+        let own = stores.iter().filter(|(_, by)| *by == node).count() as u64;
+        // A worker fills what any node has missed.
+        let misses = missed.iter().filter(|(by, _)| **by == node || node >= FIRST_WORKER);
+        own.div_ceil(each_fill).min(misses.map(|(_, times)| times).sum())
+    };
+    let overlapping = busiest(stores.iter().map(|(at, _)| *at), Some(AT_ONCE)).div_ceil(each_fill);
+    overlapping.max(nodes.into_iter().map(answered).sum())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lone_store_that_answers_no_miss_is_no_duplicate() {
+        let start = Instant::now();
+        let fills = |stores: &[(u64, u16)], missed: &[(u16, u64)]| {
+            let stores = stores.iter().map(|(ms, node)| (start + Duration::from_millis(*ms), *node));
+            beyond_refreshes(&stores.collect(), &missed.iter().copied().collect(), 1)
+        };
+        let apart = [(0, 2), (700, 2), (900, 1)];
+        assert_eq!(fills(&apart, &[(0, 1), (2, 1)]), 1);
+        assert_eq!(fills(&apart, &[(1, 1), (2, 5)]), 3);
+        assert_eq!(fills(&[(0, 0), (10, 1), (900, 1)], &[]), 2);
+        assert_eq!(fills(&[(0, FIRST_WORKER), (700, FIRST_WORKER)], &[(0, 1), (1, 1)]), 2);
+    }
 }

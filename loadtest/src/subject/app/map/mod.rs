@@ -1,10 +1,12 @@
 //! What discovery found, as the audit works with it. Nothing here does I/O.
 
 mod assemble;
+mod chronicle;
 mod holders;
 mod ledger;
 mod markers;
 mod names;
+mod observations;
 mod shown;
 mod waterfall;
 mod work;
@@ -13,6 +15,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 pub use assemble::entries;
+pub use chronicle::Chronicle;
 pub use holders::Holder;
 pub use ledger::{Judging, Ledger, Strangers};
 pub use markers::Marker;
@@ -23,6 +26,7 @@ pub use work::{Step, Work};
 use super::request::Request;
 use super::traffic::{Sent, Touch, Trace, Trigger, weight};
 use crate::load::Answer;
+use crate::model::history::Part;
 use crate::net::resp::Key;
 
 /// A fill that takes this long counts for as much as an aggregate, and again each time that it is four times as long.
@@ -70,6 +74,8 @@ pub struct Sharing {
     /// It did not make a fill of its own.
     pub is_shared: bool,
     pub lock: Option<Lock>,
+    /// Having met that lock, it waited, if only for a while.
+    pub has_waited: bool,
     /// What it ran all the same.
     pub waiter: Work,
 }
@@ -80,6 +86,10 @@ pub enum Lock {
     Redis {
         key: Key,
         lease: Option<Duration>,
+        /// The lease is set by a command of its own, after the reply to the claim.
+        is_leased_late: bool,
+        /// If a reader looks at it first, the command with which it then acts on the reply.
+        after_the_look: Option<String>,
     },
     Postgres(Sent),
 }
@@ -108,11 +118,13 @@ pub struct Page {
     pub versions: Vec<Key>,
     pub cold: Sample,
     pub warm: Sample,
+    /// The first request to another instance, once the cache was warm.
+    pub newcomer: Sample,
     pub warm_answers: Vec<Answer>,
     /// Warm requests send Postgres something, if only a check that it is there.
     pub needs_postgres: bool,
-    /// Each session has an entry of its own.
-    pub is_per_session: bool,
+    /// The entries of which each session has its own.
+    pub per_session: Vec<usize>,
 }
 
 /// Statements and keys that are known to be no fill's: those of set-up, timers, locks and writes.
@@ -220,6 +232,19 @@ impl Page {
     /// Its own, or else that of the nearest entry around it.
     pub fn lock_over(&self, entry: usize) -> Option<&Lock> {
         self.outwards(entry).find_map(Entry::lock)
+    }
+
+    /// What a key is to this page, and to which entry.
+    pub fn part_of(&self, key: &Key) -> (Part, Option<usize>) {
+        if let Some(entry) = self.entry_of(key) {
+            return (Part::Value, Some(entry));
+        }
+        let locks = self.entries.iter().enumerate().filter_map(|(place, entry)| match entry.lock()? {
+            Lock::Redis { key, .. } => Some((key, (Part::Lock, Some(place)))),
+            Lock::Postgres(_) => None,
+        });
+        let versions = self.versions.iter().map(|key| (key, (Part::Version, None)));
+        names::closest(key, locks.chain(versions)).unwrap_or_default()
     }
 
     /// The entry that a key belongs to. A version in its name may have changed since discovery.

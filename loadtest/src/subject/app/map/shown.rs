@@ -54,6 +54,7 @@ impl Shown {
         map::Map {
             pages: pages.iter().map(|page| self.page(page)).collect(),
             entries: entries.into_iter().map(|entry| self.entry(entry, pages, is_matched)).collect(),
+            observations: Vec::new(),
             timers: Vec::new(),
         }
     }
@@ -98,7 +99,7 @@ impl Shown {
 
     pub fn lock(&self, lock: &Lock) -> map::Lock {
         match lock {
-            Lock::Redis { key, lease } => map::Lock {
+            Lock::Redis { key, lease, .. } => map::Lock {
                 key: self.key(key),
                 lease_ms: lease.map(|it| it.as_millis() as u64),
                 is_in_redis: true,

@@ -2,14 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use tokio_util::sync::CancellationToken;
-
 use super::trace::Sent;
 use crate::net::Hold;
-use crate::net::resp::{Command, Commands, Key};
+use crate::net::resp::{Command, Commands, EVAL, Key, WATCH};
+use crate::subject::app::map::skeleton;
 
 /// Every entry gets this much of a race, even when the others have used up the time that they share.
 const SHORTEST_RACE: Duration = Duration::from_millis(50);
+/// A `WATCH` misses a change that came before it, so the first reader gets this long to take the lock.
+const HEAD_START: Duration = Duration::from_millis(50);
 
 /// Some executions of one statement.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,7 +38,7 @@ impl Selection {
     }
 }
 
-/// The operation that stands for a fill.
+/// The operation that stands for a fill, or for its start.
 #[derive(Clone, Debug)]
 pub enum Trigger {
     Statement(Selection),
@@ -45,6 +46,11 @@ pub enum Trigger {
     Store {
         key: Key,
         script: Option<u64>,
+    },
+    /// This command, on a lock with this skeleton. `EVAL` stands for any script.
+    Taking {
+        lock: String,
+        command: String,
     },
 }
 
@@ -65,14 +71,14 @@ pub struct Rule {
 
 impl Rule {
     pub fn new(trigger: Trigger, lasts: Duration) -> Self {
-        let hold = Hold { lasts, release: CancellationToken::new() };
+        let hold = Hold::lasting(lasts);
         Self { trigger, hold, is_aimed: false, ends_beyond: None, holds_one_fill: false, met: 0, began: None }
     }
 
     pub fn times(&self) -> u64 {
         match &self.trigger {
             Trigger::Statement(selection) => selection.times,
-            Trigger::Store { .. } => 1,
+            Trigger::Store { .. } | Trigger::Taking { .. } => 1,
         }
     }
 }
@@ -95,14 +101,21 @@ impl Holds {
         self.meet(self.rules.iter().position(has)?)
     }
 
-    pub fn meet_command(&mut self, command: &Command, commands: &Commands) -> Option<&Rule> {
+    pub fn meet_command(&mut self, command: &Command, commands: &Commands) -> Option<Hold> {
         let stores = |rule: &Rule| match &rule.trigger {
             Trigger::Store { key, script } if command.names(key) && command.script() == *script => {
                 script.is_some() || commands.accesses(command, None).iter().any(|access| access.writes())
             }
+            Trigger::Taking { lock, command: name }
+                if name == command.script().map_or(&*command.name, |_| EVAL) =>
+            {
+                commands.keys(command).any(|key| skeleton(&key) == *lock)
+            }
             _ => false,
         };
-        self.meet(self.rules.iter().position(stores)?)
+        let rule = self.meet(self.rules.iter().position(stores)?)?;
+        let is_the_second_to_watch = command.name == WATCH && rule.met == 2;
+        Some(if is_the_second_to_watch { Hold::lasting(HEAD_START) } else { rule.hold.clone() })
     }
 
     fn meet(&mut self, place: usize) -> Option<&Rule> {

@@ -7,9 +7,13 @@ mod statements;
 mod tap;
 mod timers;
 mod trace;
+mod traps;
+mod writes;
 
 pub use holds::{Rule, Selection, Trigger, Values};
 pub use statements::{aggregates, is_data, is_lock, is_read, weight};
 pub use tap::Tap;
 pub use timers::Timer;
-pub use trace::{Role, Sent, Touch, Trace};
+pub use trace::{Role, Sent, Signal, SignalKind, Touch, Trace};
+pub use traps::{Caught, Trap};
+pub use writes::Habits;

@@ -42,7 +42,11 @@ pub fn is_read(statement: &Statement) -> bool {
 
 /// Whether it reads or changes the service's own data.
 pub fn is_data(statement: &Statement) -> bool {
-    WRITES.iter().any(|verb| statement.is(verb)) || is_read(statement)
+    is_change(statement) || is_read(statement)
+}
+
+pub fn is_change(statement: &Statement) -> bool {
+    WRITES.iter().any(|verb| statement.is(verb))
 }
 
 /// Whether it could make another session wait, or turn it away.

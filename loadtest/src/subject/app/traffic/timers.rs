@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::statements::is_data;
 use super::trace::{Sent, Touch, Trace};
-use crate::net::resp::Key;
+use crate::net::resp::{Key, Use};
 
 /// From the key that a timer writes first to its statement, or from the time that it is due on a busy machine.
 const FOLLOWS_WITHIN: Duration = Duration::from_millis(500);
@@ -20,6 +20,8 @@ pub struct Timer {
     pub period: Option<Duration>,
     /// The keys that it writes.
     pub written: BTreeSet<Key>,
+    /// Those that it deletes just before its statement, and stores after it.
+    pub emptied: BTreeSet<Key>,
     /// One that it writes just before, and that no request does.
     tell: Option<Key>,
     /// One node takes each turn, and which one may change.
@@ -45,6 +47,12 @@ impl Timer {
             let near: Vec<_> = idle.touches.iter().filter(is_near).collect();
             let tell = near.iter().rfind(|touch| touch.at < first.at && !is_a_requests(touch.key()));
             let tell = tell.map(|touch| touch.key().clone());
+            let is_emptied = |touch: &&Touch| {
+                touch.access.how == Use::Remove
+                    && touch.at < first.at
+                    && first.at - touch.at < FOLLOWS_WITHIN
+                    && near.iter().any(|store| store.at > first.at && store.key() == touch.key())
+            };
             let fleets = fleets_period(&runs);
             let is_next = |later: &&&Sent| {
                 later.at > first.at + ONE_TURN && (tell.is_some() || later.node == first.node)
@@ -53,6 +61,7 @@ impl Timer {
                 statement: first.clone(),
                 period: fleets.or(runs.iter().find(is_next).map(|next| next.at - first.at)),
                 written: near.iter().map(|touch| touch.key().clone()).collect(),
+                emptied: idle.touches.iter().filter(is_emptied).map(|touch| touch.key().clone()).collect(),
                 is_the_fleets: fleets.is_some() && tell.is_none(),
                 tell,
                 last: BTreeMap::new(),

@@ -23,6 +23,8 @@ pub struct Sent {
     pub cut: Option<Cut>,
     /// One of its rows had the number that the tap was looking for.
     pub returned_the_sought: bool,
+    /// It makes the change of `--write` visible.
+    pub commits: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,11 +45,30 @@ pub struct Touch {
     pub access: Access,
 }
 
+/// Something that says more about the service than about one key's value.
+#[derive(Clone, Debug)]
+pub struct Signal {
+    pub node: u16,
+    pub at: Instant,
+    pub kind: SignalKind,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum SignalKind {
+    /// On a channel, by the script if one did it.
+    Announce(Key, Option<u64>),
+    Listen,
+    /// Its connection ended first.
+    Unanswered(Access),
+    UnknownScript,
+}
+
 /// Each list is in the order of sending.
 #[derive(Clone, Default)]
 pub struct Trace {
     pub statements: Vec<Sent>,
     pub touches: Vec<Touch>,
+    pub signals: Vec<Signal>,
     /// When Postgres turned a connection away, by an outage or because there were too many.
     pub refusals: Vec<Instant>,
     pub unreadable: Option<&'static str>,
@@ -84,6 +105,7 @@ impl Trace {
     pub fn append(&mut self, mut later: Self) {
         self.statements.append(&mut later.statements);
         self.touches.append(&mut later.touches);
+        self.signals.append(&mut later.signals);
         self.refusals.append(&mut later.refusals);
         self.unreadable = self.unreadable.or(later.unreadable);
         self.sort();

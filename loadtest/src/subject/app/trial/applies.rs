@@ -1,8 +1,8 @@
 //! Why a scenario cannot be tried on a page: it lacks a flag, or breaks something that the service does not have.
 
 use super::{Trial, Untried};
+use crate::model::history::FIRST_WORKER;
 use crate::model::scenario::{FaultKind, Prime, Target};
-use crate::subject::app::instance::FIRST_WORKER;
 use crate::subject::app::map::Page;
 use crate::subject::app::{AuditPlan, FreshFor};
 

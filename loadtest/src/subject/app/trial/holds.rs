@@ -1,10 +1,11 @@
 //! Which entry a scenario aims at, and how each of a page's fills is made slow enough for a crowd to meet it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Trial;
 use crate::subject::app::AuditPlan;
-use crate::subject::app::map::{Holder, Marker, Page};
+use crate::subject::app::map::{Holder, Lock, Marker, Page, skeleton};
 use crate::subject::app::traffic::{Rule, Selection, Sent, Trigger};
 
 /// A fill that instances share is held for this part of the query time, unless it is the aimed one.
@@ -69,7 +70,7 @@ fn race(page: &Page, entry: usize, aim: Option<&Aim>, may_each_instance_fill: bo
 
 /// What the holds of other entries add to a cold request.
 pub(super) fn brief_holds(plan: &AuditPlan, page: &Page, aim: Option<&Aim>, query: Duration) -> Duration {
-    let may_each_instance_fill = plan.origin_budget.unwrap_or(1) >= plan.instances().into();
+    let may_each_instance_fill = plan.fills_allowed() >= plan.instances().into();
     let races = (0..page.entries.len()).map(|entry| race(page, entry, aim, may_each_instance_fill));
     query / BRIEF_PART * races.filter(|race| matches!(race, Race::Brief)).count() as u32
 }
@@ -97,6 +98,29 @@ impl Trial {
         let mut aimed = self.aim.as_ref().map(|aim| aim.rule(hold));
         // The writer may run the statement too. If that were held, the write could not land inside the fill.
         aimed.iter_mut().for_each(|rule| rule.holds_one_fill = self.races_a_write());
-        aimed.into_iter().chain(others).collect()
+        aimed.into_iter().chain(others).chain(self.races_for_locks(page)).collect()
+    }
+
+    /// On loopback, a look at a lock and the command that takes it are microseconds apart, so two readers would
+    /// both find it free only by luck. So the first to take it waits for a second to try.
+    fn races_for_locks(&self, page: &Page) -> Vec<Rule> {
+        let judged = (0..page.entries.len()).filter(|entry| self.judging.lists(*entry));
+        let checked = judged.filter_map(|entry| match page.lock_over(entry)? {
+            Lock::Redis { key, after_the_look: Some(command), .. } if !self.bunching.is_zero() => {
+                Some((skeleton(key), command.clone()))
+            }
+            _ => None,
+        });
+        let rule = |(lock, command)| {
+            let mut rule =
+                Rule::new(Trigger::Taking { lock, command }, self.hold.unwrap_or_default() / BRIEF_PART);
+            // One instance may never send a second, and its client would give up on Redis.
+            if self.scenario.instances == 1 {
+                rule.hold.lasts = STORE_HELD_FOR;
+            }
+            rule.ends_beyond = Some(1);
+            rule
+        };
+        checked.collect::<BTreeSet<_>>().into_iter().map(rule).collect()
     }
 }

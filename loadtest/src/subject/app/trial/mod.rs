@@ -5,6 +5,7 @@ mod applies;
 mod holds;
 mod pace;
 mod table;
+mod timed_writes;
 mod writes;
 
 use std::time::Duration;
@@ -12,16 +13,20 @@ use std::time::Duration;
 pub use holds::Aim;
 pub use pace::Pace;
 
-use super::map::{Judging, Lock, Page};
+use super::map::{Holder, Judging, Lock, Page};
 use super::{AuditPlan, FreshFor};
+use crate::model::cause::Finding;
 use crate::model::pace::Spread;
 use crate::model::premise::Event;
-use crate::model::scenario::{FaultKind, Prime, Scenario};
+use crate::model::scenario::{FaultKind, Prime, Scenario, Target};
+use crate::model::term::{Measure, Term};
 use crate::model::units::shown;
+use crate::net::resp::Key;
 
 pub const USERS: u32 = 300;
 /// From the fill of an entry that is to expire until the load can start.
 const PRIMING_TAKES: Duration = Duration::from_millis(600);
+const FIRST_READERS_LEAD: Duration = Duration::from_millis(50);
 const CONTROL_HERD_AT: Duration = Duration::from_millis(100);
 const CONTROL_LASTS: Duration = Duration::from_secs(1);
 
@@ -43,12 +48,26 @@ pub struct Trial {
     pub old_after_plain_write: Option<Duration>,
     /// How often a fresh answer shows a write's version.
     pub copies: Option<usize>,
+    /// The fills that keep what a write changes.
+    pub holders: Vec<Holder>,
+    /// What is known of a cause before the run.
+    pub findings: Vec<Finding>,
+    /// A lock over that entry whose lease is set by a command of its own.
+    pub late_leased_lock: Option<Key>,
+    /// The holder is killed before that command, and not during its query.
+    pub kills_before_the_lease: bool,
+    /// A second run is to have readers during the fill.
+    pub is_read_again_throughout: bool,
+    /// How long a delayed write's commit waits.
+    pub commit_delay: Duration,
 }
 
 /// When the load ends, counted from the end of the last fault. Faults wait for events, so that time is not known.
 #[derive(Clone, Copy)]
 pub enum Ending {
     After(Duration),
+    /// The same, or at once if the service took no write.
+    AfterAWrite(Duration),
     /// With the next fill. Readers who stayed longer could meet a second miss, which the budget is not for.
     Refilled,
 }
@@ -78,6 +97,12 @@ impl Trial {
         let lease = if let Some(Lock::Redis { lease, .. }) = lock { *lease } else { None };
         let mut trial =
             Self { scenario: file.clone(), aim, hold: Some(pace.query), lease, ..Self::default() };
+        let aimed = trial.aim.as_ref().map(|aim| aim.entry);
+        let mut locks = aimed.into_iter().flat_map(|entry| page.outwards(entry)).filter_map(|it| it.lock());
+        trial.late_leased_lock = locks.find_map(|lock| match lock {
+            Lock::Redis { key, is_leased_late: true, .. } => Some(key.clone()),
+            _ => None,
+        });
         let scenario = &mut trial.scenario;
         let own_instances = Some(file.instances).filter(|own| table.is_none() && *own > 1);
         scenario.instances = plan.instances.or(own_instances).unwrap_or(plan.instances());
@@ -129,7 +154,10 @@ impl Trial {
         if judge.premise.is_empty() && makes_a_miss {
             judge.premise.push(if herd.users > 1 { Event::Crowd } else { Event::Miss }.name().into());
         }
-        if faults.iter().any(|fault| fault.kind.is_outage()) {
+        // Where a write is under test, the outage lasts for as long as that write does.
+        if faults.iter().any(|fault| fault.kind.is_outage())
+            && faults.iter().all(|it| it.slack.is_zero() || !it.kind.is_outage())
+        {
             judge.premise.push(Event::OutageOutlastsPatience.name().into());
         }
     }
@@ -202,8 +230,53 @@ impl Trial {
         lighter
     }
 
+    /// A second run that shows what this one hides, with a name for it.
+    pub fn sequel(&self) -> Option<(&'static str, Self)> {
+        let mut sequel = self.clone();
+        if self.late_leased_lock.is_some() && self.has(FaultKind::KillHolder) {
+            sequel.kills_before_the_lease = true;
+            sequel.scenario.about =
+                "the holder is killed between taking its lock and giving it a lease".into();
+            return Some(("before-lease", sequel));
+        }
+        let scenario = &mut sequel.scenario;
+        scenario.about = "the same, with readers during the fill and the commit delayed".into();
+        // The first reader must be the one whose fill is raced.
+        scenario.steady.from = Some(scenario.trigger_at + scenario.herd.window + FIRST_READERS_LEAD);
+        scenario.judge.premise.retain(|premise| premise != Event::ReadersAfterFill.name());
+        scenario.faults.iter_mut().for_each(|fault| fault.is_delayed = fault.kind.writes());
+        self.is_read_again_throughout.then_some(("throughout", sequel))
+    }
+
+    pub fn has(&self, kind: FaultKind) -> bool {
+        self.scenario.faults.iter().any(|fault| fault.kind == kind)
+    }
+
     pub fn races_a_write(&self) -> bool {
-        self.scenario.faults.iter().any(|fault| fault.kind == FaultKind::RacingWrite)
+        self.has(FaultKind::RacingWrite)
+    }
+
+    /// By an expiry or a write, with nothing else wrong.
+    pub fn loses_entries_under_readers(&self) -> bool {
+        let Scenario { prime, faults, .. } = &self.scenario;
+        faults.iter().all(|fault| fault.kind == FaultKind::Write)
+            && (*prime == Prime::Expiring || self.writes())
+    }
+
+    pub fn cuts_postgres(&self) -> bool {
+        self.has(FaultKind::StopPostgres) || self.has(FaultKind::CutConnections)
+    }
+
+    /// Whether it does something to a fill that is under way.
+    pub fn strikes_a_fill(&self) -> bool {
+        self.scenario.faults.iter().any(|fault| fault.kind.meaning().1 == Target::Holder)
+    }
+
+    /// Whether the terms limit the fills, and these are within that limit. The control's fills show timers.
+    pub fn could_lose_by_more_than(&self, fills: u64) -> bool {
+        let mut limits =
+            Term::all(&self.scenario.judge.survive).filter(|it| it.measure() == Measure::Queries);
+        self.hold.is_none() || limits.any(|term| term.ceiling().is_none_or(|most| fills as f64 <= most))
     }
 
     pub fn writes(&self) -> bool {
@@ -215,7 +288,8 @@ impl Trial {
 fn allowance(kind: FaultKind, instances: u16) -> u64 {
     match kind {
         FaultKind::KillRedis | FaultKind::FreezeRedis => instances.into(),
-        FaultKind::KillHolder | FaultKind::FreezeHolder | FaultKind::Write | FaultKind::RacingWrite => 1,
+        FaultKind::KillHolder | FaultKind::FreezeHolder | FaultKind::CallerLeaves => 1,
+        FaultKind::Write | FaultKind::RacingWrite => 1,
         _ => 0,
     }
 }

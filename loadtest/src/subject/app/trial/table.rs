@@ -32,7 +32,7 @@ const HERD_AT: Duration = Duration::from_millis(300);
 const LONGEST_BUNCHING: Duration = Duration::from_millis(30);
 const BUNCHING_PART: u32 = 20;
 /// An outage begins this long before the herd, and readers come this long after its end.
-const AHEAD: Duration = Duration::from_millis(100);
+pub(super) const AHEAD: Duration = Duration::from_millis(100);
 /// Timers that are due at the same instant fire in any order.
 const BETWEEN_FAULTS: Duration = Duration::from_millis(5);
 /// For a fill to be stored, or for the herd's first user to be seen to run out of patience.
@@ -44,7 +44,7 @@ const LEAD_IN: u32 = 5;
 /// An entry that lives for fewer query times would be refreshed early again and again, and gets no lead-in.
 const SHORT_LIFE: u32 = 15;
 /// How much later than planned a fault may be over, or a cache may be filled again, with the load still going.
-const SLACK: Duration = Duration::from_secs(20);
+pub(super) const SLACK: Duration = Duration::from_secs(20);
 
 impl Trial {
     pub(super) fn follow_table(
@@ -89,6 +89,7 @@ impl Trial {
             self.bunching = (pace.query / BUNCHING_PART).min(LONGEST_BUNCHING);
         }
         self.set_readers(table, plan, page, pace, life, has_lead_in);
+        self.time_writes(table, plan, page, pace);
         Ok(())
     }
 
@@ -99,10 +100,11 @@ impl Trial {
             if scenario.client.retries > 0 { slo } else { slo.mul_f64(TIMEOUT_IN_SLOS).max(slo + 2 * query) };
         scenario.client.timeout = plan.timeout.unwrap_or(waits) + added;
         scenario.client.retries = scenario.client.retries.min(MOST_RETRIES);
-        let [slo_ms, slo_and_query_ms, stale_ms] =
-            [slo, slo + query, plan.stale_ok].map(|time| time.as_millis() as u64);
+        let [slo_ms, slo_and_query_ms, stale_ms, after_outage_ms] =
+            [slo, slo + query, plan.stale_ok, plan.stale_ok_after_outage()]
+                .map(|time| time.as_millis() as u64);
         scenario.judge.survive =
-            table.terms([scenario.judge.origin_budget, slo_ms, slo_and_query_ms, stale_ms]);
+            table.terms([scenario.judge.origin_budget, slo_ms, slo_and_query_ms, stale_ms, after_outage_ms]);
         scenario.judge.slo = Some(slo + added);
         scenario.judge.premise = table.premise.clone().unwrap_or(scenario.judge.premise.clone());
     }
@@ -118,12 +120,7 @@ impl Trial {
         let trigger = self.scenario.trigger_at;
         let scale = (pace.slo + pace.query).div_duration_f64(USUAL_PATIENCE);
         let lasts = fault.lasts.map(|lasts| lasts.mul_f64(scale).clamp(SECOND, LONGEST));
-        let usual = PlannedFault {
-            kind: fault.kind,
-            at: trigger + BETWEEN_FAULTS * place,
-            lasts,
-            slack: Duration::ZERO,
-        };
+        let usual = PlannedFault { lasts, ..PlannedFault::new(fault.kind, trigger + BETWEEN_FAULTS * place) };
         // Or a service that only waits for its server to return would survive.
         let shortest_outage = AHEAD + self.scenario.patience() + MARGIN;
         match fault.kind {
@@ -151,7 +148,9 @@ impl Trial {
         let repaired =
             scenario.faults.iter().filter(|fault| fault.lasts.is_some()).map(PlannedFault::end).max();
         let has = |kind| table.faults.iter().any(|fault| fault.kind == kind);
-        let from = match (table.readers, repaired) {
+        self.is_read_again_throughout = table.readers == Some(Readers::AfterwardsThenThroughout);
+        let readers = if self.is_read_again_throughout { Some(Readers::Afterwards) } else { table.readers };
+        let from = match (readers, repaired) {
             (Some(Readers::Afterwards), Some(repaired)) => repaired + AHEAD,
             (Some(Readers::Afterwards), None) => trigger + pace.fill + MARGIN,
             _ if has_lead_in => Duration::ZERO,
@@ -161,7 +160,7 @@ impl Trial {
             }
             _ => trigger,
         };
-        let stay = match table.readers {
+        let stay = match readers {
             // A stale fill needs time to be stored, and then to be read later than the terms allow.
             _ if table.faults.iter().any(|fault| fault.kind.writes()) => {
                 pace.fill + plan.stale_ok.max(SECOND) + MARGIN
@@ -217,7 +216,12 @@ mod tests {
         ];
         for (what, lease_ms, query_ms, expected_ms) in examples {
             let key = Key { database: 0, name: Vec::new() };
-            let lock = lease_ms.map(|ms| Lock::Redis { key, lease: Some(Duration::from_millis(ms)) });
+            let lock = lease_ms.map(|ms| Lock::Redis {
+                key,
+                lease: Some(Duration::from_millis(ms)),
+                is_leased_late: false,
+                after_the_look: None,
+            });
             let lasts = outlast(what, lock.as_ref(), Duration::from_millis(query_ms));
             assert_eq!(lasts.ok(), expected_ms.map(Duration::from_millis), "{lease_ms:?}");
         }

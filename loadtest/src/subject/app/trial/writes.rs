@@ -47,6 +47,9 @@ impl Trial {
         let mut trials: Vec<_> = written.holders.iter().filter(is_matched).map(race).collect();
         if self.judging.lists_all || (old_after_plain_write.is_some() && !trials.iter().any(Result::is_ok)) {
             trials = vec![Ok(self)];
+        } else if !self.strikes_a_fill() && !trials.is_empty() {
+            // One run tries them all.
+            trials = vec![trials.into_iter().find(Result::is_ok).unwrap_or(Ok(self))];
         } else if trials.is_empty() {
             trials.push(Err(lacks(if plan.matching.is_some() {
                 "the entry of --match keeps"
@@ -60,7 +63,13 @@ impl Trial {
             );
             trials.splice(MOST_RACES.., [Err(Untried::Inconclusive(reason))]);
         }
-        let with_findings = |trial| Self { old_after_plain_write, copies: Some(written.copies), ..trial };
+        let with_findings = |trial| Self {
+            old_after_plain_write,
+            copies: Some(written.copies),
+            holders: written.holders.clone(),
+            findings: written.cause.iter().cloned().collect(),
+            ..trial
+        };
         trials.into_iter().map(|trial| trial.map(with_findings)).collect()
     }
 }

@@ -1,23 +1,24 @@
 //! The audit's end of every link: it keeps what passes, and says what is held.
 
+mod listeners;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::holds::{Holds, Rule};
 use super::scripts::{Call, Scripts};
 use super::timers::Timer;
-use super::trace::{Role, Sent, Touch, Trace};
-use super::{spellings, statements};
+use super::trace::{Role, Sent, Signal, SignalKind, Touch, Trace};
+use super::traps::{Caught, Trap};
+use super::writes::{Habits, Writes, announces};
 use crate::model::lock;
-use crate::net::Hold;
-use crate::net::postgres::{self, End, Execution};
-use crate::net::resp::{self, Access, Command, Commands, Key, Monitored};
+use crate::net::resp::{Access, Command, Commands, Key, Monitored};
 
-const MONITOR_STARTS_WITHIN: Duration = Duration::from_secs(1);
 /// Between two looks at the trace.
 const MOST_OPERATIONS: usize = 2_000_000;
 
@@ -42,6 +43,8 @@ pub struct Tap {
     /// `MONITOR` slows Redis down, so it is started only when the first script comes.
     pub wants_monitor: CancellationToken,
     pub has_monitor: CancellationToken,
+    /// Told each time that a part of a write begins to wait.
+    pub write_is_delayed: Notify,
     /// The number to look for in rows, or else 0.
     sought: AtomicI64,
     state: Mutex<State>,
@@ -66,6 +69,8 @@ struct State {
     written: HashSet<Key>,
     origins: HashMap<Key, Origin>,
     holds: Holds,
+    writes: Writes,
+    trap: Option<Trap>,
     timers: Vec<Timer>,
     scripts: Scripts,
     /// The last `ECHO` that the monitor has seen.
@@ -74,6 +79,9 @@ struct State {
     fills: u64,
     /// How many each node has sent.
     operations: BTreeMap<u16, u64>,
+    /// When Redis last answered each node, and when each last began to listen there or in Postgres.
+    answered: BTreeMap<u16, Instant>,
+    listened: BTreeMap<u16, Instant>,
 }
 
 impl Tap {
@@ -82,6 +90,7 @@ impl Tap {
             commands,
             wants_monitor: CancellationToken::new(),
             has_monitor: CancellationToken::new(),
+            write_is_delayed: Notify::new(),
             sought: 0.into(),
             state: Mutex::default(),
         }
@@ -119,6 +128,39 @@ impl Tap {
     pub fn set_rules(&self, rules: Vec<Rule>) {
         let earlier = std::mem::replace(&mut self.state().holds, Holds::new(rules));
         earlier.rules.iter().for_each(|rule| rule.hold.release.cancel());
+    }
+
+    /// Lets go of what the earlier one has caught, and returns that.
+    pub fn set_trap(&self, trap: Option<Trap>) -> Vec<Caught> {
+        let earlier = std::mem::replace(&mut self.state().trap, trap);
+        earlier.inspect(|trap| trap.hold.release.cancel()).map(|trap| trap.caught).unwrap_or_default()
+    }
+
+    pub fn caught(&self) -> Vec<Caught> {
+        self.state().trap.iter().flat_map(|trap| trap.caught.clone()).collect()
+    }
+
+    pub fn habits(&self) -> Habits {
+        self.state().writes.habits.clone()
+    }
+
+    pub fn learn_habits(&self, habits: Habits) {
+        self.state().writes.habits = habits;
+    }
+
+    /// Of the write on this node, whose commit is to wait so long.
+    pub fn delay_write(&self, write: Option<(u16, Duration)>) {
+        self.state().writes.delay(write);
+    }
+
+    pub fn has_redis_answered(&self, node: u16, since: Instant) -> bool {
+        self.state().answered.get(&node).is_some_and(|at| *at > since)
+    }
+
+    /// The last time that each node began to listen.
+    pub fn listeners(&self) -> Vec<Signal> {
+        let signal = |(node, at): (&u16, &Instant)| Signal { node: *node, at: *at, kind: SignalKind::Listen };
+        self.state().listened.iter().map(signal).collect()
     }
 
     pub fn seek_in_rows(&self, number: Option<i64>) {
@@ -162,7 +204,11 @@ impl Tap {
         self.state().running.values().cloned().collect()
     }
 
-    /// Those of them that stand for a fill of the aimed entry.
+    pub fn is_running(&self, is_wanted: impl Fn(&Sent) -> bool) -> bool {
+        self.state().running.values().any(is_wanted)
+    }
+
+    /// Those executions that stand for a fill of the aimed entry.
     pub fn loading(&self) -> Vec<Sent> {
         self.state().running.values().filter(|sent| sent.role == Role::Aimed).cloned().collect()
     }
@@ -196,8 +242,10 @@ impl Tap {
         let mut state = self.state();
         if let Some(Call { node, at, script }) = state.scripts.follow(&line) {
             for access in self.commands.accesses(&line.command, None) {
-                state.keep(Touch { node, at, ended: at, access: Access { script: Some(script), ..access } });
+                let access = Access { script: Some(script), ..access };
+                state.keep(Touch { node, at, ended: Instant::now(), access });
             }
+            state.note_signal(node, &line.command, Some(script));
         } else if line.command.name == "ECHO" {
             state.echo = line.command.arguments.concat();
         }
@@ -206,11 +254,45 @@ impl Tap {
 
 impl State {
     fn has_room(&mut self) -> bool {
-        let is_full = self.trace.statements.len() + self.trace.touches.len() >= MOST_OPERATIONS;
+        let is_full = self.trace.statements.len() + self.trace.touches.len() + self.trace.signals.len()
+            >= MOST_OPERATIONS;
         if is_full {
             self.trace.unreadable = Some("the service made more operations than the audit can keep");
         }
         self.is_recording && !is_full
+    }
+
+    /// The execution that read the rows which this one returns. For a `FETCH`, that is its cursor's `DECLARE`.
+    fn reader_for(&mut self, id: u64) -> Option<&mut Sent> {
+        let returning = self.running.get(&id)?;
+        if !returning.statement().is("fetch") {
+            return self.running.get_mut(&id);
+        }
+        let cursor = returning.statement().cursor()?;
+        self.trace.statements.iter_mut().rfind(|sent| {
+            sent.node == returning.node
+                && sent.statement().is("declare")
+                && sent.statement().cursor().is_some_and(|it| it.eq_ignore_ascii_case(cursor))
+        })
+    }
+
+    fn signal(&mut self, node: u16, kind: SignalKind) {
+        let at = Instant::now();
+        self.listened.extend((kind == SignalKind::Listen).then_some((node, at)));
+        if self.has_room() {
+            self.trace.signals.push(Signal { node, at, kind });
+        }
+    }
+
+    /// Of a command that Redis has run.
+    fn note_signal(&mut self, node: u16, command: &Command, script: Option<u64>) {
+        let first = command.arguments.first().cloned().unwrap_or_default();
+        let tracks = command.name == "CLIENT" && first.eq_ignore_ascii_case(b"tracking");
+        if announces(command) {
+            self.signal(node, SignalKind::Announce(Key { database: 0, name: first }, script));
+        } else if tracks || (command.name.ends_with("SUBSCRIBE") && !command.name.contains("UN")) {
+            self.signal(node, SignalKind::Listen);
+        }
     }
 
     fn keep(&mut self, touch: Touch) {
@@ -229,124 +311,5 @@ impl State {
         }
         self.timers.iter_mut().for_each(|timer| timer.hear(&touch));
         self.trace.touches.push(touch);
-    }
-}
-
-impl postgres::Listener for Tap {
-    fn sent(&self, node: u16, id: u64, execution: Execution) -> Option<Hold> {
-        let form = statements::form(&execution.statement);
-        let at = Instant::now();
-        let mut sent = Sent {
-            id,
-            node,
-            at,
-            execution,
-            form,
-            role: Role::Other,
-            held: None,
-            ended: at,
-            end: End::Unknown,
-            cut: None,
-            returned_the_sought: false,
-        };
-        let state = &mut *self.state();
-        *state.operations.entry(node).or_default() += 1;
-        state.contact.has_worked |= !sent.statement().shape.eq_ignore_ascii_case("select ?");
-        let mut hold = None;
-        if state.timers.iter_mut().any(|timer| timer.ran(&sent, state.is_idle)) {
-            sent.role = Role::Timed;
-        } else if let Some(rule) = state.holds.meet_statement(&sent) {
-            sent.role = if rule.is_aimed { Role::Aimed } else { Role::Other };
-            // Postgres could end a session that is held past its timeout, and that harm would be ours.
-            hold = Some(rule.hold.clone())
-                .filter(|hold| sent.execution.timeout.is_none_or(|(_, limit)| limit >= hold.lasts));
-        }
-        state.running.insert(id, sent);
-        hold
-    }
-
-    fn wants_rows(&self) -> bool {
-        self.sought.load(Ordering::Relaxed) != 0
-    }
-
-    fn row(&self, id: u64, bytes: &[u8]) {
-        let sought = self.sought.load(Ordering::Relaxed);
-        if sought != 0 && spellings::of(sought).iter().any(|it| memchr::memmem::find(bytes, it).is_some()) {
-            self.state().running.get_mut(&id).into_iter().for_each(|sent| sent.returned_the_sought = true);
-        }
-    }
-
-    fn hear(&self, _: u16, event: postgres::Event) {
-        use postgres::Event;
-        let mut state = self.state();
-        let now = Instant::now();
-        match event {
-            Event::Connected => state.contact.connections += 1,
-            Event::WantedTls => state.contact.wanted_tls = true,
-            Event::WaitedForGreeting => state.contact.expected = Some("MySQL"),
-            Event::Refused { code, .. } if code == "53300" => state.trace.refusals.push(now),
-            Event::TurnedAway => state.trace.refusals.push(now),
-            Event::Refused { message, .. } => state.contact.refusal = Some(message),
-            Event::Held { id } => {
-                state.running.get_mut(&id).into_iter().for_each(|sent| sent.held = Some(now))
-            }
-            Event::Ended { id, end, cut } => {
-                if let Some(sent) =
-                    state.running.remove(&id).filter(|_| end != End::Skipped && state.has_room())
-                {
-                    state.fills += u64::from(sent.role == Role::Aimed);
-                    state.trace.statements.push(Sent { ended: now, end, cut, ..sent });
-                }
-            }
-            Event::Unreadable(why) => state.trace.unreadable = Some(why),
-        }
-    }
-}
-
-impl resp::Listener for Tap {
-    fn sent(&self, node: u16, command: &Command) -> Option<Hold> {
-        let mut state = self.state();
-        *state.operations.entry(node).or_default() += 1;
-        state.contact.used_redis = true;
-        if let Some(script) = command.script().filter(|_| state.is_recording) {
-            state.scripts.sent(command, Call { node, at: Instant::now(), script });
-            if !self.has_monitor.is_cancelled() {
-                self.wants_monitor.cancel();
-                return Some(Hold { lasts: MONITOR_STARTS_WITHIN, release: self.has_monitor.clone() });
-            }
-        }
-        state.holds.meet_command(command, &self.commands).map(|rule| rule.hold.clone())
-    }
-
-    fn hear(&self, node: u16, event: resp::Event) {
-        use resp::Event;
-        let mut state = self.state();
-        match event {
-            Event::WantedTls => state.contact.wanted_tls_of_redis = true,
-            Event::SpokeMemcached => state.contact.expected = Some("memcached"),
-            Event::Unreadable(why) => state.trace.unreadable = Some(why),
-            Event::Ended { sent, command, reply } => {
-                let error = reply.filter(|reply| reply.head.is_error()).map(|reply| &reply.head.bytes[..]);
-                let accesses = self.commands.accesses(&command, reply);
-                match error {
-                    Some(said) if said.starts_with(b"NOAUTH") || said.starts_with(b"WRONGPASS") => {
-                        state.contact.redis_refusal = Some(String::from_utf8_lossy(said).into());
-                    }
-                    None if reply.is_some() && (!accesses.is_empty() || command.script().is_some()) => {
-                        state.contact.redis_refusal = None;
-                    }
-                    _ => {}
-                }
-                if reply.is_none() && command.script().is_some() {
-                    state.scripts.forget(&command, sent);
-                }
-                // With no reply, a write may have been made, and its key must be emptied with the rest.
-                let may_have_written = accesses.iter().filter(|access| reply.is_none() && access.writes());
-                state.written.extend(may_have_written.map(|access| access.key.clone()));
-                for access in accesses.into_iter().filter(|_| reply.is_some()) {
-                    state.keep(Touch { node, at: sent, ended: Instant::now(), access });
-                }
-            }
-        }
     }
 }

@@ -1,0 +1,215 @@
+//! Why an entry was filled too often though it has a lock. Each function looks for the proof of one cause.
+
+use super::Fills;
+use crate::judge::audit::causes::locks::Tenure;
+use crate::judge::audit::causes::story::BLUR;
+use crate::model::cause::{CauseKind as Kind, Finding};
+use crate::model::history::{Act, Micros, Operation, millis, node_name};
+use crate::model::units::duration;
+
+/// A fill that follows a refusal this soon had not waited.
+const AT_ONCE: Micros = 3 * BLUR;
+const UNCONDITIONAL: &str = "That was a plain store, with no condition that the key was free.";
+
+impl<'a> Fills<'a> {
+    pub(super) fn of_the_lock(&self) -> Option<Finding> {
+        // The fills of different rows are rightly apart, and cannot be told from duplicates one by one.
+        if self.entry.has_rows {
+            return None;
+        }
+        let pairs = self.tenures.iter().zip(self.tenures.iter().skip(1));
+        let mut handovers = pairs.filter(|(one, next)| one.claim.key == next.claim.key);
+        (handovers.find_map(|(one, next)| self.handover(one, next)))
+            .or_else(|| self.placed_twice())
+            .or_else(|| self.unlocked())
+            .or_else(|| self.in_turn())
+            .or_else(|| self.not_stored())
+    }
+
+    /// The fill that a holder began.
+    fn fill_of(&self, tenure: &Tenure) -> Option<&'a Operation> {
+        let claim = tenure.claim;
+        self.all
+            .iter()
+            .find(|fill| fill.node == claim.node && fill.at + BLUR >= claim.at && fill.at < tenure.end())
+            .copied()
+    }
+
+    /// Whether the lock passed on while its holder still needed it.
+    fn handover(&self, one: &Tenure, next: &Tenure) -> Option<Finding> {
+        let fill = self.fill_of(one)?;
+        let mut others = self.all.iter().filter(|other| !std::ptr::eq(**other, fill));
+        let second = others.find(|it| it.node == next.claim.node && it.at + BLUR >= next.claim.at)?;
+        let was_struck = self.story.struck().is_some_and(|(_, node)| node == one.claim.node);
+        let stored = self.story.stores(self.entry).find(|it| it.node == fill.node && it.at >= fill.ended);
+        let stored = stored.filter(|it| second.node != fill.node || it.at < second.ended);
+        if was_struck || fill.act == Act::FailedFill || next.claim.at > stored.map_or(fill.ended, |it| it.at)
+        {
+            return None;
+        }
+        let whose = if next.claim.node == one.claim.node { "another request on " } else { "" };
+        let taken = format!("{whose}{}, and {}", next.told(self.story), self.deed(second));
+        let (kind, how) = match one.freed {
+            _ if next.claim.at < one.end() && next.claim.act == Act::Store => {
+                (Kind::LockNotAtomic, UNCONDITIONAL.into())
+            }
+            Some(freed)
+                if freed.at <= next.claim.at
+                    && (stored.is_some() || freed.at < fill.ended)
+                    && self.story.history.writes().next().is_none() =>
+            {
+                (Kind::LockFreedEarly, format!("Before it had stored the value, {}.", self.tell(freed)))
+            }
+            None if one.end() <= next.claim.at + BLUR => {
+                let lease = duration(millis(one.end() - one.claim.at));
+                let renewed = if one.was_renewed { "after its last renewal" } else { "with no renewal" };
+                (
+                    Kind::LeaseLapsed,
+                    format!(
+                        "It ran out {lease} later, {renewed}, and the query went on until {}.",
+                        self.story.time(fill.ended)
+                    ),
+                )
+            }
+            _ => return None,
+        };
+        Some(Finding::new(kind, format!("{}. {how} Then {taken}.", one.told(self.story))))
+    }
+
+    /// Tries to write the entry's own key before any fill had ended. That key is then the lock.
+    fn placeholders(&self) -> impl Iterator<Item = &'a Operation> {
+        let fills = self.story.fills(self.entry);
+        let ended = fills.iter().map(|fill| fill.ended).min().filter(|_| self.tenures.is_empty());
+        let tries = self
+            .story
+            .of_entry(self.entry)
+            .filter(|it| matches!(it.act, Act::Store | Act::Claim | Act::RefusedClaim));
+        tries.filter(move |it| ended.is_some_and(|ended| it.at < ended))
+    }
+
+    fn placed_twice(&self) -> Option<Finding> {
+        let mut stores = self.placeholders().filter(|it| it.act == Act::Store);
+        let one = stores.next()?;
+        let next = stores.find(|it| it.key == one.key)?;
+        let mut fills = self.all.iter().filter(|it| it.node == next.node && it.at + BLUR >= next.at);
+        let second = fills.nth((one.node == next.node).into())?;
+        let evidence = format!(
+            "{}, as a placeholder for its fill. {UNCONDITIONAL} Then another request on {}, and {}.",
+            self.tell(one),
+            self.tell(next),
+            self.deed(second)
+        );
+        Some(Finding::new(Kind::LockNotAtomic, evidence))
+    }
+
+    /// A fill for which its node had not taken the lock.
+    fn unlocked(&self) -> Option<Finding> {
+        // Those of fills that Postgres refused cover none of these.
+        let first = self.all.first()?.at;
+        let is_used = |it: &&Tenure| it.freed.is_none_or(|freed| freed.at > first);
+        let is_in_redis = self.story.of_lock(self.entry).all(|it| it.act != Act::AwaitLock);
+        let (_, fill) = self.all.iter().enumerate().filter(|_| is_in_redis).find(|(place, fill)| {
+            let claims = self
+                .tenures
+                .iter()
+                .filter(is_used)
+                .filter(|it| it.claim.node == fill.node && it.claim.at < fill.at + BLUR);
+            *place > 0
+                && claims.count() <= self.all[..*place].iter().filter(|it| it.node == fill.node).count()
+        })?;
+        let holder = self.tenures.iter().rfind(|it| it.claim.at < fill.at);
+        let asked_by_its_node =
+            || self.story.of_lock(self.entry).filter(|it| it.node == fill.node && it.at < fill.at);
+        let waited = holder.and_then(|holder| {
+            asked_by_its_node().find(|it| {
+                it.at + BLUR >= holder.claim.at
+                    && !std::ptr::eq(*it, holder.claim)
+                    && !matches!(it.act, Act::Renew | Act::Miss)
+            })
+        });
+        let ignores = |asked: &Operation| {
+            let refused = asked_by_its_node().find(|it| it.act == Act::RefusedClaim && it.at >= asked.at)?;
+            (fill.at < refused.at + AT_ONCE && asked_by_its_node().any(|it| it.act == Act::Miss))
+                .then_some(refused)
+        };
+        if let Some((holder, refused)) = holder.zip(waited.and_then(ignores)) {
+            let evidence = format!(
+                "{}. A request on {} had found that key free too. It {}, and {} all the same.",
+                holder.told(self.story),
+                node_name(fill.node),
+                self.deed(refused),
+                self.deed(fill)
+            );
+            return Some(Finding::new(Kind::LockNotAwaited, evidence));
+        }
+        let (kind, evidence) = match holder.zip(waited) {
+            Some((holder, asked)) if !self.entry.is_lock_awaited => (
+                Kind::LockNotAwaited,
+                format!(
+                    "{}. Then {}, and {} all the same. A lone second reader did not wait for that key either.",
+                    holder.told(self.story),
+                    self.tell(asked),
+                    self.deed(fill)
+                ),
+            ),
+            Some((holder, asked)) => (
+                Kind::WaitersGiveUp,
+                format!(
+                    "{}. Then {}, and {} without it, {} later.",
+                    holder.told(self.story),
+                    self.tell(asked),
+                    self.deed(fill),
+                    duration(millis(fill.at - asked.at))
+                ),
+            ),
+            None if asked_by_its_node().chain(self.placeholders()).any(|it| it.node == fill.node) => {
+                return None;
+            }
+            None => (
+                Kind::LockBypassed,
+                format!(
+                    "{}, and {}. It had not asked for the lock that a cold request takes.",
+                    self.tell(self.all[0]),
+                    self.tell(fill)
+                ),
+            ),
+        };
+        Some(Finding::new(kind, evidence))
+    }
+
+    /// A holder who filled what the last one had just stored.
+    fn in_turn(&self) -> Option<Finding> {
+        // A holder that frees the lock with no fill has looked again.
+        let filled = self.all.first()?.ended;
+        if self
+            .tenures
+            .iter()
+            .any(|it| it.claim.at > filled && it.freed.is_some() && self.fill_of(it).is_none())
+        {
+            return None;
+        }
+        self.all.iter().zip(self.all.iter().skip(1)).find_map(|(one, next)| {
+            let stored = self.story.stores(self.entry).find(|it| it.at >= one.ended && it.at < next.at)?;
+            let is_taken = |it: &&Operation| {
+                matches!(it.act, Act::Claim | Act::TriedClaim | Act::Store | Act::AwaitLock)
+            };
+            let mut claims =
+                self.story.of_lock(self.entry).filter(is_taken).filter(|it| it.node == next.node);
+            let taken = claims.rfind(|it| it.at.max(it.ended) <= next.at)?;
+            let taken_at = taken.at.max(taken.ended);
+            let is_gone = self.story.of_entry(self.entry).any(|it| {
+                (it.act == Act::Miss && it.at > stored.at + BLUR
+                    || it.act == Act::Remove && it.at > stored.at)
+                    && it.at < next.at
+            });
+            let evidence = format!(
+                "{}. Then {} got the lock at {}, and {}, though the value was there.",
+                self.tell(stored),
+                node_name(next.node),
+                self.story.time(taken_at),
+                self.deed(next)
+            );
+            (taken_at + BLUR >= stored.at && !is_gone).then(|| Finding::new(Kind::NoSecondLook, evidence))
+        })
+    }
+}
