@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use nix::sys::signal::{Signal, kill};
@@ -12,10 +12,13 @@ use tempfile::TempDir;
 
 use crate::sharing;
 
+/// A test that fails leaves it behind, with the histories that show why.
+pub struct Folder(TempDir);
+
 /// `stampede`, running in an empty folder.
 pub struct Running {
     pub child: Child,
-    pub folder: Option<TempDir>,
+    pub folder: Option<Folder>,
 }
 
 pub struct Ended {
@@ -24,7 +27,7 @@ pub struct Ended {
     pub stderr: String,
     /// Null, unless it printed JSON.
     pub summary: Value,
-    pub folder: TempDir,
+    pub folder: Folder,
 }
 
 /// Splits `line` as a shell would.
@@ -50,11 +53,26 @@ pub fn spawn_with(line: &str, adjust: impl FnOnce(&mut Command)) -> Running {
     // As in a small image, the system has no certificate authorities.
     command.env("SSL_CERT_FILE", "/dev/null").env_remove("SSL_CERT_DIR");
     adjust(&mut command);
-    Running { child: command.spawn().unwrap(), folder: Some(folder) }
+    Running { child: command.spawn().unwrap(), folder: Some(Folder(folder)) }
 }
 
 pub fn stampede(line: &str) -> Ended {
     spawn(line).end()
+}
+
+impl Folder {
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.disable_cleanup(true);
+            eprintln!("Kept {}", self.path().display());
+        }
+    }
 }
 
 impl Running {

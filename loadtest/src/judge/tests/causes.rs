@@ -1,4 +1,4 @@
-//! Causes of old values, where the operations could be told as another story.
+//! Causes, where the operations could be told as another story.
 
 use super::*;
 use crate::judge::audit::causes;
@@ -103,31 +103,44 @@ fn an_old_value_that_nobody_read_again_is_not_blamed_but_the_entry_around_it() {
     assert!(evidence_if_read("page", 2).contains("began to fill page at 0.01 s. Meanwhile"));
 }
 
+/// The cause of two fills of an entry whose lock a lone second reader waits for.
+fn cause_of_two_fills(of_the_entry: &[(i64, u16, Act)], of_the_lock: &[(i64, u16, Act)]) -> CauseKind {
+    let mut history = history_of(of_the_entry, &[]);
+    let as_the_locks = |it| Operation { part: Part::Lock, key: 2, invalidates: false, ..it };
+    history.operations.extend(history_of(of_the_lock, &[]).operations.into_iter().map(as_the_locks));
+    history.operations.sort_by_key(|it| it.at);
+    history.mapped[0].locked_by = Some("top".into());
+    history.mapped[0].is_lock_awaited = true;
+    history.header.rules.survive = vec!["origin.queries<=1".into()];
+    history.requests = locked().requests;
+    closing(&mut history).queries = Some(2);
+    history.entries = vec![EntryCount {
+        id: "top".into(),
+        decides: true,
+        has_sql: true,
+        at_least: 2,
+        ..Default::default()
+    }];
+    cause_of(&history).kind
+}
+
+#[test]
+fn an_ignored_refusal_is_the_cause_whichever_reader_is_seen_first() {
+    for (claimed, holder_fills) in [(10, 12), (10, 40), (20, 40), (60, 65)] {
+        let fills = [(holder_fills, 0, Act::Fill), (15, 1, Act::Fill)];
+        let of_the_lock =
+            [(0, 0, Act::Miss), (1, 1, Act::Miss), (claimed, 0, Act::Claim), (11, 1, Act::RefusedClaim)];
+        let kind = cause_of_two_fills(&fills, &of_the_lock);
+        assert_eq!(kind, CauseKind::LockNotAwaited, "taken at {claimed}, and filled at {holder_fills}");
+    }
+}
+
 #[test]
 fn a_holder_that_freed_the_lock_with_no_fill_did_look_again() {
     let kind_with = |declined: &[(i64, u16, Act)]| {
         let of_the_lock = [(0, 0, Act::Claim), (310, 0, Act::Remove), (330, 1, Act::Claim)];
-        let mut history = history_of(&[(5, 0, Act::Fill), (300, 0, Act::Store), (335, 1, Act::Fill)], &[]);
-        let locking = history_of(&[&of_the_lock, declined].concat(), &[]).operations.into_iter();
-        history.operations.extend(locking.map(|it| Operation {
-            part: Part::Lock,
-            key: 2,
-            invalidates: false,
-            ..it
-        }));
-        history.operations.sort_by_key(|it| it.at);
-        history.mapped[0].locked_by = Some("top".into());
-        history.header.rules.survive = vec!["origin.queries<=1".into()];
-        history.requests = locked().requests;
-        closing(&mut history).queries = Some(2);
-        history.entries = vec![EntryCount {
-            id: "top".into(),
-            decides: true,
-            has_sql: true,
-            at_least: 2,
-            ..Default::default()
-        }];
-        cause_of(&history).kind
+        let of_the_entry = [(5, 0, Act::Fill), (300, 0, Act::Store), (335, 1, Act::Fill)];
+        cause_of_two_fills(&of_the_entry, &[&of_the_lock, declined].concat())
     };
     assert_eq!(kind_with(&[]), CauseKind::NoSecondLook);
     assert_eq!(kind_with(&[(320, 1, Act::Claim), (325, 1, Act::Remove)]), CauseKind::Unknown);

@@ -9,12 +9,10 @@ use crate::model::history::{Doubt, EntryCount, FIRST_WORKER};
 use crate::model::units::count;
 use crate::net::postgres::End;
 use crate::net::resp::{Key, Use};
-use crate::subject::app::traffic::{Role, Sent, Trace, is_data};
+use crate::subject::app::traffic::{Role, STORE_HELD_FOR, Sent, Trace, is_data};
 
 /// Two fills are no duplicates if most of the entry's life lay between them.
 const MOST_OF_A_LIFE: f64 = 0.8;
-/// A store is held for longer than this, so the fills of two that are closer overlapped.
-const AT_ONCE: Duration = Duration::from_millis(50);
 /// A key that each node writes no more often than this after an outage is part of its connection's set-up.
 const STORES_ON_RETURN: usize = 3;
 
@@ -312,7 +310,8 @@ fn beyond_refreshes(stores: &Stores, missed: &Misses, each_fill: u64) -> u64 {
         let misses = missed.iter().filter(|(by, _)| **by == node || node >= FIRST_WORKER);
         own.div_ceil(each_fill).min(misses.map(|(_, times)| times).sum())
     };
-    let overlapping = busiest(stores.iter().map(|(at, _)| *at), Some(AT_ONCE)).div_ceil(each_fill);
+    // The fills of two stores overlapped if the second came while the first was held.
+    let overlapping = busiest(stores.iter().map(|(at, _)| *at), Some(STORE_HELD_FOR)).div_ceil(each_fill);
     overlapping.max(nodes.into_iter().map(answered).sum())
 }
 

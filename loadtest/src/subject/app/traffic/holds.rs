@@ -7,6 +7,8 @@ use crate::net::Hold;
 use crate::net::resp::{Command, Commands, EVAL, Key, WATCH};
 use crate::subject::app::map::skeleton;
 
+/// Well under any client's timeout for Redis.
+pub const STORE_HELD_FOR: Duration = Duration::from_millis(50);
 /// Every entry gets this much of a race, even when the others have used up the time that they share.
 const SHORTEST_RACE: Duration = Duration::from_millis(50);
 /// A `WATCH` misses a change that came before it, so the first reader gets this long to take the lock.

@@ -10,7 +10,7 @@ mod trace;
 mod traps;
 mod writes;
 
-pub use holds::{Rule, Selection, Trigger, Values};
+pub use holds::{Rule, STORE_HELD_FOR, Selection, Trigger, Values};
 pub use statements::{aggregates, is_data, is_lock, is_read, weight};
 pub use tap::Tap;
 pub use timers::Timer;

@@ -6,12 +6,10 @@ use std::time::Duration;
 use super::Trial;
 use crate::subject::app::AuditPlan;
 use crate::subject::app::map::{Holder, Lock, Marker, Page, skeleton};
-use crate::subject::app::traffic::{Rule, Selection, Sent, Trigger};
+use crate::subject::app::traffic::{Rule, STORE_HELD_FOR, Selection, Sent, Trigger};
 
 /// A fill that instances share is held for this part of the query time, unless it is the aimed one.
 const BRIEF_PART: u32 = 4;
-/// Well under any client's timeout for Redis.
-const STORE_HELD_FOR: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub struct Aim {

@@ -9,6 +9,8 @@ use crate::model::units::duration;
 
 /// A fill that follows a refusal this soon had not waited.
 const AT_ONCE: Micros = 3 * BLUR;
+/// A claim that was held on its way is dated by its answer, which may be seen this long after the refusal of another.
+const ANSWERED_LATE: Micros = 3 * BLUR;
 const UNCONDITIONAL: &str = "That was a plain store, with no condition that the key was free.";
 
 impl<'a> Fills<'a> {
@@ -102,27 +104,40 @@ impl<'a> Fills<'a> {
         Some(Finding::new(Kind::LockNotAtomic, evidence))
     }
 
-    /// A fill for which its node had not taken the lock.
-    fn unlocked(&self) -> Option<Finding> {
+    /// The first fill for which its node had not taken the lock.
+    fn fill_without_the_lock(&self) -> Option<&'a Operation> {
         // Those of fills that Postgres refused cover none of these.
         let first = self.all.first()?.at;
         let is_used = |it: &&Tenure| it.freed.is_none_or(|freed| freed.at > first);
         let is_in_redis = self.story.of_lock(self.entry).all(|it| it.act != Act::AwaitLock);
         let (_, fill) = self.all.iter().enumerate().filter(|_| is_in_redis).find(|(place, fill)| {
+            // A reader who was refused may reach Postgres before the holder does.
+            let is_a_duplicate = *place > 0 || self.asked_before(fill).any(|it| it.act == Act::RefusedClaim);
             let claims = self
                 .tenures
                 .iter()
                 .filter(is_used)
                 .filter(|it| it.claim.node == fill.node && it.claim.at < fill.at + BLUR);
-            *place > 0
+            is_a_duplicate
                 && claims.count() <= self.all[..*place].iter().filter(|it| it.node == fill.node).count()
         })?;
-        let holder = self.tenures.iter().rfind(|it| it.claim.at < fill.at);
-        let asked_by_its_node =
-            || self.story.of_lock(self.entry).filter(|it| it.node == fill.node && it.at < fill.at);
+        Some(fill)
+    }
+
+    /// What the fill's node had done about the lock.
+    fn asked_before(&self, fill: &'a Operation) -> impl Iterator<Item = &'a Operation> {
+        self.story.of_lock(self.entry).filter(|it| it.node == fill.node && it.at < fill.at)
+    }
+
+    fn unlocked(&self) -> Option<Finding> {
+        let fill = self.fill_without_the_lock()?;
+        let asked_by_its_node = || self.asked_before(fill);
+        let first = self.tenures.first().filter(|it| it.claim.at < fill.at + ANSWERED_LATE);
+        let holder = self.tenures.iter().rfind(|it| it.claim.at < fill.at).or(first);
         let waited = holder.and_then(|holder| {
             asked_by_its_node().find(|it| {
-                it.at + BLUR >= holder.claim.at
+                let blur = if it.act == Act::RefusedClaim { ANSWERED_LATE } else { BLUR };
+                it.at + blur >= holder.claim.at
                     && !std::ptr::eq(*it, holder.claim)
                     && !matches!(it.act, Act::Renew | Act::Miss)
             })
