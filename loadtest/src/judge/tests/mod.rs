@@ -3,6 +3,7 @@
 mod causes;
 mod evidence;
 mod figures;
+mod herds;
 mod premises;
 mod terms;
 

@@ -70,7 +70,7 @@ macro_rules! twins {
 
 twins! {
     a_sound_lock_survives_its_herds_and_its_holders: "plain", "cold-start holder-dies short-lease" {
-        no_lock: "cold-start", "on 3 instances";
+        no_lock: "cold-start", "3 instances. No lock";
         keys_differ: "cold-start", "under another key";
         locks_differ: "cold-start", "not the same key";
         lock_not_atomic: "cold-start", "a plain store";
@@ -131,7 +131,7 @@ twins! {
         exited: "write-after-outage", "exited";
     }
     a_lock_in_postgres_needs_one_connection: "advisory", "cold-start" {
-        pool_starved: "cold-start", "2 other connections";
+        pool_starved: "cold-start", "of its own sat in Postgres";
     }
     a_flight_outlives_its_first_caller_and_is_one_users: "flights members", "caller-leaves other-users" {
         fill_cancelled: "caller-leaves", "its caller left";

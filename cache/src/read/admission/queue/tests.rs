@@ -142,6 +142,28 @@ fn readers_who_never_leave_are_refused_only_after_long_and_steady_growth() {
 }
 
 #[test]
+fn endless_growth_refuses_a_load_once_it_stops_gaining_readers() {
+    let start = Instant::now();
+    let (mut queue, mut loads) = (Queue::new(Some(1), ms(500), start), Vec::new());
+    let mut refused_at = [None; 2];
+    // Key 1 gains a reader every 400 ms until 40 s, and key 2 gains none.
+    for nth in 0..5000 {
+        let now = start + ms(10 * nth);
+        let (admit, admitted) = oneshot::channel();
+        loads.push((queue.join(Waiter { arrived: now, is_slow: false, admit }, now), admitted));
+        if nth % 40 == 0 && (1..=4000).contains(&nth) {
+            loads[1].0 = queue.renew(loads[1].0, now);
+        }
+        for ((_, admitted), at) in loads.iter_mut().skip(1).zip(&mut refused_at) {
+            if admitted.try_recv() == Err(oneshot::error::TryRecvError::Closed) {
+                at.get_or_insert((now - start).as_secs());
+            }
+        }
+    }
+    assert_eq!(refused_at, [Some(40), Some(33)]);
+}
+
+#[test]
 fn a_load_that_is_wanted_again_goes_first_while_readers_are_being_lost() {
     let now = Instant::now();
     let mut queue = Queue::new(Some(1), ms(500), now);

@@ -253,7 +253,7 @@ impl Hurt<'_> {
             let is_next = asked().any(|it| idle.contains(&it.ended) && !std::ptr::eq(it, taken));
             let waiters = waiters.count() as u64;
             let evidence = format!(
-                "{} got the lock in Postgres at {}, and had begun no fill by {}. All that time, {} of its own sat in Postgres, waiting for that lock.",
+                "{} got the lock in Postgres at {}, and had begun no fill by {}. Meanwhile, {} of its own sat in Postgres, waiting for that lock.",
                 node_name(taken.node),
                 story.time(taken.ended),
                 story.time(idle.end),

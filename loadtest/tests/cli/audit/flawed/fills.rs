@@ -115,7 +115,8 @@ impl Service {
             return Ok(value);
         }
         if self.has("advisory") {
-            return self.fill_under_an_advisory_lock(&wanted).await;
+            let fill = async move { self.fill_under_an_advisory_lock(&wanted).await };
+            return tokio::spawn(fill).await.unwrap();
         } else if self.has("flights") || self.has("joined-old-fill") {
             return self.join_a_flight(wanted).await;
         }

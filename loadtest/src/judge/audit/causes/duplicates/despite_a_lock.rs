@@ -37,14 +37,20 @@ impl<'a> Fills<'a> {
             .copied()
     }
 
+    /// A store that comes after its node's next fill may be that one's.
+    fn store_of(&self, fill: &Operation) -> Option<&'a Operation> {
+        let next = self.all.iter().find(|it| it.node == fill.node && it.at > fill.at);
+        let store = self.story.stores(self.entry).find(|it| it.node == fill.node && it.at >= fill.ended)?;
+        next.is_none_or(|next| store.at < next.ended).then_some(store)
+    }
+
     /// Whether the lock passed on while its holder still needed it.
     fn handover(&self, one: &Tenure, next: &Tenure) -> Option<Finding> {
         let fill = self.fill_of(one)?;
         let mut others = self.all.iter().filter(|other| !std::ptr::eq(**other, fill));
         let second = others.find(|it| it.node == next.claim.node && it.at + BLUR >= next.claim.at)?;
         let was_struck = self.story.struck().is_some_and(|(_, node)| node == one.claim.node);
-        let stored = self.story.stores(self.entry).find(|it| it.node == fill.node && it.at >= fill.ended);
-        let stored = stored.filter(|it| second.node != fill.node || it.at < second.ended);
+        let stored = self.store_of(fill);
         if was_struck || fill.act == Act::FailedFill || next.claim.at > stored.map_or(fill.ended, |it| it.at)
         {
             return None;
