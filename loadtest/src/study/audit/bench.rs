@@ -70,6 +70,10 @@ impl<'a> Bench<'a> {
         Ok(history)
     }
 
+    pub fn retire_instances(&mut self) {
+        self.is_fit = false;
+    }
+
     pub fn try_write(&mut self, page: &Page) -> Result<Written> {
         self.prepare(self.stage.plan.instances(), page.outlives_redis())?;
         let written =

@@ -231,7 +231,12 @@ impl PageAudit<'_, '_> {
             scenario.about
         );
         let mut once = Once(Some(Next { title, folder: folder.into(), plan: trial.clone() }), None);
+        let mut is_a_repeat = false;
         study::conduct(&mut once, self.bench.conclude, |trial, folder| {
+            // A flaw that shows only in a process's first herd may have been used up by the void run.
+            if std::mem::replace(&mut is_a_repeat, true) {
+                self.bench.retire_instances();
+            }
             self.bench.run(self.page, trial, folder)
         })?;
         once.1.ok_or_else(|| anyhow::anyhow!("interrupted"))

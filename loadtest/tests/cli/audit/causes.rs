@@ -1,5 +1,10 @@
 //! Each kind of cause is told of a service that has that one flaw. The same service without it survives.
 
+use std::thread::sleep;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 
 use super::{WRITE, begin, entries, flawed};
@@ -169,6 +174,27 @@ fn a_placeholder_that_is_stored_without_a_condition_is_no_lock() {
 #[test]
 fn a_reader_who_ignores_its_refusal_is_no_waiter_who_gave_up() {
     loses_as("ignores-refusal flights", "cold-start", "lock-not-awaited", "had found that key free too");
+}
+
+#[test]
+fn a_void_run_does_not_use_up_a_flaw_that_each_process_shows_once() {
+    let mut running = begin(&flawed::command("deleted-while-fresh"), "cold-start --users 36");
+    let audit = Pid::from_raw(running.child.id() as i32);
+    let mut is_before = |words| {
+        sleep(Duration::from_millis(120));
+        !running.file("stderr").contains(words) && running.child.try_wait().unwrap().is_none()
+    };
+    while is_before("cold-start:") {}
+    while is_before("trying again") {
+        kill(audit, Signal::SIGSTOP).unwrap();
+        sleep(Duration::from_millis(120));
+        kill(audit, Signal::SIGCONT).unwrap();
+    }
+    running
+        .end()
+        .exits(1)
+        .says("trying again, because the generator fell behind")
+        .says("deleted-while-fresh: ");
 }
 
 #[test]

@@ -62,7 +62,7 @@ impl Service {
             match () {
                 () if self.has("exited") => std::process::exit(1),
                 () if self.has("no-resubscribe") => return,
-                () if self.has("message-missed") => sleep(Duration::from_millis(2600)).await,
+                () if self.has("message-missed") => sleep(Duration::from_millis(3600)).await,
                 () => {
                     self.memory.empty(Some(false));
                     sleep(Duration::from_millis(100)).await;
