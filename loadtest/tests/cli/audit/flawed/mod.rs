@@ -79,8 +79,8 @@ async fn serve() {
     let Ok(words) = std::env::var("FLAWED") else { return };
     let variable = |name| std::env::var(name).unwrap();
     let words: Vec<String> = words.split(' ').map(String::from).collect();
-    let connections = if words.contains(&"advisory".into()) { 3 } else { 20 };
-    let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(Duration::from_secs(2));
+    // Signing in takes CPU time, so a herd that opened many connections at once might get none in time.
+    let pool = PgPoolOptions::new().max_connections(3).acquire_timeout(Duration::from_secs(2));
     let service = Arc::new(Service {
         words,
         ttl_ms: std::env::var("TTL_MS").map_or(300_000, |ms| ms.parse().unwrap()),
