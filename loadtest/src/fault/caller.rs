@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::host::waiting;
 use crate::load::{Call, Client};
 use crate::model::history::{Key, Stream};
 use crate::subject::Subject;
@@ -27,13 +28,8 @@ impl Caller {
             }
         });
         self.0.replace(Some(AbortOnDropHandle::new(asking)));
-        let begins = async {
-            while subject.loading(&client.recorder).is_empty() {
-                tokio::time::sleep(Duration::from_millis(2)).await;
-            }
-        };
         // Without a fill, the fault finds nothing to strike, and says so.
-        let _ = tokio::time::timeout(FILL_BEGINS_WITHIN, begins).await;
+        waiting::until(FILL_BEGINS_WITHIN, || !subject.loading(&client.recorder).is_empty()).await;
     }
 
     pub(super) fn leave(&self) -> Result<()> {

@@ -3,12 +3,11 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use super::{WRITE, begin, entries, flawed};
-use crate::program::Ended;
+use crate::program::{Ended, Running};
 
 const SHORT_LIFE: &str = "--env TTL_MS=3000 --fresh-for 3s";
 const SIGN_IN: &str = "[sign_in]\nheader = ['Authorization: Bearer {token}']\n\
@@ -179,16 +178,15 @@ fn a_reader_who_ignores_its_refusal_is_no_waiter_who_gave_up() {
 #[test]
 fn a_void_run_does_not_use_up_a_flaw_that_each_process_shows_once() {
     let mut running = begin(&flawed::command("deleted-while-fresh"), "cold-start --users 36");
-    let audit = Pid::from_raw(running.child.id() as i32);
-    let mut is_before = |words| {
+    let is_before = |running: &mut Running, words| {
         sleep(Duration::from_millis(120));
         !running.file("stderr").contains(words) && running.child.try_wait().unwrap().is_none()
     };
-    while is_before("cold-start:") {}
-    while is_before("trying again") {
-        kill(audit, Signal::SIGSTOP).unwrap();
+    while is_before(&mut running, "cold-start:") {}
+    while is_before(&mut running, "trying again") {
+        running.signal(Signal::SIGSTOP);
         sleep(Duration::from_millis(120));
-        kill(audit, Signal::SIGCONT).unwrap();
+        running.signal(Signal::SIGCONT);
     }
     running
         .end()
