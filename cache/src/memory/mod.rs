@@ -48,7 +48,8 @@ impl<V> Held<V> {
     /// The last tick at which it cannot have been invalidated unheard.
     #[inline]
     fn known_at(&self) -> Tick {
-        self.fetched.max(self.hearing.heard())
+        let heard = self.hearing.heard();
+        self.fetched.max(if let Trust::MarkedUntil(due) = self.trust { heard.min(due) } else { heard })
     }
 }
 
@@ -61,6 +62,8 @@ pub enum Trust {
     Until(Tick),
     /// The subscription, for as long as that is unbroken.
     SubscribedUntil(Tick),
+    /// The same, under a writer's mark. That lapses with no message, so no later heartbeat vouches for the entry.
+    MarkedUntil(Tick),
 }
 
 impl<V: Value> Memory<V> {
@@ -82,7 +85,9 @@ impl<V: Value> Memory<V> {
         let is_trusted = |held: &Held<V>| match held.trust {
             Trust::Unverified => false,
             Trust::Until(until) => now < until,
-            Trust::SubscribedUntil(until) => now < until && held.hearing.is_trusted(now),
+            Trust::SubscribedUntil(until) | Trust::MarkedUntil(until) => {
+                now < until && held.hearing.is_trusted(now)
+            }
         };
         self.entries
             .read(key, |held| (is_trusted(held) && held.known_at() >= since).then(|| held.entry.clone()))

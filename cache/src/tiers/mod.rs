@@ -82,6 +82,7 @@ impl<V: Value> Tiers<V> {
         let until = confirmed.after(memory_ttl.min(left));
         match (&self.redis, self.subscribes.load(Ordering::SeqCst)) {
             (None, _) => Trust::Until(Tick(u64::MAX)),
+            (Some(_), true) if due.is_some() => Trust::MarkedUntil(until),
             (Some(_), true) => Trust::SubscribedUntil(until),
             (Some(_), false) => {
                 Trust::Until(until.min(confirmed.after(memory_lag)).min(self.namespace.known_until()))

@@ -64,7 +64,8 @@ async fn pending_invalidations_go_many_to_a_round_trip() {
     let (redis, origin) = (Server::start().await, Origin::default());
     let proxy = Proxy::before(&redis).await;
     let a = Instance::new(&tuned("shield", |s| s.memory_lag = ms(300)), proxy.url(), &origin).await;
-    a.put("kept", 1).await.unwrap();
+    // This loads the scripts. Its own message may come late, and would then keep its key out of memory.
+    a.put("another", 1).await.unwrap();
     a.get("kept").await;
     proxy.refuse();
     for key in 0..900 {

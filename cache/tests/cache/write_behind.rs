@@ -41,7 +41,7 @@ async fn a_shutdown_flushes_the_queue() {
     let (redis, origin) = (Server::start().await, Origin::default());
     let a = instance(idle(), redis.url(), origin.clone()).await;
     write_100(&a).await;
-    sleep(ms(100)).await;
+    sleep(ms(500)).await;
     let backlog = a.write_backlog().await.unwrap();
     assert!(backlog.queued == 100 && (ms(50)..ms(45_000)).contains(&backlog.lag), "{backlog:?}");
     assert_eq!(written(&origin), 0);

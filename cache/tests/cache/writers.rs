@@ -32,6 +32,13 @@ async fn writing_after(name: &str, url: String, origin: &Origin, fault: impl FnO
     process
 }
 
+/// The lease runs from when Redis takes the last renewal, which a busy Redis may do after the kill.
+async fn kill_and_outwait(writer: Process, redis: &Server) {
+    drop(writer);
+    redis.ask::<()>("PING");
+    sleep(ms(LEASE + 100)).await;
+}
+
 #[tokio::test]
 async fn a_writer_that_dies_after_its_commit_leaves_the_old_value_for_one_lease() {
     for (name, is_cached) in [("shield", true), ("shield", false), ("write-through", true)] {
@@ -46,10 +53,25 @@ async fn a_writer_that_dies_after_its_commit_leaves_the_old_value_for_one_lease(
             sleep(ms(LEASE / 5)).await;
         }
         origin.set("k", 2);
-        drop(writer);
-        sleep(ms(LEASE + 100)).await;
+        kill_and_outwait(writer, &redis).await;
         assert_eq!(b.get("k").await, 2, "{name}, {is_cached}");
     }
+}
+
+#[tokio::test]
+async fn an_outage_does_not_bring_back_the_value_that_a_dead_writer_replaced() {
+    let (redis, origin) = (Server::start().await, Origin::default());
+    let proxy = Proxy::before(&redis).await;
+    let b = Instance::new(&strategy("shield"), proxy.url(), &origin).await;
+    b.get("k").await;
+    let writer = writing("shield", &redis, &origin).await;
+    sleep(ms(LEASE)).await;
+    b.comes_to_serve("k", (1, Source::Memory)).await;
+    origin.set("k", 2);
+    kill_and_outwait(writer, &redis).await;
+    sleep(ms(3 * LEASE)).await;
+    proxy.refuse();
+    assert_eq!(b.get("k").await, 2);
 }
 
 #[tokio::test]
@@ -74,8 +96,7 @@ async fn a_write_that_began_while_redis_was_out_is_marked_when_it_returns() {
     proxy.mend();
     eventually(|| redis.ask::<usize>("HSTRLEN stampede:{k:k} writers") > 0).await;
     origin.set("k", 2);
-    drop(writer);
-    sleep(ms(LEASE + 100)).await;
+    kill_and_outwait(writer, &redis).await;
     assert_eq!(b.get("k").await, 2);
 }
 
@@ -124,7 +145,6 @@ async fn a_write_that_ends_leaves_no_mark_and_keeps_that_of_another() {
     b.put("k", 3).await.unwrap();
     assert_eq!(b.get("k").await, 3);
     origin.set("k", 4);
-    drop(writer);
-    sleep(ms(LEASE + 100)).await;
+    kill_and_outwait(writer, &redis).await;
     assert_eq!(b.get("k").await, 4);
 }

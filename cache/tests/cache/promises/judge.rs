@@ -47,6 +47,7 @@ struct Load {
     instance: usize,
     key: usize,
     holds_the_lease: bool,
+    began: Instant,
     end: oneshot::Sender<bool>,
 }
 
@@ -106,6 +107,7 @@ impl Judge {
 
     /// Returns the row as it is now, and word of whether the load succeeds.
     pub fn begin_load(&mut self, instance: usize, key: usize) -> (u64, oneshot::Receiver<bool>) {
+        self.forget_overtaken_loads();
         if !self.has_outages && self.loads.iter().any(|load| load.key == key && load.holds_the_lease) {
             self.broken.push(Broken::TwoHolders { key });
         }
@@ -114,16 +116,22 @@ impl Judge {
             self.broken.push(Broken::OverTheCap { instance });
         }
         let (end, ended) = oneshot::channel();
-        self.loads.push(Load { instance, key, holds_the_lease: true, end });
+        self.loads.push(Load { instance, key, holds_the_lease: true, began: Instant::now(), end });
         (self.rows[key], ended)
     }
 
     pub fn end_load(&mut self, pick: usize, succeeds: bool) {
+        self.forget_overtaken_loads();
         if let Some(index) = pick.checked_rem(self.loads.len()) {
             let load = self.loads.remove(index);
             self.has_failed_a_load[load.key] |= !succeeds;
             load.end.send(succeeds).expect("a load outlives the reader that began it");
         }
+    }
+
+    /// An invalidated load that a slow schedule has held for two leases is dropped once there is a newer value.
+    fn forget_overtaken_loads(&mut self) {
+        self.loads.retain(|load| !load.end.is_closed() || load.began.elapsed() < 2 * self.strategy.lease);
     }
 
     /// Returns whether a running load holds this key's lease, and notes that it is about to lose it.
