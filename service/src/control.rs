@@ -73,10 +73,8 @@ async fn prime(State(catalog): Shared, Json(priming): Json<Priming>) -> Result<J
     if let Some(load_time) = priming.trending {
         trending = Some((load_trending(origin.clone()).await.map_err(origin_failure)?, load_time));
     }
-    let trigger = SystemTime::now() + priming.lead;
-    let past = |load_time| {
-        let (left, mut seed) =
-            (trigger.duration_since(SystemTime::now()).unwrap_or_default(), Seed::default());
+    let past = |load_time, left| {
+        let mut seed = Seed::default();
         seed.load_time = load_time;
         if priming.prime != Prime::Warm {
             seed.age = cache.strategy().ttl.saturating_sub(left);
@@ -85,14 +83,18 @@ async fn prime(State(catalog): Shared, Json(priming): Json<Priming>) -> Result<J
         seed
     };
     if let Some((answer, load_time)) = trending {
-        cache.seed(TRENDING_KEY, answer, past(load_time)).await?;
+        cache.seed(TRENDING_KEY, answer, past(load_time, priming.lead)).await?;
     }
+    // Set only now, so that the hot key has surely expired by then, however long its seeding took.
+    let trigger = SystemTime::now() + priming.lead;
     let last = i32::try_from(priming.products).unwrap_or(i32::MAX);
     for first in (1..=last).step_by(PAGE) {
         let page = origin.products_between(first, first.saturating_add(PAGE as i32 - 1).min(last)).await;
         let seeds = stream::iter(page.map_err(origin_failure)?).map(|product| async move {
             let answer = Answer::of(&product).map_err(origin_failure)?;
-            Ok::<_, Problem>(cache.seed(&product_key(product.id), answer, past(priming.product_time)).await?)
+            let seed =
+                past(priming.product_time, trigger.duration_since(SystemTime::now()).unwrap_or_default());
+            Ok::<_, Problem>(cache.seed(&product_key(product.id), answer, seed).await?)
         });
         seeds.buffer_unordered(64).try_collect::<()>().await?;
     }

@@ -152,7 +152,8 @@ impl Workload<'_> {
             herd.release(client, landing);
         }
         if evicts || stalls {
-            let lead = if waits { Duration::ZERO } else { self.miss.lead() };
+            let has_streams = self.scenario.steady.rate + self.scenario.bystander.rate > 0.0;
+            let lead = if waits { Duration::ZERO } else { self.miss.lead(has_streams) };
             recorder.clock.sleep_until(planned - micros(lead)).await;
             missed = self.miss.make(recorder, lead + waking).await?;
             let now = recorder.clock.now();

@@ -8,8 +8,9 @@ use super::{Evictor, Stall};
 use crate::model::history::{Micros, Recorder};
 
 /// Where the landing is fixed beforehand, the miss is begun this long before it.
-const DELETE_AHEAD: Duration = Duration::from_millis(100);
-const COMMAND_AHEAD: Duration = Duration::from_millis(500);
+const AHEAD: Duration = Duration::from_millis(500);
+/// Where readers could refill the entry before the herd, or would wait for the stall's lock all that time.
+const JUST_AHEAD: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Miss<'a> {
@@ -19,8 +20,9 @@ pub struct Miss<'a> {
 
 impl Miss<'_> {
     /// How long to allow for making it.
-    pub fn lead(&self) -> Duration {
-        if matches!(self.evictor, Some(Evictor::Command(_))) { COMMAND_AHEAD } else { DELETE_AHEAD }
+    pub fn lead(&self, has_streams: bool) -> Duration {
+        let is_unnoticed = self.stall.is_some() && !has_streams;
+        if is_unnoticed || matches!(self.evictor, Some(Evictor::Command(_))) { AHEAD } else { JUST_AHEAD }
     }
 
     /// Returns when the entry went, if it was ours to remove. The lock comes first, so that no steady reader

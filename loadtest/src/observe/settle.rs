@@ -25,6 +25,7 @@ pub struct Settle {
     /// The queries of the control's last window.
     foreign: u64,
     began: Instant,
+    is_loading: bool,
     last_load: Instant,
     last_query: Instant,
 }
@@ -41,6 +42,7 @@ impl Settle {
             has_control,
             foreign: 0,
             began: now,
+            is_loading: true,
             last_load: now,
             last_query: now,
         }
@@ -83,6 +85,7 @@ impl Settle {
     }
 
     pub(super) fn saw(&mut self, load: bool, query: bool) {
+        self.is_loading = load;
         if load {
             self.last_load = Instant::now();
         }
@@ -97,7 +100,7 @@ impl Settle {
 
     pub(super) fn is_over(&self) -> bool {
         let longest = if self.foreign > 0 { Duration::ZERO } else { LONGEST_WATCH };
-        self.is_quiet() || self.last_load.elapsed() >= self.quiet() + longest
+        !self.is_loading && (self.is_quiet() || self.last_load.elapsed() >= self.quiet() + longest)
     }
 
     /// Widens the bounds of a count by what other clients may have added, and by what may still come.
@@ -119,5 +122,22 @@ impl Settle {
                 "stop the other client, or count something that only this endpoint runs",
             ));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_quiet_ends_the_watch_before_the_load_is_seen_to_be_over() {
+        let mut settle = Settle::new(Some(Duration::ZERO), false);
+        settle.begin();
+        let before = settle.is_over();
+        let later = [true, false].map(|load| {
+            settle.saw(load, false);
+            settle.is_over()
+        });
+        assert_eq!((before, later), (false, [false, true]));
     }
 }

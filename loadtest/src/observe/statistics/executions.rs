@@ -91,7 +91,9 @@ impl Executions {
         for row in rows {
             let mut session = before.remove(&row.pid).unwrap_or_default();
             let is_new = session.previous.started_us != row.started_us;
-            let rested = session.idle_since.is_some_and(|since| is_new && row.start - since > CLOSELY);
+            // A start errs late by as long as its sample took.
+            let earliest_start = row.start - (answered - at);
+            let rested = session.idle_since.is_some_and(|since| is_new && earliest_start - since > CLOSELY);
             if let Some(execution) = &mut session.execution {
                 execution.may_go_on &= !rested;
                 if execution.step.started_us != row.started_us || !(row.active || row.blocked) {
@@ -252,6 +254,15 @@ mod tests {
     fn no_execution_has_four_transactions_or_a_rest_between_them() {
         assert_eq!(counted(&[(1, 80, 'b'), (2, 1, 'b'), (3, 1, 'b'), (4, 1, 'b')]), 2);
         assert_eq!(counted(&[(1, 80, 'b'), (1, 30, 'i'), (2, 1, 'b')]), 2);
+    }
+
+    #[test]
+    fn a_sample_that_was_read_late_shows_no_rest() {
+        let mut executions = follow(&[(1, 80, 'b'), (1, 1, 'i')]);
+        let next =
+            Activity { started_us: 2, start: 1_200_000, matches: true, blocked: true, ..Activity::default() };
+        executions.sample((820_000, 1_200_000), false, &[next]);
+        assert_eq!(executions.counted.len(), 1);
     }
 
     #[test]

@@ -21,7 +21,7 @@ use crate::load::Target;
 use crate::model::history::{Doubt, Header, Record, Recorder};
 
 /// Other shards may still be warming, so the origin's baseline is taken only this long before the start.
-const BASELINE_AHEAD: Duration = Duration::from_millis(200);
+const BASELINE_AHEAD: Duration = Duration::from_millis(600);
 /// How long warm answers are asked for. Before the load an entry's life may be running out.
 const LEARN_BEFORE: Duration = Duration::from_millis(150);
 const LEARN_AFTER: Duration = Duration::from_secs(2);
