@@ -77,15 +77,15 @@ attack_nginx nginx-use-stale-expired 0 "$protected" safest expiry
 
 herd=(--users 500 --slo 30s --redis-url "$REDIS_URL" --expire top "${count[@]}")
 start_service dogpile "${gunicorn[@]}" app
-expect dogpile-lock-off 1 '.outcome == "duplicated" and .origin.queries == 4' attack "$site/top" "${herd[@]}"
+expect dogpile-lock-off 1 '.outcome == "duplicated" and .origin.queries == 4' attack "$site/top" "${herd[@]}" --stall orders
 SETTINGS=safest start_service dogpile "${gunicorn[@]}" app
 expect dogpile-lock-on 0 "$protected" attack "$site/top" "${herd[@]}"
 
-# Users this far apart let an unprotected service get away with one query.
+# An unprotected service gets away with a query that no second user meets.
 use_database quick
-herd=(--users 10 --window 2s --slo 30s --redis-url "$REDIS_URL" --expire :1:top "${count[@]}")
+herd=(--window 2s --slo 30s --redis-url "$REDIS_URL" --expire :1:top "${count[@]}")
 start_service django "${gunicorn[@]}" shop.wsgi
 expect unprotected-quick-query 3 '.result == "inconclusive" and (.doubts[0].remedy | contains("--stall"))' \
-  attack "$site/top" "${herd[@]}"
+  attack "$site/top" "${herd[@]}" --users 1
 expect unprotected-stalled 1 '.origin.queries >= 3 and .outcome != "protected"' \
-  attack "$site/top" "${herd[@]}" --stall orders
+  attack "$site/top" "${herd[@]}" --users 10 --stall orders

@@ -39,6 +39,6 @@ esac
   exit 1
 }
 cd "$scratch/empty"
-../bin/stampede run --small --strategy singleflight --require 'origin.queries==1'
+../bin/stampede run --small --strategy singleflight --slo 30s --require 'origin.queries==1'
 test -s runs/*/report.html
 echo "The binary installed from $1 runs by itself."

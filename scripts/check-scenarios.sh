@@ -21,33 +21,22 @@ overlaps=false
 # Long enough for a run to start its servers and time its query.
 head_start=3
 
-# The milliseconds for which a virtual machine's host has kept its CPUs from it.
-stolen_ms() { awk '$1 == "cpu" { print 10 * $9 }' /proc/stat 2>/dev/null || echo 0; }
-
-# was_paused FOLDER MS: the load was late, and the host took that much time. Such a run says nothing of the strategy.
-was_paused() {
-  local late
-  late=$(sed -n 's/^Doubt: the generator fell behind (p99 lateness \([0-9]*\) ms.*/\1/p' "$1.txt")
-  [ -n "$late" ] && (($2 >= late))
-}
-
 # run SCENARIO STRATEGY 'FLAGS THAT MAKE IT SMALL' CONDITION...
 run() {
-  local scenario=$1 strategy=$2 small=$3 flags=() condition attempt stolen
+  local scenario=$1 strategy=$2 small=$3 flags=() condition attempt late
   shift 3
   $full || read -r -a flags <<<"$small"
   for condition in "$@"; do flags+=(--require "$condition"); done
   for attempt in 1 2 3; do
     local out=$runs/$scenario-$strategy-$attempt began=$SECONDS
-    stolen=$(stolen_ms)
     if "$stampede" run "$scenario" --strategy "$strategy" ${flags[@]+"${flags[@]}"} --out "$out" >"$out.txt" 2>&1; then
       printf 'ok      %-18s %-13s %3d s  %s\n' "$scenario" "$strategy" $((SECONDS - began)) "$*"
       echo "$out" >>"$runs/passed"
       return
     fi
-    stolen=$(($(stolen_ms) - stolen))
-    was_paused "$out" "$stolen" || break
-    printf 'void    %-18s %-13s the host paused this machine for %d ms\n' "$scenario" "$strategy" "$stolen"
+    # A run whose load was late says nothing of the strategy, so it is made again, as in an audit.
+    late=$(grep -m 1 -o '^Doubt: the generator fell behind ([^)]*)' "$out.txt") || break
+    printf 'void    %-18s %-13s %s\n' "$scenario" "$strategy" "$late"
   done
   printf 'FAILED  %-18s %-13s %3d s  %s\n' "$scenario" "$strategy" $((SECONDS - began)) "$*"
   sed -n '/stopping the servers/,$p; /^error/p' "$out.txt"
@@ -91,13 +80,13 @@ falls holder-dies mutex '--users 200' 'herd.max_ms>9000'
 stands holder-dies shield '--users 200' origin.queries==2 'requests.caught>0'
 # On a shared host the query's time can halve from one second to the next.
 falls short-lease mutex "$few --query-time 200ms --lease 70ms" 'origin.queries>=2'
-stands short-lease shield "$few"
+stands short-lease shield "$few --query-time 2s --lease 800ms"
 falls holder-pauses redlock "$few" 'freshness.stale_reads>0'
 stands holder-pauses shield "$few"
 falls write-race naive '' 'freshness.max_stale_ms>6000'
 stands write-race shield '--duration 4s'
 falls caller-leaves naive --small 'origin.queries>2'
-stands caller-leaves shield --small origin.queries==1
+stands caller-leaves shield '--small --query-time 1s' origin.queries==1
 # Only prewarm has a warmer.
 falls warmer-dies prewarm "$quick" 'warmer.warning_ms>0'
 

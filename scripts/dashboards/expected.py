@@ -74,10 +74,11 @@ def disagreement(page: Page, title: str, target: Json, run: Run) -> str | None:
     line = (title, target["legendFormat"].removeprefix("{{strategy}}: "))
     found = max(page.numbers(target))
     if line in run.totals():
-        # The area under a rate is its total, but for Prometheus's extrapolation at a burst's edges.
+        # The area under a rate is roughly its total. Each rise falls in four or five windows, where five would
+        # be whole, and Prometheus adds a ninth to a window unless the counter starts in it.
         found = page.step_ms / 1000 * sum(page.numbers(target))
         expected = run.totals()[line]
-        return None if math.isclose(found, expected, rel_tol=0.1) else f"adds up to {found}, expected {expected}"
+        return None if 0.79 * expected <= found <= 1.12 * expected else f"adds up to {found}, expected {expected}"
     if line[1] in ("p50", "p99"):
         # No second's percentile passes the slowest read's bucket, and the worst reaches the whole run's.
         whole = min(run[f"{stream}.{line[1]}_ms"] for stream in ("herd", "steady")) / 1000

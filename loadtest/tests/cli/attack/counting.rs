@@ -89,7 +89,7 @@ fn a_role_that_cannot_see_the_queries_is_told_its_grant_and_the_grant_works() {
 fn a_statement_that_postgres_cut_off_is_named_as_such() {
     let backend = Backend::plain();
     let long = format!(
-        "SELECT pg_sleep(0.2) /* {} */ FROM other RIGHT JOIN (SELECT) AS one ON true",
+        "SELECT pg_sleep(1) /* {} */ FROM other RIGHT JOIN (SELECT) AS one ON true",
         "x".repeat(1100)
     );
     let shop = Shop::warm(&backend, Kind { guard: Guard::After(long.leak()), ..QUICK_LOCKED });

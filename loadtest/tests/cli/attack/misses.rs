@@ -25,16 +25,13 @@ fn only_the_named_keys_are_deleted_and_one_that_warming_did_not_make_is_an_error
 fn a_trigger_makes_the_miss_and_one_that_fails_or_does_nothing_proves_nothing() {
     let backend = Backend::with_statistics();
     let shop = Shop::start(&backend, LOCKED);
-    let client = redis::Client::open(&*backend.redis.url).unwrap();
-    let purge = serve(axum::Router::new().fallback(async move || {
-        redis::cmd("DEL").arg("top").exec(&mut client.get_connection().unwrap()).unwrap();
-    }));
+    let (_page, purge) = backend.purge();
     let with = |trigger: &str| attack(&format!("{} {} --trigger '{trigger}'", shop.top, backend.count()));
 
     with("echo no such cache >&2; exit 7").exits(3).says("exit status: 7").says("no such cache");
     assert_eq!(shop.requests(), 1 + 100, "it warms and connects, but releases no herd");
     with("true").is("inconclusive").says("no query matched");
-    with(&format!("curl -sf --noproxy 127.0.0.1 {}", purge.url)).is("protected");
+    with(&purge).is("protected");
 }
 
 #[test]

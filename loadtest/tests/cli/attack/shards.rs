@@ -27,11 +27,12 @@ fn requests(history: &str) -> Vec<Value> {
 #[test]
 fn shards_make_one_verdict_and_a_missing_or_late_one_makes_it_inconclusive() {
     let backend = Backend::with_statistics();
-    let shop = Shop::start(&backend, QUICK_LOCKED);
+    let shop = Shop::warm(&backend, Kind { delay: 1.5, ..LOCKED });
+    // Under steady readers `--expire` has only 100 ms before the herd, which a busy machine can miss.
+    let (_page, purge) = backend.purge();
     let flags = format!(
-        "attack {} --users 100 --rate 30 --duration 2s --slo 60s --out - {} {} --stall orders",
+        "attack {} --users 100 --rate 30 --duration 2s --slo 60s --out - --trigger '{purge}' {}",
         shop.top,
-        backend.expire(),
         backend.count()
     );
     let start = start_in(8);

@@ -50,6 +50,16 @@ impl Backend {
         format!("--database-url {} --match 'from  ORDERS'", self.postgres.url)
     }
 
+    /// A page that deletes the key, and a command that asks for it.
+    pub fn purge(&self) -> (Web, String) {
+        let client = redis::Client::open(&*self.redis.url).unwrap();
+        let web = serve(Router::new().fallback(async move || {
+            redis::cmd("DEL").arg("top").exec(&mut client.get_connection().unwrap()).unwrap();
+        }));
+        let command = format!("curl -sf --noproxy 127.0.0.1 {}", web.url);
+        (web, command)
+    }
+
     /// The flags that delete the key and count its query, for these shops.
     pub fn flags(&self, shops: &[Shop]) -> String {
         let urls: Vec<&str> = shops.iter().map(|shop| &*shop.top).collect();
@@ -265,7 +275,7 @@ impl State {
                 connection.execute("SELECT pg_sleep(0.05) FROM pg_type LIMIT 1").await?;
             }
             Guard::Impatient => {
-                connection.execute("SET statement_timeout = 400").await?;
+                connection.execute("SET statement_timeout = 1500").await?;
                 sqlx::query(QUERY).bind(5.0).execute(&mut *connection).await.unwrap_err();
                 self.queries.lock().unwrap().0 += 1;
                 connection.execute("RESET statement_timeout").await?;

@@ -107,7 +107,9 @@ fn a_matrix_runs_only_the_cells_that_have_no_verdict() {
 #[test]
 fn a_small_matrix_keeps_its_postgres_and_counts_each_run_apart() {
     let directory = tempfile::tempdir().unwrap();
-    fs::write(directory.path().join("big.toml"), format!("{SMALL}small.herd.users = 5")).unwrap();
+    // Under `naive`, every reader must come before the first query ends.
+    let smaller = "small = { herd.users = 5, origin.query_time = '1200ms' }";
+    fs::write(directory.path().join("big.toml"), format!("{SMALL}{smaller}")).unwrap();
     let line = "matrix --small --scenarios big.toml,warmer-dies --strategies none,naive,mutex --json";
     let output = run(directory.path(), line);
     let cells = json_of(&output)["cells"].as_array().unwrap().clone();

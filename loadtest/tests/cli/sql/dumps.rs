@@ -5,7 +5,7 @@ use std::process::Command;
 use super::Folder;
 use crate::servers::{PASSWORD, Postgres};
 
-const TINY: &str = "run cold-start --users 5 --rate 0 --pool 2 --strategy singleflight --json --out out";
+const TINY: &str = "run cold-start --users 5 --rate 0 --pool 2 --acquire-timeout 30s --strategy singleflight --json --out out";
 /// It fails unless the rows, the accent and the function all arrived.
 const CHECK: &str =
     r#"SELECT 1 / (count(*) = 2 AND max(note) = 'café' AND sum(twice(total)) = 24)::int FROM "Order""#;

@@ -1,5 +1,4 @@
-//! `--sql`, on a dump and on a Postgres that the test starts. A busy machine may make any run
-//! inconclusive, so these look at counts and doubts, and not at the outcome.
+//! `--sql`, on a dump and on a Postgres that the test starts. These look at counts and doubts, and not at latency.
 
 mod dumps;
 
@@ -13,7 +12,7 @@ use tempfile::TempDir;
 use crate::program::{Ended, Running, spawn};
 use crate::servers::{PASSWORD, Postgres, wait_until};
 
-const SMALL: &str = "cold-start --users 100 --rate 0 --pool 4 --recovery-wait 3s --json --out out";
+const SMALL: &str = "cold-start --users 100 --rate 0 --pool 4 --recovery-wait 3s --slo 60s --json --out out";
 const RUNNING: &str =
     "SELECT count(*) FROM pg_stat_activity WHERE state = 'active' AND query LIKE '/* origin:%'";
 
@@ -132,8 +131,10 @@ fn on_their_database_the_count_is_a_floor_and_the_pool_is_capped() {
 fn a_query_too_quick_to_test_anything_never_passes() {
     let postgres = Postgres::start();
     let flags = SMALL.replace("--users 100", "--users 10");
-    let summary = Folder::with("SELECT 1").summary(&format!("run {flags} {}", on(&postgres)));
-    assert_eq!(summary["result"], "inconclusive");
+    // Under `naive`, two of the queries can overlap by chance, and that is a true loss.
+    let line = format!("run {flags} --strategy singleflight --acquire-timeout 30s {}", on(&postgres));
+    let summary = Folder::with("SELECT 1").summary(&line);
+    assert_eq!(summary["result"], "inconclusive", "{summary}");
     assert!(summary["doubts"].to_string().contains("(20 are needed)"), "{summary}");
 }
 
@@ -142,7 +143,7 @@ fn queries_that_samples_miss_are_doubted() {
     let postgres = Postgres::start();
     // Slow when the harness times it, and over at once for the service.
     let query = "SELECT pg_sleep(0.3) WHERE current_setting('application_name') = 'harness'";
-    let flags = SMALL.replace("--pool 4", "--strategy none --origin-budget 20");
+    let flags = SMALL.replace("--pool 4", "--strategy none --origin-budget 20 --acquire-timeout 30s");
     let summary = Folder::with(query).summary(&format!("run {flags} {}", on(&postgres)));
     assert!(summary["doubts"].to_string().contains("samples missed"), "{summary}");
 }
