@@ -90,9 +90,11 @@ impl<V: Value> Tiers<V> {
         if let Some((outage, memory)) = self.outage.as_ref().zip(self.memory.as_ref())
             && outage.is_on()
             && (1..version).contains(&seen)
+            // Read while the outage is on. Another sync may end that during the next call, and move it.
+            && let known_at = memory.checkpoint()
             && redis.number(redis.names.restored()).await? == Some(version)
         {
-            outage.build_bridge(Bridge { lost: seen, restored: version, known_at: memory.checkpoint() });
+            outage.build_bridge(Bridge { lost: seen, restored: version, known_at });
         }
         self.note_unheard(pulse.unheard);
         self.namespace.version.fetch_max(version, SeqCst);

@@ -245,7 +245,8 @@ impl Queue {
             && gave_up
         {
             self.lose_reader(now);
-            self.leavers.iter_mut().for_each(|leavers| leavers.add(now - wanted));
+            let (enough, window) = (self.cap(), self.patience());
+            self.leavers.iter_mut().for_each(|leavers| leavers.add(now - wanted, enough, window));
         }
         self.slow.remove(&id);
     }
@@ -340,9 +341,7 @@ impl Queue {
     fn longest_useful_wait(&self, now: Instant) -> Option<Duration> {
         let patience = self.patience();
         let leavers = self.leavers.as_ref().filter(|leavers| self.is_recent(Some(leavers.last), now));
-        if let Some(stay) =
-            leavers.and_then(|leavers| leavers.patience(self.cap(), patience, self.longest_wait(now)))
-        {
+        if let Some(stay) = leavers.and_then(|leavers| leavers.patience(patience, self.longest_wait(now))) {
             // Refusing needs a moment too, and comes only with the next arrival.
             let needed = self.usual_load.unwrap_or_default() + self.round_trip + stay / 20;
             return Some(stay.saturating_sub(needed).max(patience));

@@ -229,3 +229,20 @@ fn a_load_that_a_second_reader_kept_waiting_does_not_make_all_readers_seem_patie
     assert!(refused_after.len() > 80, "{} were refused", refused_after.len());
     assert!(refused_after.iter().all(|steps| *steps > 90), "one could have been served: {refused_after:?}");
 }
+
+#[test]
+fn a_pause_of_the_process_does_not_make_readers_seem_patient_for_good() {
+    let start = Instant::now();
+    let (mut queue, mut loads) = (Queue::new(Some(1), ms(500), start), Vec::new());
+    // A key comes every 10 ms, and its reader leaves after a second. Nothing runs from 1.2 s to 1.4 s.
+    let first_refusal = (0..500).filter(|step| !(120..140).contains(step)).find(|step| {
+        let now = start + ms(10 * step);
+        for (id, ..) in loads.extract_if(.., |(_, came, _)| *came > 0 && step - *came >= 100) {
+            queue.leave(id, true, now);
+        }
+        let (admit, admitted) = oneshot::channel();
+        loads.push((queue.join(Waiter { arrived: now, is_slow: false, admit }, now), *step, admitted));
+        loads[1..].iter_mut().any(|(.., it)| it.try_recv() == Err(oneshot::error::TryRecvError::Closed))
+    });
+    assert_eq!(first_refusal, Some(201));
+}
