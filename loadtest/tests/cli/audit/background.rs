@@ -1,6 +1,6 @@
 //! Work that is no fill: that of timers and heartbeats, and what requests do only now and then.
 
-use super::nest::{Chore, Finder, Lock, Nest, Page, Timer};
+use super::nest::{Chore, Finder, Lock, Nest, Page, Poll, Timer};
 use super::nests::{AGGREGATE, LOOKUP, PRICE, WRITE, audit, entry, nest, results};
 use super::{assert_results, entries};
 
@@ -44,8 +44,17 @@ fn what_a_service_stores_on_losing_its_version_key_is_set_up_whoever_finds_the_l
 
 #[test]
 fn a_key_that_only_a_heartbeat_stores_is_neither_an_entry_nor_a_version_key() {
+    check_a_heartbeat(Poll { key: "epoch".into(), every_ms: 5, begins_with_a_request: false });
+}
+
+#[test]
+fn nor_is_it_one_if_the_heartbeat_falls_within_every_request_that_tries_it() {
+    check_a_heartbeat(Poll { key: "epoch".into(), every_ms: 1000, begins_with_a_request: true });
+}
+
+fn check_a_heartbeat(poll: Poll) {
     let service = Nest {
-        polled_key: Some("epoch".into()),
+        poll: Some(poll),
         status_key: Some("status".into()),
         ..nest([entry("report", AGGREGATE, Lock::Redis)])
     };

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::Found;
 use super::fills::{Baseline, Question};
-use super::probe::{ASKED, MAY_STORE_WITHIN};
 use crate::net::resp::{Key, Use};
 use crate::subject::app::map::{Fill, Sample, Work};
 use crate::subject::app::traffic::Trigger;
@@ -59,14 +58,6 @@ pub(super) fn is_a_version(question: &Question, sample: &Sample, usual: &Work, b
         && trace.looked_at().iter().any(|key| question.is_foreign(key, baseline) && is_refilled(key))
 }
 
-/// Whether the instance that was asked missed the key, and did not go on to store it.
-fn is_left_to_others(key: &Key, sample: &Sample) -> bool {
-    let mut own = sample.trace.of(key).filter(|touch| touch.node == ASKED).peekable();
-    let answered = sample.began + sample.took;
-    own.peek().is_some_and(|first| first.missed())
-        && !own.any(|touch| touch.access.writes() && touch.at < answered + MAY_STORE_WITHIN)
-}
-
 /// The keys that the fill reads. Other pages take them over, so none may be there only because this page reads it.
 fn inner_keys(question: &Question, samples: &[Sample], baseline: &Baseline) -> Vec<Key> {
     let trace = &samples[samples.len() - 1].trace;
@@ -93,13 +84,7 @@ pub(super) fn conclude(
     let mut work = samples
         .iter()
         .fold(own_work(question, last, baseline), |work, it| work.common(&own_work(question, it, baseline)));
-    let governs = samples.iter().all(|sample| is_a_version(question, sample, &work, baseline));
-    // A heartbeat makes its own key again, and only chance puts that within a request.
-    let is_a_timers =
-        baseline.polled.contains(&keys[0]) || samples.iter().any(|it| is_left_to_others(&keys[0], it));
-    if is_a_timers && (governs || !work.has_a_read()) {
-        return Found::Other;
-    } else if governs {
+    if samples.iter().all(|sample| is_a_version(question, sample, &work, baseline)) {
         return Found::Version;
     }
     let takes = quickest(samples, keys);

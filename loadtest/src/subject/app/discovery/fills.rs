@@ -195,12 +195,17 @@ impl Probe<'_> {
         }
         let saved = self.stage.keyspace.save(keys).await?;
         let samples = self.repeat(question, baseline, known).await?;
-        let found = samples
-            .as_ref()
-            .map_or(Found::Other, |samples| conclude(question, samples, baseline, is_rewritten));
+        let mut found = if samples.is_empty() {
+            Found::Other
+        } else {
+            conclude(question, &samples, baseline, is_rewritten)
+        };
+        if self.is_a_heartbeats(&found, question, &samples, baseline, known).await? {
+            found = Found::Other;
+        }
         if matches!(found, Found::Version) {
             // Emptying the cache takes this key too, so every cold scenario will have these written.
-            let written = samples.iter().flatten().flat_map(|sample| sample.trace.written());
+            let written = samples.iter().flat_map(|sample| sample.trace.written());
             self.stage.background.borrow_mut().add([], written);
         }
         known.kinds.insert(skeleton(&keys[0]), found.clone());
@@ -221,13 +226,13 @@ impl Probe<'_> {
         Ok(Found::Fill(fill))
     }
 
-    /// Until two in a row agree, and the time is plain. `None` if the keys do not come back.
+    /// Until two in a row agree, and the time is plain. Empty if the keys do not come back.
     async fn repeat(
         &mut self,
         question: &Question,
         baseline: &Baseline,
         known: &mut Known,
-    ) -> Result<Option<Vec<Sample>>> {
+    ) -> Result<Vec<Sample>> {
         let Question { keys, around, is_in_memory, .. } = question;
         let doomed = [&keys[..], around].concat();
         let mut samples: Vec<Sample> = Vec::new();
@@ -241,7 +246,7 @@ impl Probe<'_> {
             if answer.is_err() || sample.trace.span(keys).is_none() {
                 misses += 1;
                 if misses > 1 || !self.stage.tap.was_written(&keys[0]) {
-                    return Ok(None);
+                    return Ok(Vec::new());
                 }
                 self.free_lapsing_locks(&sample.trace, baseline, known, answer.is_err()).await?;
                 continue;
@@ -264,7 +269,7 @@ impl Probe<'_> {
                 break;
             }
         }
-        Ok(Some(samples).filter(|samples| !samples.is_empty()))
+        Ok(samples)
     }
 
     /// A request that failed may have waited for a lock that is looked at before it is taken, and is never freed.

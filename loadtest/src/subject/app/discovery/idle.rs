@@ -1,15 +1,12 @@
 //! Watches the service while no request is under way. Whatever it does then is a timer's.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::time::sleep;
 
-use super::probe::ASKED;
+use super::probe::is_at_rest;
 use crate::host::progress;
-use crate::model::history::FIRST_WORKER;
-use crate::net::resp::Key;
 use crate::subject::app::Stage;
 use crate::subject::app::map::{Page, Sample, Work};
 use crate::subject::app::traffic::{Role, Timer, Trace};
@@ -34,23 +31,6 @@ pub enum Watch {
     Suspicious,
     /// Some of that came well after the last answer, or would convict a lock.
     Sure,
-}
-
-/// While the first instance alone is asked for a warm page, the others are at rest.
-fn is_at_rest(node: u16) -> bool {
-    (1..FIRST_WORKER).contains(&node)
-}
-
-/// The keys that an instance at rest looks at about as often as the one that answers these requests.
-pub(super) fn polled(warm: &[Sample]) -> Vec<Key> {
-    let mut looks = BTreeMap::<(&Key, u16), usize>::new();
-    for touch in warm.iter().flat_map(|sample| &sample.trace.touches).filter(|touch| touch.access.looks()) {
-        *looks.entry((touch.key(), touch.node)).or_default() += 1;
-    }
-    let by_the_asked = |key| looks.get(&(key, ASKED)).copied().unwrap_or(0);
-    let at_rest = looks.iter().filter(|((_, node), _)| is_at_rest(*node));
-    let unasked = at_rest.filter(|((key, _), times)| by_the_asked(*key) < **times + warm.len() / 2);
-    unasked.map(|((key, _), _)| (*key).clone()).collect()
 }
 
 impl Stage<'_> {

@@ -3,6 +3,7 @@
 
 mod conclusion;
 mod fills;
+mod heartbeats;
 mod idle;
 mod pages;
 mod probe;
@@ -53,6 +54,8 @@ struct Known {
     sharing: HashMap<(String, Vec<u64>), Sharing>,
     /// Those that are claimed with no look at them first. One that is left to lapse would stop the next experiment.
     locks: BTreeSet<Key>,
+    /// The keys that the service looks at with no request under way, once it has been watched for them.
+    looked_at_unasked: Option<BTreeSet<Key>>,
     has_waited_for_rest: bool,
 }
 

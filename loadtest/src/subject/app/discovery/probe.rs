@@ -6,6 +6,7 @@ use anyhow::Result;
 use tokio::time::sleep;
 
 use crate::load::Answer;
+use crate::model::history::FIRST_WORKER;
 use crate::net::resp::Key;
 use crate::subject::app::map::Sample;
 use crate::subject::app::request::Request;
@@ -100,6 +101,11 @@ impl<'a> Probe<'a> {
     pub async fn renew(&mut self, instance: usize) -> Result<()> {
         self.stage.renew(self.deployment, instance).await
     }
+}
+
+/// While the first instance alone is asked, the others are at rest.
+pub(super) fn is_at_rest(node: u16) -> bool {
+    (ASKED + 1..FIRST_WORKER).contains(&node)
 }
 
 fn has_come(awaited: Await, trace: &Trace) -> bool {

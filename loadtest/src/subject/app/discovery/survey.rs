@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::fills::Baseline;
 use super::probe::{Asked, Await, Probe};
-use super::{Known, idle};
+use super::{Known, heartbeats};
 use crate::host::progress;
 use crate::load::Answer;
 use crate::net::resp::{Key, Use};
@@ -164,7 +164,7 @@ impl Probe<'_> {
         }
         known.has_waited_for_rest |= began.elapsed() >= RESTS_WITHIN;
         self.stage.learn_timers(&samples);
-        let polled = idle::polled(&samples);
+        let polled = heartbeats::polled(&samples);
         let mut samples = samples.split_off(requests / 2);
         for sample in &mut samples {
             self.stage.mark_timed(sample, sample.took);

@@ -7,7 +7,7 @@ use redis::AsyncCommands;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use super::{Failure, Finder, Service, Timer, now};
+use super::{Failure, Finder, Poll, Service, Timer, now};
 
 /// Shorter than the wait between emptying the cache and a scenario's first request.
 const HEARTBEAT: Duration = Duration::from_millis(300);
@@ -80,13 +80,16 @@ impl Service {
     }
 
     pub async fn poll(self: Arc<Self>) -> Result<(), Failure> {
+        let Some(Poll { key, every_ms, begins_with_a_request }) = &self.nest.poll else { return Ok(()) };
+        if *begins_with_a_request {
+            self.was_asked.notified().await;
+        }
         let mut redis = self.redis.clone();
-        while let Some(key) = &self.nest.polled_key {
+        loop {
             if redis.get::<_, Option<String>>(key).await?.is_none() {
                 redis.set::<_, _, ()>(key, now()).await?;
             }
-            sleep(Duration::from_millis(5)).await;
+            sleep(Duration::from_millis(*every_ms)).await;
         }
-        Ok(())
     }
 }

@@ -19,7 +19,7 @@ use redis::aio::ConnectionManager;
 use serde::{Deserialize, Serialize};
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{AssertSqlSafe, PgPool};
-use tokio::sync::{OnceCell, Semaphore, mpsc};
+use tokio::sync::{Notify, OnceCell, Semaphore, mpsc};
 use tokio::time::sleep;
 
 pub const LEASE_MS: u64 = 20_000;
@@ -36,8 +36,7 @@ pub struct Nest {
     pub version_key: Option<String>,
     /// Who stores the key `lost`, on finding that a version which the process had seen is gone.
     pub notes_a_lost_version: Option<Finder>,
-    /// Each process looks at this key all the time, and makes it again if it is gone. No request reads it.
-    pub polled_key: Option<String>,
+    pub poll: Option<Poll>,
     /// Each process stores this key every second, and every request looks at it.
     pub status_key: Option<String>,
     pub chore: Option<Chore>,
@@ -111,6 +110,15 @@ pub struct Chore {
     pub is_cached: bool,
 }
 
+/// Each process looks at this key again and again, and makes it anew if it is gone. No request reads it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Poll {
+    pub key: String,
+    pub every_ms: u64,
+    /// So its first look always falls within that request.
+    pub begins_with_a_request: bool,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Timer {
     pub period_ms: u64,
@@ -129,6 +137,7 @@ struct Service {
     redis: ConnectionManager,
     workers: Semaphore,
     set_up: OnceCell<()>,
+    was_asked: Notify,
     has_seen_a_version: AtomicBool,
     /// Each request that is under way holds a reference.
     under_way: Arc<()>,
@@ -163,6 +172,7 @@ async fn serve() {
         locks: pool(20),
         redis,
         set_up: OnceCell::new(),
+        was_asked: Notify::new(),
         has_seen_a_version: false.into(),
         under_way: Arc::default(),
         backlog,
@@ -227,6 +237,7 @@ impl Service {
             }
             Ok::<_, Failure>(())
         };
+        self.was_asked.notify_one();
         self.set_up.get_or_try_init(set_up).await?;
         let under_way = self.under_way.clone();
         let mut crowded = page.crowded.clone().filter(|_| Arc::strong_count(&under_way) > 11);

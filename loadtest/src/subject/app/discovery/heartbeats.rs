@@ -1,0 +1,129 @@
+//! Tells a heartbeat's key from the cache's. A heartbeat makes its own key again, and chance can put that within a request.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::fills::{Baseline, Question};
+use super::probe::{ASKED, MAY_STORE_WITHIN, Probe, is_at_rest};
+use super::{Found, Known};
+use crate::net::resp::Key;
+use crate::subject::app::map::Sample;
+use crate::subject::app::traffic::Touch;
+
+/// A slower heartbeat hardly falls within every request of an experiment.
+const BEATS_WITHIN: Duration = Duration::from_millis(1500);
+
+/// The keys that an instance at rest looks at about as often as the one that answers these requests.
+pub(super) fn polled(warm: &[Sample]) -> Vec<Key> {
+    let mut looks = BTreeMap::<(&Key, u16), usize>::new();
+    for touch in warm.iter().flat_map(|sample| &sample.trace.touches).filter(|touch| touch.access.looks()) {
+        *looks.entry((touch.key(), touch.node)).or_default() += 1;
+    }
+    let by_the_asked = |key| looks.get(&(key, ASKED)).copied().unwrap_or(0);
+    let at_rest = looks.iter().filter(|((_, node), _)| is_at_rest(*node));
+    let unasked = at_rest.filter(|((key, _), times)| by_the_asked(*key) < **times + warm.len() / 2);
+    unasked.map(|((key, _), _)| (*key).clone()).collect()
+}
+
+/// Whether the instance that was asked missed the key, and did not go on to store it.
+fn is_left_to_others(key: &Key, sample: &Sample) -> bool {
+    let mut own = sample.trace.of(key).filter(|touch| touch.node == ASKED).peekable();
+    let answered = sample.began + sample.took;
+    own.peek().is_some_and(|first| first.missed())
+        && !own.any(|touch| touch.access.writes() && touch.at < answered + MAY_STORE_WITHIN)
+}
+
+/// Whether the request, or the fill of the keys `around`, was the first to find the key gone.
+fn is_missed_by_the_request(key: &Key, around: &[Key], sample: &Sample) -> bool {
+    let answered = sample.began + sample.took;
+    let done = sample.trace.span(around).map_or(answered, |(_, stored)| stored.max(answered));
+    let is_its_own = |first: &Touch| !is_at_rest(first.node) && first.at < done + MAY_STORE_WITHIN;
+    sample.trace.of(key).next().is_some_and(is_its_own)
+}
+
+impl Probe<'_> {
+    /// Whether what seems an entry or a version key is a heartbeat's. One with SQL behind it never is.
+    pub async fn is_a_heartbeats(
+        &self,
+        found: &Found,
+        question: &Question,
+        samples: &[Sample],
+        baseline: &Baseline,
+        known: &mut Known,
+    ) -> Result<bool> {
+        let key = &question.keys[0];
+        match found {
+            Found::Other => Ok(false),
+            Found::Fill(fill) if fill.work.has_a_read() => Ok(false),
+            _ if baseline.polled.contains(key) => Ok(true),
+            _ if samples.iter().any(|sample| is_left_to_others(key, sample)) => Ok(true),
+            _ if baseline.touched.contains(key) => Ok(false),
+            _ if !samples.iter().all(|it| is_missed_by_the_request(key, &question.around, it)) => Ok(true),
+            _ => Ok(self.looked_at_unasked(known).await?.contains(key)),
+        }
+    }
+
+    async fn looked_at_unasked<'a>(&self, known: &'a mut Known) -> Result<&'a BTreeSet<Key>> {
+        if let Some(keys) = known.looked_at_unasked.take() {
+            return Ok(known.looked_at_unasked.insert(keys));
+        }
+        tokio::time::sleep(MAY_STORE_WITHIN).await;
+        self.stage.trace().await?;
+        tokio::time::sleep(BEATS_WITHIN).await;
+        let looks = self.stage.trace().await?.touches.into_iter().filter(|touch| touch.access.looks());
+        Ok(known.looked_at_unasked.insert(looks.map(|touch| touch.access.key).collect()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+    use crate::model::history::FIRST_WORKER;
+    use crate::net::resp::{Access, Use};
+    use crate::subject::app::traffic::Trace;
+
+    fn key(name: &str) -> Key {
+        Key { database: 0, name: name.into() }
+    }
+
+    /// Each touch has its node, its time and its key. The request is answered after 20 ms.
+    fn is_missed(touches: &[(u16, u64, Use, &str)]) -> bool {
+        let began = Instant::now();
+        let touch = |&(node, ms, how, name): &(u16, u64, Use, &str)| {
+            let at = began + Duration::from_millis(ms);
+            let access = Access {
+                key: key(name),
+                command: String::new(),
+                how,
+                succeeded: Some(how == Use::Store),
+                life: None,
+                stores_number: false,
+                script: None,
+            };
+            Touch { node, at, ended: at, access }
+        };
+        let trace = Trace { touches: touches.iter().map(touch).collect(), ..Trace::default() };
+        let sample = Sample { began, took: Duration::from_millis(20), trace };
+        is_missed_by_the_request(&key("epoch"), &[key("page")], &sample)
+    }
+
+    #[test]
+    fn a_miss_is_the_requests_only_if_its_instance_made_it_in_time() {
+        assert!(is_missed(&[(ASKED, 5, Use::Read, "epoch"), (ASKED, 6, Use::Store, "epoch")]));
+        assert!(!is_missed(&[(ASKED, 300, Use::Read, "epoch"), (ASKED, 301, Use::Store, "epoch")]));
+        assert!(!is_missed(&[(1, 5, Use::Read, "epoch"), (1, 6, Use::Store, "epoch")]));
+    }
+
+    #[test]
+    fn a_fill_that_outlasts_the_request_may_make_the_miss() {
+        for node in [ASKED, FIRST_WORKER] {
+            let page = [(ASKED, 5, Use::Read, "page"), (node, 400, Use::Store, "page")];
+            assert!(is_missed(&[page[0], (node, 300, Use::Read, "epoch"), page[1]]));
+            assert!(!is_missed(&[page[0], page[1], (node, 700, Use::Read, "epoch")]));
+        }
+    }
+}
