@@ -9,8 +9,8 @@ use super::fills::{Baseline, Question};
 use super::probe::{ASKED, MAY_STORE_WITHIN, Probe, is_at_rest};
 use super::{Found, Known};
 use crate::net::resp::Key;
-use crate::subject::app::map::Sample;
-use crate::subject::app::traffic::Touch;
+use crate::subject::app::map::{Sample, Work};
+use crate::subject::app::traffic::{Touch, is_read};
 
 /// A slower heartbeat hardly falls within every request of an experiment.
 const BEATS_WITHIN: Duration = Duration::from_millis(1500);
@@ -43,8 +43,19 @@ fn is_missed_by_the_request(key: &Key, around: &[Key], sample: &Sample) -> bool 
     sample.trace.of(key).next().is_some_and(is_its_own)
 }
 
+/// Whether whoever stored the key had run one of these reads since it was missed. Work can come back without that:
+/// a heartbeat's new key may spoil an entry, which the request then fills.
+fn is_made_from(work: &Work, key: &Key, sample: &Sample) -> bool {
+    let trace = &sample.trace;
+    let Some(missed) = trace.of(key).next() else { return false };
+    let mut reads = trace.statements.iter().filter(|sent| work.has(sent.form) && is_read(sent.statement()));
+    reads.any(|read| {
+        missed.at <= read.at && trace.writes(key).any(|store| store.node == read.node && read.at < store.at)
+    })
+}
+
 impl Probe<'_> {
-    /// Whether what seems an entry or a version key is a heartbeat's. One with SQL behind it never is.
+    /// Whether what seems an entry or a version key is a heartbeat's.
     pub async fn is_a_heartbeats(
         &self,
         found: &Found,
@@ -56,7 +67,7 @@ impl Probe<'_> {
         let key = &question.keys[0];
         match found {
             Found::Other => Ok(false),
-            Found::Fill(fill) if fill.work.has_a_read() => Ok(false),
+            Found::Fill(fill) if samples.iter().all(|it| is_made_from(&fill.work, key, it)) => Ok(false),
             _ if baseline.polled.contains(key) => Ok(true),
             _ if samples.iter().any(|sample| is_left_to_others(key, sample)) => Ok(true),
             _ if baseline.touched.contains(key) => Ok(false),
@@ -83,15 +94,16 @@ mod tests {
 
     use super::*;
     use crate::model::history::FIRST_WORKER;
+    use crate::net::postgres::{End, Execution, Statement};
     use crate::net::resp::{Access, Use};
-    use crate::subject::app::traffic::Trace;
+    use crate::subject::app::traffic::{Role, Sent, Trace};
 
     fn key(name: &str) -> Key {
         Key { database: 0, name: name.into() }
     }
 
-    /// Each touch has its node, its time and its key. The request is answered after 20 ms.
-    fn is_missed(touches: &[(u16, u64, Use, &str)]) -> bool {
+    /// A request that is answered after 20 ms. Each touch has its node, its time in ms, and its key.
+    fn sample(touches: &[(u16, u64, Use, &str)]) -> Sample {
         let began = Instant::now();
         let touch = |&(node, ms, how, name): &(u16, u64, Use, &str)| {
             let at = began + Duration::from_millis(ms);
@@ -107,8 +119,42 @@ mod tests {
             Touch { node, at, ended: at, access }
         };
         let trace = Trace { touches: touches.iter().map(touch).collect(), ..Trace::default() };
-        let sample = Sample { began, took: Duration::from_millis(20), trace };
-        is_missed_by_the_request(&key("epoch"), &[key("page")], &sample)
+        Sample { began, took: Duration::from_millis(20), trace }
+    }
+
+    fn is_missed(touches: &[(u16, u64, Use, &str)]) -> bool {
+        is_missed_by_the_request(&key("epoch"), &[key("page")], &sample(touches))
+    }
+
+    /// The asked instance runs a read after 10 ms.
+    fn is_made_from_the_read(node: u16, missed_ms: u64, stored_ms: u64) -> bool {
+        let mut sample =
+            sample(&[(node, missed_ms, Use::Read, "epoch"), (node, stored_ms, Use::Store, "epoch")]);
+        let at = sample.began + Duration::from_millis(10);
+        let statement = Statement::of("SELECT name FROM products").into();
+        sample.trace.statements.push(Sent {
+            id: 0,
+            node: ASKED,
+            at,
+            execution: Execution { statement, values: 0, timeout: None },
+            form: 0,
+            role: Role::Other,
+            held: None,
+            ended: at,
+            end: End::Answered,
+            cut: None,
+            returned_the_sought: false,
+            commits: false,
+        });
+        is_made_from(&Work::of(&sample.trace), &key("epoch"), &sample)
+    }
+
+    #[test]
+    fn a_key_is_made_from_a_read_only_if_its_storer_ran_that_between_the_miss_and_the_store() {
+        assert!(is_made_from_the_read(ASKED, 5, 15));
+        assert!(!is_made_from_the_read(1, 5, 15));
+        assert!(!is_made_from_the_read(ASKED, 5, 6));
+        assert!(!is_made_from_the_read(ASKED, 14, 15));
     }
 
     #[test]
