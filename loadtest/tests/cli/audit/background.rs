@@ -1,7 +1,7 @@
 //! Work that is no fill: that of timers and heartbeats, and what requests do only now and then.
 
-use super::nest::{Chore, Finder, Lock, Nest, Page, Poll, Timer};
-use super::nests::{AGGREGATE, LOOKUP, PRICE, WRITE, audit, entry, nest, results};
+use super::nest::{Chore, Entry, Finder, Lock, Nest, Page, Poll, Timer};
+use super::nests::{AGGREGATE, LOOKUP, PRICE, WRITE, audit, entry, mapped, nest, results};
 use super::{assert_results, entries};
 
 #[test]
@@ -61,6 +61,15 @@ fn check_a_heartbeat(poll: Poll) {
     let ended = audit(&service, "cold-start --slo 20s");
     assert_eq!(results(&ended), "survived report=survived", "{}", ended.stderr);
     assert!(!ended.stderr.contains("epoch"), "{}", ended.stderr);
+}
+
+#[test]
+fn a_key_is_an_entry_though_a_worker_stores_what_the_request_has_read() {
+    let on_a_miss = Some(AGGREGATE.into());
+    let report = Entry { on_a_miss, is_filled_by_worker: true, ..entry("report", "", Lock::None) };
+    let service = nest([report, entry("label", LOOKUP, Lock::Redis)]);
+    let ended = audit(&service, "--map --worker 'ROLE=work SERVICE'");
+    assert!(mapped(&ended, "report").to_string().contains(AGGREGATE), "{}", ended.stderr);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::conclusion::{conclude, is_a_version, own_work, quickest};
+use super::heartbeats::BEATS_WITHIN;
 use super::probe::{Asked, Await, Probe};
 use super::{Found, Known};
 use crate::net::resp::Key;
@@ -30,7 +31,7 @@ pub(super) struct Baseline {
     /// The keys that warm requests write, and all that they touch.
     pub rewritten: Vec<Key>,
     pub touched: Vec<Key>,
-    /// The keys that a heartbeat looks at, and warm requests do not.
+    /// The keys that a heartbeat looks at or claims, and warm requests do not.
     pub polled: Vec<Key>,
 }
 
@@ -40,7 +41,10 @@ impl Baseline {
     }
 
     pub fn note_locks(&self, trace: &Trace, known: &mut Known) {
-        known.locks.extend(trace.claimed().into_iter().filter(|key| !self.touched.contains(key)));
+        let is_a_beat = |key: &Key| self.polled.contains(key) && trace.writes(key).next().is_none();
+        known
+            .locks
+            .extend(trace.claimed().into_iter().filter(|key| !self.touched.contains(key) && !is_a_beat(key)));
     }
 }
 
@@ -200,7 +204,8 @@ impl Probe<'_> {
         } else {
             conclude(question, &samples, baseline, is_rewritten)
         };
-        if self.is_a_heartbeats(&found, question, &samples, baseline, known).await? {
+        let is_a_heartbeats = self.is_a_heartbeats(&found, question, &samples, baseline, known).await?;
+        if is_a_heartbeats {
             found = Found::Other;
         }
         if matches!(found, Found::Version) {
@@ -212,6 +217,10 @@ impl Probe<'_> {
         let Found::Fill(mut fill) = found else {
             self.stage.keyspace.restore(&saved).await?;
             self.keep_alive(keys).await?;
+            if is_a_heartbeats {
+                // An instance may drop its entries on seeing the old value again. That must not fall in the next experiment.
+                tokio::time::sleep(BEATS_WITHIN).await;
+            }
             // A spoilt experiment leaves the keys around it missing.
             self.ask(0, Await::Stores(around)).await?;
             return Ok(found);

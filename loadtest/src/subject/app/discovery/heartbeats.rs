@@ -1,6 +1,6 @@
 //! Tells a heartbeat's key from the cache's. A heartbeat makes its own key again, and chance can put that within a request.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,17 +8,41 @@ use anyhow::Result;
 use super::fills::{Baseline, Question};
 use super::probe::{ASKED, MAY_STORE_WITHIN, Probe, is_at_rest};
 use super::{Found, Known};
-use crate::net::resp::Key;
+use crate::net::resp::{Access, Key, Use};
+use crate::subject::app::Stage;
 use crate::subject::app::map::{Sample, Work};
 use crate::subject::app::traffic::{Touch, is_read};
 
 /// A slower heartbeat hardly falls within every request of an experiment.
-const BEATS_WITHIN: Duration = Duration::from_millis(1500);
+pub(super) const BEATS_WITHIN: Duration = Duration::from_millis(1500);
 
-/// The keys that an instance at rest looks at about as often as the one that answers these requests.
+/// What the service was seen to send Redis with no request under way.
+pub struct Beats(Vec<Access>);
+
+impl Beats {
+    pub fn has(&self, touch: &Touch) -> bool {
+        self.0.iter().any(|beat| beat.key == *touch.key() && beat.command == touch.access.command)
+    }
+
+    fn looks_at(&self, key: &Key) -> bool {
+        self.0.iter().any(|beat| beat.key == *key && beat.looks())
+    }
+}
+
+impl Stage<'_> {
+    pub async fn watch_for_beats(&self) -> Result<Beats> {
+        tokio::time::sleep(MAY_STORE_WITHIN).await;
+        self.trace().await?;
+        tokio::time::sleep(BEATS_WITHIN).await;
+        Ok(Beats(self.trace().await?.touches.into_iter().map(|touch| touch.access).collect()))
+    }
+}
+
+/// The keys that an instance at rest looks at or claims about as often as the one that answers these requests.
 pub(super) fn polled(warm: &[Sample]) -> Vec<Key> {
     let mut looks = BTreeMap::<(&Key, u16), usize>::new();
-    for touch in warm.iter().flat_map(|sample| &sample.trace.touches).filter(|touch| touch.access.looks()) {
+    let asks = |touch: &&Touch| touch.access.looks() || touch.access.how == Use::Claim;
+    for touch in warm.iter().flat_map(|sample| &sample.trace.touches).filter(asks) {
         *looks.entry((touch.key(), touch.node)).or_default() += 1;
     }
     let by_the_asked = |key| looks.get(&(key, ASKED)).copied().unwrap_or(0);
@@ -65,26 +89,23 @@ impl Probe<'_> {
         known: &mut Known,
     ) -> Result<bool> {
         let key = &question.keys[0];
+        // With SQL behind it, a key that another process misses or stores may be a worker's or a refresher's entry.
+        let has_no_sql = !matches!(found, Found::Fill(fill) if fill.work.has_a_read());
+        let is_missed = |sample| is_missed_by_the_request(key, &question.around, sample);
         match found {
             Found::Other => Ok(false),
             Found::Fill(fill) if samples.iter().all(|it| is_made_from(&fill.work, key, it)) => Ok(false),
             _ if baseline.polled.contains(key) => Ok(true),
-            _ if samples.iter().any(|sample| is_left_to_others(key, sample)) => Ok(true),
+            _ if has_no_sql && samples.iter().any(|sample| is_left_to_others(key, sample)) => Ok(true),
             _ if baseline.touched.contains(key) => Ok(false),
-            _ if !samples.iter().all(|it| is_missed_by_the_request(key, &question.around, it)) => Ok(true),
-            _ => Ok(self.looked_at_unasked(known).await?.contains(key)),
+            _ if has_no_sql && !samples.iter().all(is_missed) => Ok(true),
+            _ => {
+                if known.beats.is_none() {
+                    known.beats = Some(self.stage.watch_for_beats().await?);
+                }
+                Ok(known.beats.as_ref().is_some_and(|beats| beats.looks_at(key)))
+            }
         }
-    }
-
-    async fn looked_at_unasked<'a>(&self, known: &'a mut Known) -> Result<&'a BTreeSet<Key>> {
-        if let Some(keys) = known.looked_at_unasked.take() {
-            return Ok(known.looked_at_unasked.insert(keys));
-        }
-        tokio::time::sleep(MAY_STORE_WITHIN).await;
-        self.stage.trace().await?;
-        tokio::time::sleep(BEATS_WITHIN).await;
-        let looks = self.stage.trace().await?.touches.into_iter().filter(|touch| touch.access.looks());
-        Ok(known.looked_at_unasked.insert(looks.map(|touch| touch.access.key).collect()))
     }
 }
 
@@ -95,7 +116,6 @@ mod tests {
     use super::*;
     use crate::model::history::FIRST_WORKER;
     use crate::net::postgres::{End, Execution, Statement};
-    use crate::net::resp::{Access, Use};
     use crate::subject::app::traffic::{Role, Sent, Trace};
 
     fn key(name: &str) -> Key {

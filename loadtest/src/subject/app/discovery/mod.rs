@@ -29,6 +29,7 @@ use crate::host::progress;
 use crate::model::map::Map;
 use crate::model::units::count;
 use crate::net::resp::Key;
+use heartbeats::Beats;
 use probe::Probe;
 
 /// A second reader needs a second instance.
@@ -54,8 +55,8 @@ struct Known {
     sharing: HashMap<(String, Vec<u64>), Sharing>,
     /// Those that are claimed with no look at them first. One that is left to lapse would stop the next experiment.
     locks: BTreeSet<Key>,
-    /// The keys that the service looks at with no request under way, once it has been watched for them.
-    looked_at_unasked: Option<BTreeSet<Key>>,
+    /// `None` until there is reason to watch for them.
+    beats: Option<Beats>,
     has_waited_for_rest: bool,
 }
 
