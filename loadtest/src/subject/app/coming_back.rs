@@ -7,10 +7,10 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::App;
-use super::map::Lock;
+use super::map::{Entry, Lock, skeleton};
 use super::run::RETRIES_WITHIN;
 use super::site::Refusal;
-use super::traffic::{Role, SignalKind, Trace};
+use super::traffic::{Role, SignalKind, Touch, Trace};
 use crate::model::cause::{CauseKind, Finding};
 use crate::model::history::{self, Record, Recorder, node_name};
 use crate::model::scenario::FaultKind;
@@ -33,6 +33,7 @@ struct Round {
     /// Each instance, and how it failed if it did.
     refusals: Vec<(u16, Option<String>)>,
     trace: Trace,
+    ended: Instant,
 }
 
 impl App<'_> {
@@ -79,7 +80,7 @@ impl App<'_> {
                 || instances.iter().all(|it| self.stage.tap.has_redis_answered(*it, back_since));
             if trouble.is_none() && is_known {
                 return Ok(None);
-            } else if began.elapsed() > RETRIES_WITHIN {
+            } else if round.ended - began > RETRIES_WITHIN {
                 break;
             }
             sleep(BETWEEN_ROUNDS).await;
@@ -124,7 +125,42 @@ impl App<'_> {
                 }))
             };
         let refusals = instances.iter().copied().zip(answers.into_iter().map(refusal)).collect();
-        Ok(Round { is_telling: is_missing || has_filled, refusals, trace: stage.trace().await? })
+        let ended = Instant::now();
+        let trace = self.without_beats(stage.trace().await?, instances).await?;
+        Ok(Round { is_telling: is_missing || has_filled, refusals, trace, ended })
+    }
+
+    /// A heartbeat may go on while requests do without Redis. It is watched for only if it could decide that.
+    async fn without_beats(&self, mut trace: Trace, instances: &[u16]) -> Result<Trace> {
+        let is_an_entrys = |touch: &Touch| {
+            matches!(self.page.part_of(touch.key()).0, history::Part::Value | history::Part::Lock)
+        };
+        let is_in_doubt = |node: u16| {
+            let mut own = trace.touches.iter().filter(|touch| touch.node == node).peekable();
+            own.peek().is_some() && !own.any(is_an_entrys) && self.needs_redis(node, &trace)
+        };
+        if instances.iter().copied().any(is_in_doubt) {
+            let beats = self.stage.watch_for_beats().await?;
+            trace.touches.retain(|touch| is_an_entrys(touch) || !beats.has(touch));
+        }
+        Ok(trace)
+    }
+
+    fn needs_redis(&self, node: u16, trace: &Trace) -> bool {
+        if !self.page.outlives_redis() {
+            return !self.page.cold.trace.touches.is_empty();
+        }
+        trace.statements.iter().any(|sent| sent.role == Role::Aimed && sent.node == node)
+            && self.page.entries[self.aim()].keys().next().is_some()
+    }
+
+    /// Such as a session or a counter, which may have a client of its own.
+    fn is_beside_the_cache(&self, touch: &Touch) -> bool {
+        let kind = skeleton(touch.key());
+        let mut cached = self.page.entries.iter().flat_map(Entry::keys);
+        self.page.part_of(touch.key()).0 == history::Part::Other
+            && self.page.warm.trace.touches.iter().any(|usual| skeleton(usual.key()) == kind)
+            && !cached.any(|key| skeleton(key) == kind)
     }
 
     fn must_share(&self) -> bool {
@@ -134,18 +170,16 @@ impl App<'_> {
 
     fn trouble(&self, round: &Round, back_since: Instant) -> Option<Finding> {
         let Round { trace, refusals, .. } = round;
-        let after = format!("{} after the outage", shown(back_since.elapsed()));
+        let after = format!("{} after the outage", shown(round.ended - back_since));
         let fills = || trace.statements.iter().filter(|sent| sent.role == Role::Aimed);
         let has_used_redis = |node: u16| trace.touches.iter().any(|touch| touch.node == node);
-        let needs_redis = |node: u16| match self.page.outlives_redis() {
-            true => {
-                fills().any(|fill| fill.node == node) && self.page.entries[self.aim()].keys().next().is_some()
-            }
-            false => !self.page.cold.trace.touches.is_empty(),
+        let has_used_the_cache = |node: u16| {
+            trace.touches.iter().any(|touch| touch.node == node && !self.is_beside_the_cache(touch))
         };
+        let needs_redis = |node: u16| self.needs_redis(node, trace);
         let nodes = || refusals.iter().map(|(node, _)| *node);
         let away: Vec<_> =
-            nodes().filter(|it| needs_redis(*it) && !has_used_redis(*it)).map(node_name).collect();
+            nodes().filter(|it| needs_redis(*it) && !has_used_the_cache(*it)).map(node_name).collect();
         let failed = refusals.iter().find_map(|(node, refusal)| Some((*node, refusal.as_ref()?)));
         let has_lost_a_script = |node| {
             trace.signals.iter().any(|it| it.node == node && it.kind == SignalKind::UnknownScript)
@@ -188,9 +222,9 @@ impl App<'_> {
             None if !away.is_empty() => {
                 let away = listed(&away, NAMED);
                 let evidence = format!(
-                    "{after}, {away} answered with no command on any key in Redis, unlike before it."
+                    "{after}, {away} answered with no command on any key of the cache, unlike before it."
                 );
-                (CauseKind::NoReconnect, evidence, format!("{away} still did without Redis"))
+                (CauseKind::NoReconnect, evidence, format!("{away} still did without the cache in Redis"))
             }
             None if self.must_share() && is_unlocked && fills > self.stage.plan.fills_allowed() => {
                 let ran = count(fills, "fill");

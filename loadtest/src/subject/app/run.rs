@@ -251,7 +251,7 @@ impl Subject for App<'_> {
         }
         self.check_coming_back(self.store.back_since.get(), recorder).await?;
         if !self.trial.writes() {
-            self.ask_without_redis(recorder).await;
+            self.ask_without_redis(recorder).await?;
         }
         Ok(())
     }

@@ -3,6 +3,8 @@
 
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
+
 use super::App;
 use super::traffic::{Caught, Touch, Trap};
 use crate::model::cause::{CauseKind, Finding};
@@ -27,18 +29,17 @@ struct Attempt {
 }
 
 impl App<'_> {
-    pub(super) async fn ask_without_redis(&self, recorder: &Recorder) {
+    pub(super) async fn ask_without_redis(&self, recorder: &Recorder) -> Result<()> {
         let hangs = self.trial.has(FaultKind::FreezeRedis);
         if !hangs && !self.trial.has(FaultKind::KillRedis) {
-            return;
+            return Ok(());
         }
-        let samples = [&self.page.warm, &self.page.cold];
-        let mut keys: Vec<&Key> =
-            samples.into_iter().flat_map(|it| &it.trace.touches).map(Touch::key).collect();
-        let Some((first, attempt)) = self.examine(&keys, hangs).await else { return };
+        let mut keys = self.keys_of_a_request().await?;
+        let Some((first, attempt)) = self.examine(&keys, hangs).await else { return Ok(()) };
         let times_out = hangs && attempt.commands.iter().all(|(_, waited)| *waited <= LONGEST_TIMEOUT);
         if times_out && let Some(finding) = self.wait_to_connect().await {
-            return recorder.record(Record::Finding(finding));
+            recorder.record(Record::Finding(finding));
+            return Ok(());
         }
         if first.kind == CauseKind::OtherKeyNeedsRedis {
             // The cache may fail a request too, if one gets that far.
@@ -51,6 +52,19 @@ impl App<'_> {
             of_the_cache.into_iter().for_each(|(finding, _)| recorder.record(Record::Finding(finding)));
         }
         recorder.record(Record::Finding(first));
+        Ok(())
+    }
+
+    /// A heartbeat may have fallen within the requests that were sampled, and its commands fail none.
+    async fn keys_of_a_request(&self) -> Result<Vec<&Key>> {
+        let samples = [&self.page.warm, &self.page.cold];
+        let mut touches: Vec<&Touch> = samples.into_iter().flat_map(|it| &it.trace.touches).collect();
+        let is_in_doubt = |touch: &Touch| self.stage.part_of(self.page, touch.key()).0 == Part::Other;
+        if touches.iter().copied().any(is_in_doubt) {
+            let beats = self.stage.watch_for_beats().await?;
+            touches.retain(|touch| !is_in_doubt(touch) || !beats.has(touch));
+        }
+        Ok(touches.into_iter().map(Touch::key).collect())
     }
 
     /// A client may set its timeout only once it has signed in to Redis.

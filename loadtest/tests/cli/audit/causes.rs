@@ -234,6 +234,21 @@ fn a_wait_at_another_key_does_not_hide_that_the_cache_waits_for_redis_too() {
 }
 
 #[test]
+fn neither_a_heartbeat_nor_a_counter_shows_that_the_cache_has_come_back() {
+    loses("no-reconnect", "beats tallies", "redis-restart", "no command on any key");
+}
+
+#[test]
+fn a_heartbeats_command_is_not_blamed_for_a_requests_wait() {
+    loses("no-redis-timeout", "beats", "redis-hang", "for GET `top`");
+}
+
+#[test]
+fn a_sound_cache_survives_redis_beside_its_other_uses() {
+    survives("beats tallies", "redis-restart");
+}
+
+#[test]
 fn a_site_whose_usual_language_is_german_is_read_in_another_too() {
     loses("key-omits-header", "german", "other-users", "prefers English");
 }

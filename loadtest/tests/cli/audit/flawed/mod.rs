@@ -4,7 +4,8 @@
 //! (a copy in each process, and messages), `advisory` (the lock is in Postgres), `flights` (a process's readers share
 //! one call), `members` (a sign-in), `languages`, `german` (English is its other language), `gzip`, `visitors` (each
 //! gets a cookie), `limits` (counts requests), `stale` (waiters get the previous value),
-//! `breaker` (goes to Postgres for seconds after an error from Redis).
+//! `breaker` (goes to Postgres for seconds after an error from Redis), `beats` (a heartbeat in Redis), `tallies` (counts
+//! requests in Redis). The last two have a client of their own.
 
 mod fills;
 mod memory;
@@ -95,6 +96,9 @@ async fn serve() {
     if service.has("memory") {
         tokio::spawn(service.clone().listen());
     }
+    if service.has("beats") {
+        tokio::spawn(service.clone().beat());
+    }
     let price = async |State(service): State<Arc<Service>>, Query(query): Query<HashMap<String, i32>>| {
         service.write(query["to"]).await.or(Err(StatusCode::SERVICE_UNAVAILABLE))
     };
@@ -139,6 +143,9 @@ async fn top(
         if counted.is_err() && service.has("other-key-needs-redis") {
             return Err(StatusCode::INTERNAL_SERVER_ERROR);
         }
+    }
+    if service.has("tallies") {
+        service.send_apart(redis::cmd("INCR").arg("tally")).await;
     }
     let wanted = Wanted { key, greeting, is_head: method == Method::HEAD };
     let mut page = service.clone().read(wanted).await.or(Err(StatusCode::SERVICE_UNAVAILABLE))?;

@@ -1,6 +1,6 @@
 //! The flawed service's way to Redis: one connection, a timeout, and a pause after an error.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use redis::aio::MultiplexedConnection;
@@ -65,6 +65,20 @@ impl Service {
         let mut new = self.store.client.get_multiplexed_async_connection_with_config(&patient).await?;
         self.store.connection.lock().unwrap().replace(new.clone());
         command.query_async(&mut new).await
+    }
+
+    /// On a connection of its own, whatever has become of the cache's. A failure does not matter.
+    pub async fn send_apart(&self, command: &Cmd) {
+        if let Ok(mut own) = self.store.client.get_multiplexed_async_connection().await {
+            let _ = command.exec_async(&mut own).await;
+        }
+    }
+
+    pub async fn beat(self: Arc<Self>) {
+        loop {
+            self.send_apart(redis::cmd("SET").arg(("alive", 1, "EX", 60))).await;
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
     }
 
     /// Whether the command ran, which it does unless the key changes meanwhile.
