@@ -41,7 +41,9 @@ impl Stage<'_> {
             Watch::Suspicious => Duration::from_millis(6500),
             Watch::Sure => LONGEST_SILENCE,
         };
-        let known = self.tap.timed();
+        // One that was seen for a single turn has yet to show its period.
+        let timers = self.tap.timers().into_iter();
+        let known: Vec<u64> = timers.filter(|it| it.period.is_some()).map(|it| it.statement.form).collect();
         if watch > Watch::Glance {
             progress::step("  watching the service at rest, in case a timer did that");
             self.await_rest(&known).await?;
