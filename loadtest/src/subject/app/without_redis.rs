@@ -1,11 +1,14 @@
 //! Finds the command that a request cannot do without. In an outage the requests overlap, and most never get as far as
 //! a command. So afterwards one request is sent alone, and each command that it sends on one of the page's keys meets the same fate.
 
+use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::App;
+use super::run::RETRIES_WITHIN;
 use super::traffic::{Caught, Touch, Trap};
 use crate::model::cause::{CauseKind, Finding};
 use crate::model::history::{Part, Record, Recorder};
@@ -28,6 +31,32 @@ struct Attempt {
     end: Result<(), Option<u16>>,
 }
 
+impl Attempt {
+    fn has_failed(&self) -> bool {
+        matches!(self.end, Err(Some(_)))
+    }
+
+    fn has_hung(&self) -> bool {
+        self.commands.iter().any(|(_, waited)| *waited > LONGEST_TIMEOUT)
+    }
+
+    /// The keys to try alone. The last command may be one of the error page's, or have gone out beside the one that hung.
+    fn suspects(&self, hangs: bool) -> Vec<Key> {
+        let mut commands: Vec<_> = self.commands.iter().collect();
+        match () {
+            () if self.has_failed() => {}
+            () if hangs && self.has_hung() => commands.sort_by_key(|(_, waited)| Reverse(*waited)),
+            () => commands.clear(),
+        }
+        let mut seen = HashSet::new();
+        commands.into_iter().map(|(it, _)| it.key.clone()).filter(|key| seen.insert(key.clone())).collect()
+    }
+
+    fn is_as_bad_as(&self, whole: &Self) -> bool {
+        if whole.has_failed() { self.end.is_err() && !self.commands.is_empty() } else { self.has_hung() }
+    }
+}
+
 impl App<'_> {
     pub(super) async fn ask_without_redis(&self, recorder: &Recorder) -> Result<()> {
         let hangs = self.trial.has(FaultKind::FreezeRedis);
@@ -36,7 +65,7 @@ impl App<'_> {
         }
         let mut keys = self.keys_of_a_request().await?;
         let Some((first, attempt)) = self.examine(&keys, hangs).await else { return Ok(()) };
-        let times_out = hangs && attempt.commands.iter().all(|(_, waited)| *waited <= LONGEST_TIMEOUT);
+        let times_out = hangs && !attempt.has_hung();
         if times_out && let Some(finding) = self.wait_to_connect().await {
             recorder.record(Record::Finding(finding));
             return Ok(());
@@ -85,25 +114,30 @@ impl App<'_> {
             // The first request may be the one that opens a circuit breaker.
             attempt = self.attempt(keys, hangs).await;
         }
-        // The last command may be one of the error page's, so each key is tried alone.
-        let mut tried: Vec<&Key> = Vec::new();
-        let sent =
-            attempt.commands.iter().map(|(it, _)| &it.key).filter(|_| matches!(attempt.end, Err(Some(_))));
-        for key in sent {
-            if !tried.contains(&key)
-                && tried.len() < MOST_KEYS
-                && attempt.commands.iter().any(|(it, _)| it.key != *key)
-            {
-                tried.push(key);
-                tokio::time::sleep(TRIES_AGAIN_WITHIN).await;
-                let alone = self.attempt(&[key], hangs).await;
-                if alone.end.is_err() && !alone.commands.is_empty() {
-                    attempt = alone;
-                    break;
-                }
+        let suspects = attempt.suspects(hangs);
+        for key in suspects.iter().take(MOST_KEYS).filter(|_| suspects.len() > 1) {
+            if !self.recovers().await {
+                return None;
+            }
+            let alone = self.attempt(&[key], hangs).await;
+            if alone.is_as_bad_as(&attempt) {
+                attempt = alone;
+                break;
             }
         }
         self.explain(&attempt, hangs).zip(Some(attempt))
+    }
+
+    /// The last attempt may have left a breaker open or a connection stuck, for which the next key would be blamed.
+    async fn recovers(&self) -> bool {
+        let began = Instant::now();
+        while began.elapsed() < RETRIES_WITHIN {
+            tokio::time::sleep(TRIES_AGAIN_WITHIN).await;
+            if self.site.read_one(0, self.trial.scenario.patience()).await.is_ok() {
+                return true;
+            }
+        }
+        false
     }
 
     async fn attempt(&self, keys: &[&Key], hangs: bool) -> Attempt {

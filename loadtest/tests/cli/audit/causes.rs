@@ -103,7 +103,7 @@ twins! {
     a_fallback_survives_redis_and_comes_back: "plain", "redis-restart redis-hang" {
         no_fallback: "redis-restart", "by itself";
         redis_error_fails_request: "redis-restart", "GET `top` failed. That key holds the entry top";
-        no_reconnect: "redis-restart", "no command on any key";
+        no_reconnect: "redis-restart", "no look at top in Redis";
         sharing_not_resumed: "redis-restart", "set off 3 fills";
         scripts_not_reloaded: "redis-restart", "NOSCRIPT";
         value_changed_in_memory: "redis-restart", "more than once in `top`";
@@ -235,12 +235,27 @@ fn a_wait_at_another_key_does_not_hide_that_the_cache_waits_for_redis_too() {
 
 #[test]
 fn neither_a_heartbeat_nor_a_counter_shows_that_the_cache_has_come_back() {
-    loses("no-reconnect", "beats tallies", "redis-restart", "no command on any key");
+    loses("no-reconnect", "beats tallies", "redis-restart", "no look at top in Redis");
 }
 
 #[test]
-fn a_heartbeats_command_is_not_blamed_for_a_requests_wait() {
-    loses("no-redis-timeout", "beats", "redis-hang", "for GET `top`");
+fn a_cache_that_stores_again_and_never_reads_has_not_come_back() {
+    loses_as("stops-reading", "redis-restart", "no-reconnect", "no look at top in Redis");
+}
+
+#[test]
+fn nor_has_one_that_reads_again_and_serves_its_fallback_on_every_miss() {
+    loses_as("stops-filling", "redis-restart", "fallback-outlives-outage", "still missed it in Redis");
+}
+
+#[test]
+fn no_command_that_goes_out_during_a_wait_is_blamed_for_it() {
+    loses("no-redis-timeout", "beats tallies-meanwhile", "redis-hang", "for GET `top`");
+}
+
+#[test]
+fn no_key_is_blamed_for_a_breaker_that_another_has_opened() {
+    loses("other-key-needs-redis", "limits tallies brief-breaker", "redis-restart", "INCR `requests` failed");
 }
 
 #[test]

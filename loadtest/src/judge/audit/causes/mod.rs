@@ -16,9 +16,10 @@ use crate::model::term::Measure;
 use story::Story;
 
 /// Where the first is found, the second is only its effect.
-const FOLLOW_FROM: [(CauseKind, CauseKind); 3] = [
+const FOLLOW_FROM: [(CauseKind, CauseKind); 4] = [
     (CauseKind::SharingNotResumed, CauseKind::LockBypassed),
     (CauseKind::ScriptsNotReloaded, CauseKind::NotStored),
+    (CauseKind::NoReconnect, CauseKind::LockBypassed),
     (CauseKind::NoReconnect, CauseKind::FallbackOutlivesOutage),
 ];
 

@@ -24,6 +24,10 @@ impl Beats {
         self.0.iter().any(|beat| beat.key == *touch.key() && beat.command == touch.access.command)
     }
 
+    pub fn use_key(&self, key: &Key) -> bool {
+        self.0.iter().any(|beat| beat.key == *key)
+    }
+
     fn looks_at(&self, key: &Key) -> bool {
         self.0.iter().any(|beat| beat.key == *key && beat.looks())
     }

@@ -87,6 +87,14 @@ impl Service {
 
     async fn read_from_redis(self: Arc<Self>, wanted: Wanted) -> Outcome {
         let key = &wanted.key;
+        let has_had_an_outage = self.store.failed_at.lock().unwrap().is_some();
+        if has_had_an_outage && self.has("stops-reading") {
+            let value = self.read_without_redis(&wanted).await?;
+            let _ = self.ask::<()>(redis::cmd("SET").arg((key, value.to_string(), "PX", self.ttl_ms))).await;
+            return Ok(value);
+        } else if has_had_an_outage && self.has("stops-filling") {
+            return self.get(key).await?.ok_or(Failure::Redis);
+        }
         if self.has("joined-old-fill") && !self.flights.lock().unwrap().is_empty() {
             return self.join_a_flight(wanted).await;
         }

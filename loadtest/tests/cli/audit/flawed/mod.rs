@@ -4,8 +4,8 @@
 //! (a copy in each process, and messages), `advisory` (the lock is in Postgres), `flights` (a process's readers share
 //! one call), `members` (a sign-in), `languages`, `german` (English is its other language), `gzip`, `visitors` (each
 //! gets a cookie), `limits` (counts requests), `stale` (waiters get the previous value),
-//! `breaker` (goes to Postgres for seconds after an error from Redis), `beats` (a heartbeat in Redis), `tallies` (counts
-//! requests in Redis). The last two have a client of their own.
+//! `breaker` (goes to Postgres for seconds after an error from Redis), `beats` (a heartbeat in Redis), `tallies` and
+//! `tallies-meanwhile` (count requests in Redis, before or during the read). The last three have a client of their own.
 
 mod fills;
 mod memory;
@@ -138,17 +138,22 @@ async fn top(
         }
         () => format!("top:{}", greeting.bytes().map(u32::from).sum::<u32>()),
     };
+    let tally = async |word, delay_ms| {
+        if service.has(word) {
+            tokio::time::sleep(Duration::from_millis(delay_ms)).await;
+            service.send_apart(redis::cmd("INCR").arg("tally")).await;
+        }
+    };
+    tally("tallies", 0).await;
     if service.has("limits") {
         let counted = service.ask::<u64>(redis::cmd("INCR").arg("requests")).await;
         if counted.is_err() && service.has("other-key-needs-redis") {
             return Err(StatusCode::INTERNAL_SERVER_ERROR);
         }
     }
-    if service.has("tallies") {
-        service.send_apart(redis::cmd("INCR").arg("tally")).await;
-    }
     let wanted = Wanted { key, greeting, is_head: method == Method::HEAD };
-    let mut page = service.clone().read(wanted).await.or(Err(StatusCode::SERVICE_UNAVAILABLE))?;
+    let (page, ()) = tokio::join!(service.clone().read(wanted), tally("tallies-meanwhile", 5));
+    let mut page = page.or(Err(StatusCode::SERVICE_UNAVAILABLE))?;
 
     let mut head = HeaderMap::new();
     let stored_visitor = page.as_object_mut().and_then(|page| page.remove("visitor"));

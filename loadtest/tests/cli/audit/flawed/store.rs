@@ -33,6 +33,7 @@ impl Service {
             () if self.has("no-reconnect") => FOR_EVER,
             () if self.has("no-circuit-breaker") => Duration::ZERO,
             () if self.has("breaker") => 22 * PAUSE,
+            () if self.has("brief-breaker") => 4 * PAUSE,
             () => PAUSE,
         };
         if self.store.failed_at.lock().unwrap().is_some_and(|at| at.elapsed() < pause) {

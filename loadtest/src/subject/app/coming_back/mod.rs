@@ -1,5 +1,7 @@
 //! Checks that a service has come back from an outage: it answers, uses Redis again, and shares its fills again.
 
+mod cache_use;
+
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -7,15 +9,16 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::App;
-use super::map::{Entry, Lock, skeleton};
+use super::map::Lock;
 use super::run::RETRIES_WITHIN;
 use super::site::Refusal;
-use super::traffic::{Role, SignalKind, Touch, Trace};
+use super::traffic::{Role, Sent, SignalKind, Trace};
 use crate::model::cause::{CauseKind, Finding};
 use crate::model::history::{self, Record, Recorder, node_name};
 use crate::model::scenario::FaultKind;
 use crate::model::units::{count, listed, shown};
 use crate::rig::Part;
+use cache_use::Lookup;
 
 /// For a reader on each instance to meet the fill.
 const MEETING: Duration = Duration::from_millis(400);
@@ -34,6 +37,12 @@ struct Round {
     refusals: Vec<(u16, Option<String>)>,
     trace: Trace,
     ended: Instant,
+    /// How each instance then read the entry, if all had answered.
+    lookups: Vec<(u16, Lookup)>,
+}
+
+fn fills(trace: &Trace) -> impl Iterator<Item = &Sent> {
+    trace.statements.iter().filter(|sent| sent.role == Role::Aimed)
 }
 
 impl App<'_> {
@@ -124,43 +133,12 @@ impl App<'_> {
                     format!("answered with status {}", it.as_u16())
                 }))
             };
-        let refusals = instances.iter().copied().zip(answers.into_iter().map(refusal)).collect();
+        let refusals: Vec<_> = instances.iter().copied().zip(answers.into_iter().map(refusal)).collect();
         let ended = Instant::now();
         let trace = self.without_beats(stage.trace().await?, instances).await?;
-        Ok(Round { is_telling: is_missing || has_filled, refusals, trace, ended })
-    }
-
-    /// A heartbeat may go on while requests do without Redis. It is watched for only if it could decide that.
-    async fn without_beats(&self, mut trace: Trace, instances: &[u16]) -> Result<Trace> {
-        let is_an_entrys = |touch: &Touch| {
-            matches!(self.page.part_of(touch.key()).0, history::Part::Value | history::Part::Lock)
-        };
-        let is_in_doubt = |node: u16| {
-            let mut own = trace.touches.iter().filter(|touch| touch.node == node).peekable();
-            own.peek().is_some() && !own.any(is_an_entrys) && self.needs_redis(node, &trace)
-        };
-        if instances.iter().copied().any(is_in_doubt) {
-            let beats = self.stage.watch_for_beats().await?;
-            trace.touches.retain(|touch| is_an_entrys(touch) || !beats.has(touch));
-        }
-        Ok(trace)
-    }
-
-    fn needs_redis(&self, node: u16, trace: &Trace) -> bool {
-        if !self.page.outlives_redis() {
-            return !self.page.cold.trace.touches.is_empty();
-        }
-        trace.statements.iter().any(|sent| sent.role == Role::Aimed && sent.node == node)
-            && self.page.entries[self.aim()].keys().next().is_some()
-    }
-
-    /// Such as a session or a counter, which may have a client of its own.
-    fn is_beside_the_cache(&self, touch: &Touch) -> bool {
-        let kind = skeleton(touch.key());
-        let mut cached = self.page.entries.iter().flat_map(Entry::keys);
-        self.page.part_of(touch.key()).0 == history::Part::Other
-            && self.page.warm.trace.touches.iter().any(|usual| skeleton(usual.key()) == kind)
-            && !cached.any(|key| skeleton(key) == kind)
+        let has_answered = refusals.iter().all(|(_, refusal)| refusal.is_none());
+        let lookups = if has_answered { self.lookups(instances).await? } else { Vec::new() };
+        Ok(Round { is_telling: is_missing || has_filled, refusals, trace, ended, lookups })
     }
 
     fn must_share(&self) -> bool {
@@ -171,15 +149,20 @@ impl App<'_> {
     fn trouble(&self, round: &Round, back_since: Instant) -> Option<Finding> {
         let Round { trace, refusals, .. } = round;
         let after = format!("{} after the outage", shown(round.ended - back_since));
-        let fills = || trace.statements.iter().filter(|sent| sent.role == Role::Aimed);
+        let id = &self.page.entries[self.aim()].id;
         let has_used_redis = |node: u16| trace.touches.iter().any(|touch| touch.node == node);
-        let has_used_the_cache = |node: u16| {
-            trace.touches.iter().any(|touch| touch.node == node && !self.is_beside_the_cache(touch))
+        let has_used_the_entry = |node: u16| {
+            trace.touches.iter().any(|touch| touch.node == node && !self.is_beside_the_entry(touch))
         };
         let needs_redis = |node: u16| self.needs_redis(node, trace);
         let nodes = || refusals.iter().map(|(node, _)| *node);
-        let away: Vec<_> =
-            nodes().filter(|it| needs_redis(*it) && !has_used_the_cache(*it)).map(node_name).collect();
+        let whose_lookup = |wanted| nodes().filter(move |node| round.lookups.contains(&(*node, wanted)));
+        let is_away = |node: u16| {
+            needs_redis(node) && !has_used_the_entry(node)
+                || whose_lookup(Lookup::Skipped).any(|it| it == node)
+        };
+        let away: Vec<_> = nodes().filter(|it| is_away(*it)).map(node_name).collect();
+        let missing: Vec<_> = whose_lookup(Lookup::Missed).map(node_name).collect();
         let failed = refusals.iter().find_map(|(node, refusal)| Some((*node, refusal.as_ref()?)));
         let has_lost_a_script = |node| {
             trace.signals.iter().any(|it| it.node == node && it.kind == SignalKind::UnknownScript)
@@ -195,8 +178,8 @@ impl App<'_> {
                 .iter()
                 .any(|it| it.node == node && self.page.part_of(it.key()).0 == history::Part::Lock),
         };
-        let is_unlocked = fills().any(|fill| !has_met_the_lock(fill.node));
-        let fills = fills().count() as u64;
+        let is_unlocked = fills(trace).any(|fill| !has_met_the_lock(fill.node));
+        let fills = fills(trace).count() as u64;
 
         let (kind, evidence, harm) = match failed {
             _ if nodes().any(has_lost_a_script) => (
@@ -221,9 +204,8 @@ impl App<'_> {
             }
             None if !away.is_empty() => {
                 let away = listed(&away, NAMED);
-                let evidence = format!(
-                    "{after}, {away} answered with no command on any key of the cache, unlike before it."
-                );
+                let evidence =
+                    format!("{after}, {away} answered with no look at {id} in Redis, unlike before it.");
                 (CauseKind::NoReconnect, evidence, format!("{away} still did without the cache in Redis"))
             }
             None if self.must_share() && is_unlocked && fills > self.stage.plan.fills_allowed() => {
@@ -232,6 +214,17 @@ impl App<'_> {
                     "Before the outage, instances shared one fill. {after}, they used Redis again, but one reader on each set off {ran}."
                 );
                 (CauseKind::SharingNotResumed, evidence, "instances still did not share a fill".into())
+            }
+            None if !missing.is_empty() => {
+                let (kind, seen) = match fills {
+                    0 => (CauseKind::FallbackOutlivesOutage, "Readers were answered with no fill"),
+                    _ => (CauseKind::NotStored, "A fill ran"),
+                };
+                let missing = listed(&missing, NAMED);
+                let evidence = format!(
+                    "{after}, {id} was deleted. {seen}, and later requests to {missing} still missed it in Redis."
+                );
+                (kind, evidence, format!("{id} was still not stored again"))
             }
             None => return None,
         };
