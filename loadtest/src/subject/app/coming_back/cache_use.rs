@@ -13,12 +13,13 @@ use crate::subject::app::traffic::{Touch, Trace};
 
 /// So many lone requests must agree. A timer's look at the entry hardly falls within them all.
 const AGREEING: usize = 3;
-/// For a store that follows its answer. The first is short, since the entry's life may be too.
+/// For a store that follows its answer.
 const AFTER_A_MISS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(900)];
 
 /// What became of the entry in a warm request.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Lookup {
+    /// Or missed and stored, as when each worker has a key of its own.
     Found,
     Missed,
     Skipped,
@@ -98,17 +99,18 @@ impl App<'_> {
     }
 
     fn lookup_in<'a>(&self, touches: impl Iterator<Item = &'a Touch>) -> Lookup {
-        let is_for_the_value = |touch: &&Touch| {
-            touch.access.looks()
-                && !self.is_beside_the_entry(touch)
-                && self.page.part_of(touch.key()).0 != Part::Lock
+        let is_on_the_value = |touch: &&Touch| {
+            !self.is_beside_the_entry(touch) && self.page.part_of(touch.key()).0 != Part::Lock
         };
+        let (looks, others): (Vec<_>, Vec<_>) =
+            touches.filter(is_on_the_value).partition(|it| it.access.looks());
         // What a script's look found is not seen.
-        let finds = touches.filter(is_for_the_value).map(|look| look.access.succeeded != Some(false));
-        match finds.reduce(|one, other| one || other) {
-            Some(true) => Lookup::Found,
-            Some(false) => Lookup::Missed,
-            None => Lookup::Skipped,
+        let has_found = looks.iter().any(|look| look.access.succeeded != Some(false));
+        let has_stored = others.iter().any(|touch| touch.wrote() && self.is_the_entrys(touch));
+        match () {
+            () if looks.is_empty() => Lookup::Skipped,
+            () if has_found || has_stored => Lookup::Found,
+            () => Lookup::Missed,
         }
     }
 }

@@ -156,13 +156,11 @@ impl App<'_> {
         };
         let needs_redis = |node: u16| self.needs_redis(node, trace);
         let nodes = || refusals.iter().map(|(node, _)| *node);
-        let whose_lookup = |wanted| nodes().filter(move |node| round.lookups.contains(&(*node, wanted)));
-        let is_away = |node: u16| {
-            needs_redis(node) && !has_used_the_entry(node)
-                || whose_lookup(Lookup::Skipped).any(|it| it == node)
-        };
+        let has_had = |node, lookup| round.lookups.contains(&(node, lookup));
+        let is_away =
+            |node: u16| (needs_redis(node) && !has_used_the_entry(node)) || has_had(node, Lookup::Skipped);
         let away: Vec<_> = nodes().filter(|it| is_away(*it)).map(node_name).collect();
-        let missing: Vec<_> = whose_lookup(Lookup::Missed).map(node_name).collect();
+        let missing: Vec<_> = nodes().filter(|it| has_had(*it, Lookup::Missed)).map(node_name).collect();
         let failed = refusals.iter().find_map(|(node, refusal)| Some((*node, refusal.as_ref()?)));
         let has_lost_a_script = |node| {
             trace.signals.iter().any(|it| it.node == node && it.kind == SignalKind::UnknownScript)
@@ -217,6 +215,9 @@ impl App<'_> {
             }
             None if !missing.is_empty() => {
                 let (kind, seen) = match fills {
+                    0 if !self.page.entries[self.aim()].has_sql() => {
+                        (CauseKind::Unknown, "Readers were answered")
+                    }
                     0 => (CauseKind::FallbackOutlivesOutage, "Readers were answered with no fill"),
                     _ => (CauseKind::NotStored, "A fill ran"),
                 };
