@@ -244,8 +244,12 @@ impl Service {
             let script = redis::cmd("EVAL").arg((TAKE, 1, lock, token, self.lease_ms())).clone();
             return Ok(!self.ask::<bool>(redis::cmd("EXISTS").arg(lock)).await? && self.ask(&script).await?);
         } else if self.has("ignores-refusal") {
-            return Ok(!self.ask::<bool>(redis::cmd("EXISTS").arg(lock)).await?
-                && self.ask::<bool>(set().arg("NX")).await.is_ok());
+            let seems_free = !self.ask::<bool>(redis::cmd("EXISTS").arg(lock)).await?;
+            if seems_free && !self.ask::<bool>(set().arg("NX")).await? {
+                // As on a busy machine.
+                sleep(3 * POLL).await;
+            }
+            return Ok(seems_free);
         } else if self.has("lock-not-atomic") {
             return Ok(!self.ask::<bool>(redis::cmd("EXISTS").arg(lock)).await? && self.ask(&set()).await?);
         } else if self.has("checks-first") && self.ask(redis::cmd("EXISTS").arg(lock)).await? {

@@ -9,6 +9,8 @@ use crate::model::units::duration;
 
 /// A fill that follows a refusal this soon had not waited.
 const AT_ONCE: Micros = 3 * BLUR;
+/// The same on a busy machine, if its node did no more than a holder does.
+const STRAIGHT_ON: Micros = 15 * BLUR;
 /// A claim that was held on its way is dated by its answer, which may be seen this long after the refusal of another.
 const ANSWERED_LATE: Micros = 3 * BLUR;
 const UNCONDITIONAL: &str = "That was a plain store, with no condition that the key was free.";
@@ -135,6 +137,14 @@ impl<'a> Fills<'a> {
         self.story.of_lock(self.entry).filter(|it| it.node == fill.node && it.at < fill.at)
     }
 
+    /// A waiter comes back to the lock or the entry. A holder looks once more at the entry, at most.
+    fn follows_straight(&self, fill: &Operation, refused: &Operation) -> bool {
+        let is_between = |it: &&Operation| it.node == fill.node && refused.at < it.at && it.at < fill.at;
+        let has_come_back = self.story.of_lock(self.entry).any(|it| is_between(&it))
+            || self.story.of_entry(self.entry).filter(is_between).count() > 1;
+        fill.at < refused.at + if has_come_back { AT_ONCE } else { STRAIGHT_ON }
+    }
+
     fn unlocked(&self) -> Option<Finding> {
         let fill = self.fill_without_the_lock()?;
         let asked_by_its_node = || self.asked_before(fill);
@@ -150,7 +160,7 @@ impl<'a> Fills<'a> {
         });
         let ignores = |asked: &Operation| {
             let refused = asked_by_its_node().find(|it| it.act == Act::RefusedClaim && it.at >= asked.at)?;
-            (fill.at < refused.at + AT_ONCE && asked_by_its_node().any(|it| it.act == Act::Miss))
+            (self.follows_straight(fill, refused) && asked_by_its_node().any(|it| it.act == Act::Miss))
                 .then_some(refused)
         };
         if let Some((holder, refused)) = holder.zip(waited.and_then(ignores)) {
