@@ -14,7 +14,7 @@
 use std::collections::HashMap;
 use std::io::Write;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use axum::extract::{Query, State};
 use axum::http::header::{AUTHORIZATION, COOKIE, SET_COOKIE};
@@ -95,10 +95,17 @@ async fn serve() {
 }
 
 async fn connect(pool: PgPoolOptions, options: &HashMap<String, u64>) -> sqlx::Result<PgPool> {
+    let pool = pool.connect_lazy(&variable("DATABASE_URL"))?;
     if options.contains_key("lazy") {
-        return pool.connect_lazy(&variable("DATABASE_URL"));
+        return Ok(pool);
     }
-    let pool = pool.connect(&variable("DATABASE_URL")).await?;
+    // On a busy machine, the first connection can take longer than a request may wait for one.
+    let began = Instant::now();
+    while let Err(error) = pool.acquire().await {
+        if !matches!(error, sqlx::Error::PoolTimedOut) || began.elapsed() > Duration::from_secs(4) {
+            return Err(error);
+        }
+    }
     let work = [
         ("needs-tables", "SELECT FROM products"),
         ("makes-table", "CREATE TABLE IF NOT EXISTS migrated ()"),
