@@ -60,9 +60,10 @@ impl Stage<'_> {
             idle.append(latest);
             idle.statements.retain(|sent| !known.contains(&sent.form));
             let timers = Timer::all_in(&idle, |key| self.is_cached(key));
-            let is_understood = Work::of(&idle)
-                .executions()
-                .all(|sent| timers.iter().any(|it| it.statement.form == sent.form && it.period.is_some()));
+            let is_understood = timers.iter().all(|it| it.period.is_some())
+                && Work::of(&idle)
+                    .executions()
+                    .all(|sent| timers.iter().any(|it| it.statement.form == sent.form));
             let has_enough = match watch {
                 Watch::Glance => began.elapsed() > at_least,
                 _ => is_understood && !is_in_a_turn && (!timers.is_empty() || began.elapsed() > at_least),
