@@ -6,10 +6,13 @@ from pathlib import Path
 
 TOP = Path(__file__).with_name("top.sql").read_text()
 PRICE = Path(__file__).with_name("price.sql").read_text()
+PRODUCT = Path(__file__).with_name("product.sql").read_text()
 TTL = int(os.environ.get("TTL", "300"))
+PRODUCT_TTL = 3600
 SAFEST = os.environ.get("SETTINGS") == "safest"
 
-Rows = list[dict[str, object]]
+Row = dict[str, object]
+Rows = list[Row]
 
 
 def count_load() -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterable
 from urllib.parse import parse_qs
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -9,7 +10,9 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 import psycopg
 from psycopg.rows import dict_row
 
-from common import PRICE, TOP, Rows, count_load
+from common import PRICE, PRODUCT, TOP, Row, Rows, count_load
+
+PRODUCT_PATH = re.compile(r"/products/([0-9]{1,9})")
 
 
 def load_top() -> Rows:
@@ -18,18 +21,35 @@ def load_top() -> Rows:
         return list(database.execute(TOP).fetchall())
 
 
+def load_product(number: int) -> Row | None:
+    with psycopg.connect(os.environ["DATABASE_URL"], autocommit=True, row_factory=dict_row) as database:
+        count_load()
+        row: Row | None = database.execute(PRODUCT.replace("$1", "%s"), [number]).fetchone()
+        return row
+
+
 def set_price(price: str) -> None:
     with psycopg.connect(os.environ["DATABASE_URL"]) as database:
         database.execute(PRICE.replace("$1", "%s"), [price])
 
 
-def shop(top: Callable[[], Rows], invalidate: Callable[[], object]) -> WSGIApplication:
+def send(start: StartResponse, value: object) -> Iterable[bytes]:
+    body = json.dumps(value).encode()
+    start("200 OK", [("Content-Type", "application/json"), ("Content-Length", str(len(body)))])
+    return [body]
+
+
+def shop(
+    top: Callable[[], Rows],
+    invalidate: Callable[[], object],
+    product: Callable[[int], Row | None] = lambda _: None,
+) -> WSGIApplication:
     def application(request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         match request["REQUEST_METHOD"], request["PATH_INFO"]:
             case "GET", "/top":
-                body = json.dumps({"top": top()}).encode()
-                start("200 OK", [("Content-Type", "application/json"), ("Content-Length", str(len(body)))])
-                return [body]
+                return send(start, {"top": top()})
+            case "GET", path if (page := PRODUCT_PATH.fullmatch(path)) and (row := product(int(page[1]))):
+                return send(start, row)
             case "POST", "/price":
                 set_price(parse_qs(request["QUERY_STRING"])["to"][0])
                 invalidate()

@@ -10,10 +10,12 @@ require "uri"
 
 TOP = File.read("../top.sql")
 PRICE = File.read("../price.sql")
+PRODUCT = File.read("../product.sql")
 TTL = Integer(ENV.fetch("TTL", "300"))
 SAFEST = ENV["SETTINGS"] == "safest"
 TIMEOUTS = SAFEST ? { connect_timeout: 0.25, read_timeout: 0.25, write_timeout: 0.25 } : {}
 LIFETIME = SAFEST ? { expires_in: TTL, race_condition_ttl: 10 } : { expires_in: TTL }
+PRODUCT_LIFETIME = LIFETIME.merge(expires_in: 3600)
 CACHE = ActiveSupport::Cache::RedisCacheStore.new(url: ENV.fetch("REDIS_URL"), **TIMEOUTS)
 
 def database
@@ -35,6 +37,13 @@ def load_top
   end
 end
 
+def load_product(id)
+  database do |connection|
+    count_load
+    connection.exec_params(PRODUCT, [id]).first
+  end
+end
+
 # Like a record's `cache_key_with_version`, which ends in its `updated_at`.
 def top_key
   SAFEST ? "top/#{CACHE.read("top-version")}" : "top"
@@ -49,6 +58,10 @@ shop = lambda do |request|
   in ["GET", "/top"]
     top = CACHE.fetch(top_key, LIFETIME) { load_top }
     [200, { "Content-Type" => "application/json" }, [JSON.generate(top: top)]]
+  in ["GET", %r{\A/products/(\d{1,9})\z}]
+    id = Regexp.last_match(1).to_i
+    product = CACHE.fetch("product/#{id}", PRODUCT_LIFETIME) { load_product(id) }
+    product ? [200, { "Content-Type" => "application/json" }, [JSON.generate(product)]] : [404, {}, []]
   in ["POST", "/price"]
     price = URI.decode_www_form(request["QUERY_STRING"]).to_h.fetch("to")
     database { |connection| connection.exec_params(PRICE, [price]) }

@@ -8,6 +8,7 @@ from shop import views
 urlpatterns = [
     path("health", views.health),
     path("top", views.top),
+    path("products/<int:number>", views.product),
     path("price", csrf_exempt(views.price)),
     path("members/top", login_required(views.members_top)),
     path("accounts/login/", LoginView.as_view()),

@@ -12,7 +12,9 @@ from django.shortcuts import render
 
 TOP = (settings.SQL / "top.sql").read_text()
 PRICE = (settings.SQL / "price.sql").read_text().replace("$1", "%s")
+PRODUCT = (settings.SQL / "product.sql").read_text().replace("$1", "%s")
 TTL = int(os.environ.get("TTL", "300"))
+PRODUCT_TTL = 3600
 SAFEST = os.environ.get("SETTINGS") == "safest"
 
 
@@ -27,6 +29,14 @@ def load_top() -> list[dict[str, object]]:
         count_load()
         cursor.execute(TOP)
         return [{"name": name, "price": price, "sold": sold} for name, price, sold in cursor.fetchall()]
+
+
+def load_product(number: int) -> dict[str, object] | None:
+    with connection.cursor() as cursor:
+        count_load()
+        cursor.execute(PRODUCT, [number])
+        row = cursor.fetchone()
+        return {"id": row[0], "name": row[1]} if row else None
 
 
 def new_version() -> int:
@@ -51,6 +61,11 @@ def top(_: HttpRequest) -> HttpResponse:
 
 def members_top(request: HttpRequest) -> HttpResponse:
     return render(request, "top.html", {"user": request.user, "top": cached_top()})
+
+
+def product(_: HttpRequest, number: int) -> HttpResponse:
+    found = cache.get_or_set(f"product:{number}", lambda: load_product(number), PRODUCT_TTL)
+    return JsonResponse(found) if found else HttpResponse(status=404)
 
 
 def price(request: HttpRequest) -> HttpResponse:

@@ -1,0 +1,1 @@
+SELECT id, name FROM catalog WHERE id = $1
