@@ -29,7 +29,8 @@ pub fn main(args: &Args) -> Result<Status> {
             let scenarios = scenarios.iter().map(|it| vec![it.name.as_str(), it.about.as_str()]);
             super::print(format_args!("\n{}", table(&["SCENARIO", "WHAT HAPPENS"], scenarios)));
             super::print(
-                "\n`stampede list NAME` prints a scenario to copy; `stampede list incident` explains each field.",
+                "\n`stampede list NAME` prints a scenario to copy; `stampede list incident` explains each field.\n\
+                 `stampede limit` also has cache-loss and metastable.",
             );
         }
     }

@@ -7,6 +7,7 @@ mod doctor;
 mod export;
 mod given;
 mod lab;
+mod limit;
 mod list;
 mod matrix;
 mod output;
@@ -41,6 +42,7 @@ Examples:
   stampede run --strategy xfetch         see it stopped
   stampede compare                       rank six strategies
   stampede audit --start './serve --port $PORT' --schema dump.sql --path /hot
+  stampede limit --strategy naive        find the traffic that it cannot come back from
   stampede attack http://127.0.0.1:8080/hot --trigger './purge.sh'
 
 Exit status: 0 every requirement held, 1 one failed, 2 bad input, 3 no run or an inconclusive one.";
@@ -65,6 +67,8 @@ enum Command {
     Matrix(Box<matrix::Args>),
     /// Start a service of your own, in any language, and try every scenario on it
     Audit(Box<audit::AuditArgs>),
+    /// Find the traffic from which a service cannot come back once its cache is lost
+    Limit(Box<limit::LimitArgs>),
     /// Test a service of your own, in any language, against a stampede
     Attack(Box<attack::AttackArgs>),
     /// Print a completion script for your shell
@@ -95,8 +99,8 @@ pub fn main() -> ExitCode {
 
 impl Command {
     fn may_use_docker(&self) -> bool {
-        use Command::{Audit, Compare, Doctor, Lab, Matrix, Run, Sweep};
-        matches!(self, Run(_) | Lab(_) | Compare(_) | Sweep(_) | Matrix(_) | Doctor(_) | Audit(_))
+        use Command::{Audit, Compare, Doctor, Lab, Limit, Matrix, Run, Sweep};
+        matches!(self, Run(_) | Lab(_) | Compare(_) | Sweep(_) | Matrix(_) | Doctor(_) | Audit(_) | Limit(_))
     }
 }
 
@@ -132,6 +136,7 @@ fn dispatch() -> Result<Status> {
         Command::Seed(args) => seed::main(&args),
         Command::Serve(args) => serve::main(&args),
         Command::Audit(args) => audit::main(&args),
+        Command::Limit(args) => limit::main(&args),
         Command::Attack(args) => attack::main(&args),
         Command::Completions { shell } => completions(shell),
         Command::Report(args) => report::main(args),

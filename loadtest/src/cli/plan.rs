@@ -121,7 +121,7 @@ pub struct Overrides {
     slo: Option<Duration>,
     /// Decides the arrival times and keys [default: 1]
     #[arg(long, value_name = "N")]
-    seed: Option<u64>,
+    pub seed: Option<u64>,
 }
 
 impl PlanArgs {
@@ -195,7 +195,7 @@ impl Settings {
 }
 
 impl Overrides {
-    fn apply(&self, scenario: &mut Scenario) {
+    pub fn apply(&self, scenario: &mut Scenario) {
         macro_rules! set {
             ($($flag:ident => $($field:ident).+,)*) => {$(
                 scenario.$($field).+ = self.$flag.map_or(scenario.$($field).+, Into::into);

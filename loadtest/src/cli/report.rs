@@ -11,13 +11,14 @@ use crate::host::folder;
 use crate::judge::Status;
 use crate::model::error::bad_input;
 use crate::model::history::{self, History};
+use crate::model::limit;
 use crate::report;
 use crate::study::compare::{Comparison, Entry, MOST_RUNS, Run, subfolder};
-use crate::study::shards;
+use crate::study::{self, shards};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder of a run, or its history file; several are compared, and shards of one run are merged
+    /// The folder of a run or a search, or a history file; several are compared, and shards of one run are merged
     #[arg(required = true, value_name = "DIR")]
     runs: Vec<PathBuf>,
     #[command(flatten)]
@@ -28,6 +29,11 @@ pub struct Args {
 
 pub fn main(Args { runs: paths, output, export }: Args) -> Result<Status> {
     export.begin()?;
+    if let [path] = &paths[..]
+        && path.join(limit::FILE).exists()
+    {
+        return draw_limits(path, &output, &export);
+    }
     let (shards, mut runs): (Vec<_>, Vec<_>) =
         read(&paths)?.into_iter().partition(|(_, history)| history.header.shard.is_some());
     let merged = !shards.is_empty();
@@ -59,6 +65,15 @@ pub fn main(Args { runs: paths, output, export }: Args) -> Result<Status> {
     let summary = report::conclude(&folder, history)?;
     export.write(&summary)?;
     output.present(&folder, &summary)
+}
+
+fn draw_limits(folder: &Path, output: &OutputArgs, export: &ExportArgs) -> Result<Status> {
+    if output.out.is_some() || output.name.is_some() || !output.require.is_empty() {
+        return Err(bad_input("a search is drawn again as it is: leave out --out, --name and --require"));
+    }
+    let limits = study::limit::read(folder)?;
+    report::limit::save(folder, &limits)?;
+    super::limit::present(folder, &limits, output, export)
 }
 
 fn read(paths: &[PathBuf]) -> Result<Vec<(&Path, History)>> {

@@ -38,7 +38,9 @@ value!(Freshness(FreshFor), |text: &str| match text {
     _ => parse_positive_duration(text).map(FreshFor::Time).map_err(|why| format!("{why}, or write ttl")),
 });
 value!(Rate(f64), parse_positive);
+value!(WholeRate(u32), |text| within(text, 1..=100_000));
 value!(Instances(u16), |text| within(text, 1..=32));
+value!(Cores(u16), |text| within(text, 1..=256));
 value!(Users(u32), |text| within(text, 2..=100_000));
 value!(Queries(u64), |text| within(text, 1..=1_000_000));
 value!(HttpStatus(u16), |text| within(text, 200..=599));

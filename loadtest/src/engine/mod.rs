@@ -1,10 +1,12 @@
 //! The one life cycle of a run: connect the herd, prime, then load with faults and observers, into a history.
 //!
-//! `run`, `attack` and `audit` only start a subject and choose the parts of an [`Experiment`]. Nothing here judges.
+//! `run`, `attack`, `audit` and `limit` only start a subject and choose the parts of an [`Experiment`]. Nothing here judges.
 
 pub mod attack;
 pub mod audit;
+pub mod limit;
 mod run;
+mod shedding;
 mod workload;
 
 use std::path::Path;
@@ -20,8 +22,8 @@ pub use workload::{Turns, Workload};
 use crate::host::{interrupt, limits, progress};
 use crate::load::{Client, Herd};
 use crate::model::history::{
-    Clock, Doubt, Generator, Header, History, MarkKind, Micros, Record, Recorder, Recording, Stream, Watcher,
-    micros, millis,
+    Clock, Doubt, Generator, Header, History, MarkKind, Micros, RECOVERY_WINDOW, Record, Recorder, Recording,
+    Stream, Watcher, micros, millis,
 };
 use crate::model::units::{count, duration, shown};
 use crate::model::{pace, secrets};
@@ -52,7 +54,8 @@ type Watchers = Vec<Box<dyn Watcher>>;
 impl Experiment<'_> {
     pub async fn conduct(mut self, output: &Output<'_>) -> Result<History> {
         let (herd, zero) = interrupt::unless(self.prepare()).await?;
-        let header = self.workload.describe(self.subject.header());
+        let mut header = self.workload.describe(self.subject.header());
+        header.rules.recovery_window_ms = Some(millis(RECOVERY_WINDOW));
         announce(&header);
         output.record(header.clone(), zero, async |recorder| self.load(&header, &herd, recorder).await).await
     }
@@ -96,14 +99,8 @@ impl Experiment<'_> {
         let slo_ms = header.slo_ms(None);
         let policy = scenario.client.clone();
         let slo = (slo_ms * 1000.0) as i64;
-        let client = Client::new(
-            recorder.clone(),
-            subject.target(),
-            policy,
-            slo,
-            micros(scenario.cap()),
-            generator.shard,
-        );
+        let client =
+            Client::new(recorder.clone(), subject.target(), policy, slo, workload.horizon(), generator.shard);
         let load_over = CancellationToken::new();
         let origin_quiet = CancellationToken::new();
         let load = async {

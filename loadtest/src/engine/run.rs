@@ -8,7 +8,7 @@ use crate::host::cpus::Cpus;
 use crate::host::{folder, progress};
 use crate::model::history::{Generator, History};
 use crate::model::secrets;
-use crate::observe::{Database, Instances, Nodes, Observer, Sessions, Statements};
+use crate::observe::{Database, Instances, Machine, Nodes, Observer, Sessions, Statements};
 use crate::rig::{Log, Servers};
 use crate::subject::demo::{Calibrations, Demo, RunPlan};
 use crate::subject::sql;
@@ -82,11 +82,14 @@ impl Runner {
         let (demo, mut log) = Demo::start(plan, cpus, &mut self.calibrations, seeded.take()).await?;
         let scenario = &demo.plan.scenario;
         let servers = &demo.servers;
-        let gauges: Vec<Box<dyn Observer>> = vec![
+        let mut gauges: Vec<Box<dyn Observer>> = vec![
             Box::new(Database::new(servers.harness.clone(), log.is_some())),
             Box::new(Nodes::new(servers.redis.iter().chain(&servers.replica).map(|node| node.url.clone()))?),
             Box::new(Instances(&demo.instances)),
         ];
+        if scenario.limit_trial.is_some() {
+            gauges.push(Box::new(Machine(cpus.shared())));
+        }
         let origin: Box<dyn Observer> = match &mut log {
             Some(log) => Box::new(Statements::new(servers, log)),
             None => {

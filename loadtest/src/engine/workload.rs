@@ -8,9 +8,10 @@ use anyhow::Result;
 use futures_util::future::{LocalBoxFuture, join_all};
 use tokio::task::JoinSet;
 
+use super::shedding;
 use crate::fault::{self, Caller, Miss};
 use crate::load::{self, Client, Herd};
-use crate::model::history::{CALM, Header, MarkKind, Micros, Shard, Stream, micros, millis};
+use crate::model::history::{Header, LULL, MarkKind, Micros, RECOVERY_WINDOW, Shard, Stream, micros, millis};
 use crate::model::pace;
 use crate::model::scenario::{FaultKind, Scenario, Surge};
 use crate::model::units::{count, duration};
@@ -54,6 +55,16 @@ impl Workload<'_> {
         header
     }
 
+    /// When the load ends at the latest. A recovery that has begun by the scenario's cap is watched to its end.
+    pub(super) fn horizon(&self) -> Micros {
+        let scenario = &self.scenario;
+        match &scenario.limit_trial {
+            Some(trial) => micros(scenario.duration) + shedding::longest(trial),
+            None if self.ending.is_some() || scenario.recovery_wait.is_zero() => micros(scenario.cap()),
+            None => micros(scenario.cap()).saturating_add(RECOVERY_WINDOW),
+        }
+    }
+
     /// Returns once the last request has been sent.
     pub(super) async fn send(
         mut self,
@@ -62,6 +73,7 @@ impl Workload<'_> {
         herd: &Herd,
     ) -> Result<()> {
         let streams = if self.turns.is_none() { self.start_streams(client) } else { JoinSet::new() };
+        shedding::record_rate(&self.scenario, &client.recorder);
         let caller = Caller::default();
         let landing = self.land(subject, client, herd, &caller).await?;
         let clock = client.recorder.clock;
@@ -70,6 +82,7 @@ impl Workload<'_> {
             self.take_turns(client, Stream::Steady, reads, readers).await;
             self.take_turns(client, Stream::Write, writes, 1).await;
         }
+        let horizon = self.horizon();
         let Self { scenario, miss, turns, ending, seed, .. } = self;
         let timeline = async {
             fault::carry_out(&scenario.faults, subject, client, &caller).await;
@@ -78,6 +91,10 @@ impl Workload<'_> {
                     pace::stream(Stream::Steady, scenario.steady.rate, scenario.keys(Stream::Steady), seed);
                 tokio::spawn(load::stream(client.clone(), Stream::Steady, clock.now(), arrivals));
             }
+            if scenario.limit_trial.is_some() {
+                shedding::follow(&scenario, seed, client).await;
+                return client.stop();
+            }
             if let Some(ending) = ending {
                 tokio::join!(ending, clock.sleep_until(micros(scenario.duration)));
                 return client.stop();
@@ -85,10 +102,13 @@ impl Workload<'_> {
             // The calm that ends the load must come after the last repair, or the repair would go untested.
             let last_event = micros(scenario.last_event()).max(clock.now());
             clock.sleep_until(last_event.max(micros(scenario.duration))).await;
-            while turns.is_none()
-                && client.calm_for(last_event) < CALM
-                && clock.now() < micros(scenario.cap())
-            {
+            let has_streams = scenario.steady.rate + scenario.bystander.rate + scenario.write.rate > 0.0;
+            let enough = if has_streams { RECOVERY_WINDOW } else { LULL };
+            let is_undecided = || {
+                let calm = client.calm_for(last_event);
+                calm < enough && clock.now() < if calm < LULL { micros(scenario.cap()) } else { horizon }
+            };
+            while turns.is_none() && is_undecided() {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
             client.stop();
@@ -108,6 +128,9 @@ impl Workload<'_> {
         ];
         for (stream, rate, start) in flows.into_iter().filter(|(_, rate, _)| *rate > 0.0) {
             let arrivals = pace::stream(stream, rate, scenario.keys(stream), self.seed);
+            let is_shed = stream == Stream::Steady && scenario.limit_trial.is_some();
+            let lasts = if is_shed { micros(scenario.duration) - start } else { Micros::MAX };
+            let arrivals = arrivals.take_while(move |arrival| arrival.offset < lasts);
             streams.spawn(load::stream(client.clone(), stream, start, pace::share(self.shard, arrivals)));
         }
         let Surge { rate, lasts } = scenario.surge;

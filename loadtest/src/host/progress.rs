@@ -3,13 +3,27 @@
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use crate::model::plain;
 
 static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
 
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// For work that is done so often that its steps would bury its results.
+pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
+    IS_QUIET.store(true, Ordering::Relaxed);
+    let done = work();
+    IS_QUIET.store(false, Ordering::Relaxed);
+    done
+}
+
 pub fn step(what: impl Display) {
+    if IS_QUIET.load(Ordering::Relaxed) {
+        return;
+    }
     // The live view may lie below the cursor. It draws itself again under this line.
     let wipe = if can_draw() { "\x1b[J" } else { "" };
     let what = plain::lines(&what.to_string());

@@ -6,6 +6,7 @@ mod coverage;
 mod entries;
 pub mod evidence;
 pub mod generator;
+pub mod limit;
 mod origin;
 mod outcome;
 mod premise;

@@ -1,31 +1,64 @@
-//! When the service recovered: the start of the first calm stretch after the trigger.
+//! Whether the service recovered: each of the load's last seconds must be a good one, so that a relapse shows.
 
-use crate::model::history::{CALM, History, MarkKind, Micros, millis};
+use crate::model::history::{History, LULL, MarkKind, Micros, RECOVERY_WINDOW, Request, SECOND, Stream};
+use crate::model::limit::Second;
 
-/// The time from the trigger to recovery, `Some(None)` if the load ended first, and `None` where no
-/// traffic after the trigger could show it. A bad request spoils all of its time, from plan to answer.
-/// So does a read of a long-replaced value, which ends at one of the times in `stale_until`.
+/// The whole seconds from `from` to `to`, counted back from `to`. A request counts in the one in which it was due.
+pub fn seconds<'a>(
+    requests: impl Iterator<Item = &'a Request>,
+    from: Micros,
+    to: Micros,
+    is_good: impl Fn(&Request) -> bool,
+) -> Vec<Second> {
+    let count = ((to - from).max(0) + SECOND - 1) / SECOND;
+    let first = to - count * SECOND;
+    let mut seconds = vec![Second::default(); count as usize];
+    for request in requests.filter(|request| (from..to).contains(&request.planned)) {
+        let second = &mut seconds[((request.planned - first) / SECOND) as usize];
+        second.due += 1;
+        second.good += u64::from(is_good(request));
+    }
+    seconds
+}
+
+/// How many of the last seconds were all good.
+pub fn good_at_the_end(seconds: &[Second]) -> usize {
+    seconds.iter().rev().take_while(|second| second.is_good()).count()
+}
+
+/// The time from the trigger to recovery, `Some(None)` if there was none, and `None` where the load could not show
+/// it. A read of a long-replaced value is a bad one too, and ends at one of the times in `stale_until`.
 pub fn find(history: &History, slo_ms: f64, stale_until: &[Micros]) -> Option<Option<Micros>> {
     let trigger = history.mark(MarkKind::Trigger)?;
     let load_end = history.mark(MarkKind::LoadEnd)?;
-    let mut calm_from = trigger;
-    // A calm that comes before a later fault is no recovery from it.
+    let window =
+        history.header.rules.recovery_window_ms.map_or(RECOVERY_WINDOW, |ms| (ms * 1000.0) as Micros);
+    let is_good = |it: &Request| it.is_good(slo_ms) && stale_until.binary_search(&it.done).is_err();
+    let requests = || history.requests.iter().filter(|request| !request.caught);
+    let seconds = seconds(requests(), 0, load_end, is_good);
+    let good_from = load_end - good_at_the_end(&seconds) as Micros * SECOND;
+    let trouble = requests().filter(|request| request.planned < good_from && !is_good(request));
+    let trouble_ends = trouble.map(|request| request.done).fold(trigger, Micros::max);
+    let was_tried = history.requests.last().is_some_and(|last| last.planned >= trouble_ends);
+    let has_lull = was_tried && trouble_ends + LULL <= load_end;
+    if trouble_ends == trigger {
+        return has_lull.then_some(Some(0));
+    }
+    // Good answers before a later fault are no recovery from it.
     let last_fault = history.faults.iter().map(|fault| fault.at).max().unwrap_or(trigger);
-    for request in history.requests.iter().filter(|request| !request.caught) {
-        if request.planned >= calm_from.max(last_fault) + CALM {
-            break;
-        }
-        let is_stale = stale_until.binary_search(&request.done).is_ok();
-        if is_stale || request.failure.is_some() || millis(request.latency()) > slo_ms {
-            calm_from = calm_from.max(request.done);
-        }
+    if was_tried && good_from.max(last_fault) + window <= load_end {
+        return Some(Some(trouble_ends - trigger));
     }
-    let tried_since = |at| history.requests.last().is_some_and(|last| last.planned >= at);
-    let had_traffic =
-        history.requests.iter().any(|request| request.stream != crate::model::history::Stream::Herd);
-    if calm_from + CALM <= load_end && tried_since(calm_from) {
-        Some(Some(calm_from - trigger))
-    } else {
-        (had_traffic && calm_from > trigger).then_some(None)
-    }
+    let since_trigger = seconds.iter().skip((trigger / SECOND + 1).max(0) as usize);
+    let has_relapsed = relapses(since_trigger.copied());
+    let had_traffic = history.requests.iter().any(|request| request.stream != Stream::Herd);
+    let is_too_early_to_tell = has_lull && !has_relapsed;
+    (had_traffic && !is_too_early_to_tell).then_some(None)
+}
+
+/// Whether bad seconds came again after a lull.
+pub fn relapses(seconds: impl Iterator<Item = Second>) -> bool {
+    let states: Vec<bool> = seconds.map(Second::is_good).skip_while(|is_good| *is_good).collect();
+    let stretches: Vec<&[bool]> = states.chunk_by(|a, b| a == b).collect();
+    stretches.iter().rev().skip(1).any(|stretch| stretch[0] && stretch.len() as Micros * SECOND >= LULL)
 }

@@ -42,7 +42,7 @@ impl Term {
     }
 
     /// Whether it holds, if every possible value agrees on that.
-    fn decide(&self, possible: Possible) -> Option<bool> {
+    pub(super) fn decide(&self, possible: Possible) -> Option<bool> {
         let values = match possible {
             Possible::Anything => return None,
             Possible::OneOf(values) => values,

@@ -17,7 +17,7 @@ const KEPT_IDLE: Micros = 10 * SECOND;
 const LOOKS_FOR: Duration = Duration::from_millis(3);
 
 pub struct Endpoint {
-    pub address: SocketAddr,
+    address: Mutex<SocketAddr>,
     pub tls: Option<Tls>,
     /// Each with the time of its last use, the oldest first.
     idle: Mutex<VecDeque<(Micros, Connection)>>,
@@ -29,11 +29,27 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(address: SocketAddr, tls: Option<Tls>) -> Self {
-        Self { address, tls, idle: Mutex::default(), freed: AtomicU32::new(0), changes: AtomicU32::new(0) }
+        Self {
+            address: address.into(),
+            tls,
+            idle: Mutex::default(),
+            freed: AtomicU32::new(0),
+            changes: AtomicU32::new(0),
+        }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        *lock(&self.address)
+    }
+
+    /// For an instance that has been started again.
+    pub fn move_to(&self, address: SocketAddr) {
+        *lock(&self.address) = address;
+        lock(&self.idle).clear();
     }
 
     pub async fn connect(&self) -> io::Result<Connection> {
-        Connection::open(self.address, self.tls.as_ref()).await
+        Connection::open(self.address(), self.tls.as_ref()).await
     }
 
     pub fn set_out(&self, out: bool) {

@@ -3,6 +3,7 @@
 pub mod cause;
 pub mod error;
 pub mod history;
+pub mod limit;
 pub mod map;
 pub mod names;
 pub mod pace;

@@ -26,6 +26,9 @@ pub enum Spread {
     /// Four requests in five go to a fifth of the products.
     #[serde(rename = "80/20")]
     EightyTwenty,
+    /// Nine requests in ten go to a tenth of the products. Only those are primed, so the tenth request misses.
+    #[serde(rename = "90/10")]
+    NinetyTen,
     /// The slow products, which no other spread includes.
     Slow,
 }
@@ -37,18 +40,42 @@ pub struct Keys {
 }
 
 impl Keys {
+    /// How many products, from the first on, get most of the requests, and what share they get.
+    pub fn popular(self) -> (u32, f64) {
+        let products = self.products.max(1);
+        match self.spread {
+            Spread::EightyTwenty => (products.div_ceil(5), 0.8),
+            Spread::NinetyTen => (products.div_ceil(10), 0.9),
+            _ => (products, 1.0),
+        }
+    }
+
+    /// The share of requests that go to so many of the most popular keys.
+    pub fn share_of_first(self, keys: f64) -> f64 {
+        let products = f64::from(self.products.max(1));
+        let keys = keys.floor().min(products);
+        let (popular, share) = self.popular();
+        let popular = f64::from(popular);
+        let harmonic = |last: f64| (1..=last as u32).map(|rank| 1.0 / f64::from(rank)).sum::<f64>();
+        match self.spread {
+            Spread::One => keys.min(1.0),
+            _ if keys == products => 1.0,
+            Spread::Zipf => harmonic(keys) / harmonic(products),
+            _ if keys <= popular => share * keys / popular,
+            _ => share + (1.0 - share) * (keys - popular) / (products - popular),
+        }
+    }
+
     fn pick(self, random: &mut Xoshiro256PlusPlus) -> Key {
         let products = self.products.max(1);
-        let popular = products.div_ceil(5);
+        let (popular, share) = self.popular();
         Key(match self.spread {
             Spread::One => 0,
             Spread::Uniform => random.random_range(1..=products),
             Spread::Slow => SLOW_PRODUCTS_AFTER + random.random_range(1..=products),
             Spread::Zipf => Zipf::new(f64::from(products), 1.0).map_or(1, |zipf| zipf.sample(random) as u32),
-            Spread::EightyTwenty if popular == products || random.random_bool(0.8) => {
-                random.random_range(1..=popular)
-            }
-            Spread::EightyTwenty => random.random_range(popular + 1..=products),
+            _ if popular == products || random.random_bool(share) => random.random_range(1..=popular),
+            Spread::EightyTwenty | Spread::NinetyTen => random.random_range(popular + 1..=products),
         })
     }
 }
@@ -125,6 +152,11 @@ mod tests {
         assert_eq!(share(&keys(Spread::One), |key| key == 0), 1.0);
         assert!((share(&keys(Spread::Uniform), |key| key <= 200) - 0.2).abs() < 0.01);
         assert!((share(&keys(Spread::EightyTwenty), |key| key <= 200) - 0.8).abs() < 0.01);
+        assert!((share(&keys(Spread::NinetyTen), |key| key <= 100) - 0.9).abs() < 0.01);
+        for spread in [Spread::Uniform, Spread::Zipf, Spread::EightyTwenty, Spread::NinetyTen] {
+            let foretold = Keys { spread, products: 1000 }.share_of_first(150.0);
+            assert!((share(&keys(spread), |key| key <= 150) - foretold).abs() < 0.01, "{spread:?}");
+        }
         // The thousandth harmonic number is 7.485.
         assert!((share(&keys(Spread::Zipf), |key| key == 1) - 1.0 / 7.485).abs() < 0.01);
         assert_eq!(share(&keys(Spread::Zipf), |key| (1..=1000).contains(&key)), 1.0);

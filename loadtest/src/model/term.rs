@@ -88,7 +88,8 @@ impl Term {
     }
 }
 
-fn split(text: &str) -> Option<(&str, Operator, &str)> {
+/// The field, the comparison and the value.
+pub fn split(text: &str) -> Option<(&str, Operator, &str)> {
     let (field, rest) = text.split_at(text.find(['<', '>', '=', '!'])?);
     let mut spellings = Operator::ALL.map(|it| (it, it.name())).into_iter().chain([(Operator::Is, "=")]);
     let (operator, limit) = spellings.find_map(|(it, name)| Some((it, rest.strip_prefix(name)?)))?;

@@ -1,6 +1,7 @@
 //! What a link needs to know of the protocol that it carries.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -8,6 +9,7 @@ use futures_util::future::BoxFuture;
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
+use super::Cores;
 use super::link::Route;
 
 /// The connection to the server, and the reader of all that follows. `None` if nothing does.
@@ -54,6 +56,8 @@ pub struct Hold {
     /// Ends it sooner.
     pub release: CancellationToken,
     pub effect: Effect,
+    /// With these, `lasts` is work that a slow statement needs of one of them.
+    pub cores: Option<Arc<Cores>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,7 +76,7 @@ impl Hold {
     }
 
     pub fn with(effect: Effect, lasts: Duration) -> Self {
-        Self { lasts, release: CancellationToken::new(), effect }
+        Self { lasts, release: CancellationToken::new(), effect, cores: None }
     }
 
     /// As the wait of a request.

@@ -2,7 +2,9 @@
 
 mod clock;
 mod database;
+mod fills;
 mod instances;
+mod machine;
 mod metric;
 mod redis;
 mod relayed;
@@ -19,7 +21,9 @@ use tokio_util::sync::CancellationToken;
 
 pub use clock::estimate_offset;
 pub use database::Database;
+pub use fills::Fills;
 pub use instances::Instances;
+pub use machine::Machine;
 pub use metric::{Counter, Selector};
 pub use redis::Nodes;
 pub use relayed::Relayed;

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Observer, Settle};
 use crate::model::history::{Doubt, Key, OriginCount, Record, Recorder};
 use crate::model::scenario::Target;
-use crate::net::postgres::{Cut, End};
+use crate::net::postgres::End;
 use crate::subject::app::App;
 use crate::subject::app::map::{Chronicle, Ledger};
 use crate::subject::app::traffic::{Role, Sent, Trace};
@@ -51,12 +51,7 @@ impl<'a> Relayed<'a> {
         for sent in trace.statements.iter().filter(|sent| sent.role == Role::Aimed) {
             self.start(sent, recorder);
             self.unanswered += u64::from(sent.end == End::Unknown);
-            let error = match (&sent.end, sent.cut) {
-                (End::Failed(code), _) => Some(format!("SQLSTATE {code}")),
-                (_, Some(Cut::Cancelled)) => Some("the service cancelled it".into()),
-                (End::Unknown, _) | (_, Some(Cut::Closed)) => Some("its connection was closed".into()),
-                _ => None,
-            };
+            let error = sent.error();
             recorder.record(Record::QueryEnd { id: sent.id, at: recorder.clock.at(sent.ended), error });
         }
     }

@@ -9,6 +9,7 @@ mod figures;
 pub mod html;
 pub mod junit;
 pub mod lab;
+pub mod limit;
 pub mod live;
 pub mod markdown;
 pub mod matrix;

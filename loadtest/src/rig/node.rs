@@ -1,5 +1,6 @@
 //! A server, an instance or a worker, and what a fault can do to it, whether it is a process or a container.
 
+use std::process::ChildStdout;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -38,8 +39,16 @@ impl From<Process> for Node {
 }
 
 impl Node {
-    pub(super) fn launched(launch: impl Fn() -> Result<Process> + Send + Sync + 'static) -> Result<Self> {
+    pub fn launched(launch: impl Fn() -> Result<Process> + Send + Sync + 'static) -> Result<Self> {
         Ok(Self::Process(launch()?.into(), Some(Box::new(launch))))
+    }
+
+    /// Its process's id, and its standard output if that is a pipe which has not been taken yet.
+    pub fn take_output(&self) -> Option<(u32, ChildStdout)> {
+        let Self::Process(process, _) = self else { return None };
+        let process = lock(process);
+        let mut child = process.child();
+        Some((child.id(), child.stdout.take()?))
     }
 
     /// How it ended, if it has.

@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod compare;
+pub mod limit;
 pub mod matrix;
 pub mod shards;
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::cli::export::ExportArgs;
 use crate::cli::request::{REQUEST, RequestArgs};
-use crate::cli::value::{Freshness, Instances, PositiveTime, Queries, Rate, Time, Users};
+use crate::cli::value::{Cores, Freshness, Instances, PositiveTime, Queries, Rate, Time, Users};
 use crate::rig::Backend;
 
 const AFTER_HELP: &str = "\
@@ -118,6 +118,9 @@ pub struct AuditArgs {
     /// How long the costliest entry's statement is made to take
     #[arg(long, value_name = "TIME", default_value = "800ms", help_heading = LOAD)]
     pub query_time: PositiveTime,
+    /// Give the origin this many cores, of which a slow statement needs one, so that they slow each other
+    #[arg(long, value_name = "N", help_heading = LOAD)]
+    pub origin_cores: Option<Cores>,
     /// How long a user waits for an answer [default: two and a half times the SLO]
     #[arg(long, value_name = "TIME", help_heading = LOAD)]
     pub timeout: Option<PositiveTime>,

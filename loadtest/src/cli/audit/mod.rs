@@ -7,9 +7,12 @@ mod settings;
 use anyhow::Result;
 
 pub use args::AuditArgs;
+pub use plan::for_limit as plan_for_limit;
+pub use settings::{FILE, read as read_settings};
 
 use crate::host::{folder, progress};
 use crate::judge::Status;
+use crate::model::error::bad_input;
 use crate::report;
 use crate::report::audit::map::{self, Detail};
 use crate::study::audit::{Auditor, Baseline};
@@ -17,10 +20,12 @@ use crate::study::audit::{Auditor, Baseline};
 pub fn main(given: &AuditArgs) -> Result<Status> {
     // Before the settings file is read too, so that a broken one leaves no earlier pass standing.
     given.export.begin()?;
-    let settings = settings::read(given.settings.as_deref())?;
+    let words = std::env::args_os().skip(2).map(|word| word.into_string());
+    let words = words.collect::<Result<Vec<_>, _>>().map_err(|_| bad_input("write every flag in UTF-8"))?;
+    let settings = settings::read(&words)?;
     let args = &settings.args;
     args.export.begin()?;
-    let plan = plan::make(&settings)?;
+    let plan = plan::for_audit(&settings)?;
     let chosen = plan::choose(&settings)?;
     let baseline = args.baseline.as_deref().map(Baseline::read).transpose()?;
     let folder = folder::create(args.out.as_deref(), "audit")?;

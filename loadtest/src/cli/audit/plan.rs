@@ -17,6 +17,7 @@ use crate::model::scenario::{AUDITED, Scenario, ScenarioFile};
 use crate::model::secrets;
 use crate::model::units::count;
 use crate::study::audit::{Accepted, Chosen};
+use crate::subject::app::many_pages::{self, MOST_PAGES, Traffic};
 use crate::subject::app::recording::{self, Recorded};
 use crate::subject::app::request::Request;
 use crate::subject::app::{Addresses, AuditPlan, Environment, FreshFor, USERS, Write, template};
@@ -24,8 +25,37 @@ use crate::subject::app::{Addresses, AuditPlan, Environment, FreshFor, USERS, Wr
 /// Figures that only our own service reports.
 const UNSEEN: [&str; 7] =
     ["pool.", "cache.", "warmer.", "redis.", "freshness.lost_writes", "origin.cpu", "origin.peak_conn"];
+const LONGEST_QUERY: Duration = Duration::from_secs(8);
+const MOST_AUDITED_PAGES: usize = 100;
 
-pub fn make(Settings { args, sign_in, command, .. }: &Settings) -> Result<AuditPlan> {
+/// Of a range, it has the first page.
+pub fn for_audit(settings: &Settings) -> Result<AuditPlan> {
+    let args = &settings.args;
+    if !(Duration::from_millis(100)..=LONGEST_QUERY).contains(&args.query_time.0) {
+        return Err(bad_input("--query-time must be from 100ms to 8s"));
+    }
+    let (plan, _) = make(settings)?;
+    let recorded = recorded_pages(args, MOST_AUDITED_PAGES)?.into_iter().map(|(path, _)| path).collect();
+    Ok(AuditPlan { recorded, ..plan })
+}
+
+/// It has the pages to map, and makes no write. A file's `paths` makes way for `--path`, and its `path` for `--paths`.
+pub fn for_limit(mut settings: Settings, typed: impl Fn(&str) -> bool) -> Result<(AuditPlan, Traffic)> {
+    let args = &mut settings.args;
+    if !(Duration::from_millis(1)..=LONGEST_QUERY).contains(&args.query_time.0) {
+        return Err(bad_input("--query-time must be from 1ms to 8s"));
+    }
+    args.paths.take_if(|_| typed("path") && !typed("paths"));
+    args.path.retain(|_| typed("path") || !typed("paths"));
+    args.crawl &= args.path.is_empty() && args.paths.is_none();
+    (args.write, args.write_body, args.write_header) = Default::default();
+    let (plan, named) = make(&settings)?;
+    let traffic = Traffic::new(named, recorded_pages(&settings.args, MOST_PAGES)?);
+    Ok((AuditPlan { recorded: traffic.samples(), ..plan }, traffic))
+}
+
+/// Without a recording's pages. Also returns all the pages of each `--path`.
+fn make(Settings { args, sign_in, command, .. }: &Settings) -> Result<(AuditPlan, Vec<Vec<Request>>)> {
     let given = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
     if let Some(refusal) = refusal(args) {
         return Err(bad_input(refusal));
@@ -38,13 +68,15 @@ pub fn make(Settings { args, sign_in, command, .. }: &Settings) -> Result<AuditP
     sign_in.iter().try_for_each(|sign_in| sign_in.check(&mut secrets)).map_err(bad_input)?;
     let exchange = args.request.read(&mut secrets)?;
     let mut value = |name: &str| variable(name, &mut secrets);
-    let mut reads = Vec::new();
-    for path in &args.path {
-        let mut read = Request::parse(path, &mut value).map_err(in_flag("--path"))?;
+    let mut read = |path: String| {
+        let mut read = Request::parse(&path, &mut value)?;
         read.method = exchange.method.clone().unwrap_or(read.method);
-        reads.push(read.with_body(exchange.body.clone()));
-    }
-    let recorded = args.paths.as_deref().map(recorded_pages).transpose()?.unwrap_or_default();
+        Ok(read.with_body(exchange.body.clone()))
+    };
+    let ranges = many_pages::expanded_all(&args.path).map_err(in_flag("--path"))?;
+    let named = ranges.into_iter().map(|range| range.into_iter().map(&mut read).collect());
+    let named: Vec<Vec<Request>> = named.collect::<Result<_, String>>().map_err(in_flag("--path"))?;
+    let reads: Vec<Request> = named.iter().filter_map(|range| range.first().cloned()).collect();
     let health = args.health.as_ref().map(|health| Request::parse(health, &mut value));
     let health = health.transpose().map_err(in_flag("--health"))?.map(|health| health.path);
     if health.as_ref().is_some_and(|health| reads.iter().any(|read| health.path() == read.path.path())) {
@@ -56,7 +88,7 @@ pub fn make(Settings { args, sign_in, command, .. }: &Settings) -> Result<AuditP
     if let Some(write) = &write {
         write.build(&mut |name| variable(name, &mut secrets)).map_err(in_flag("--write"))?;
     }
-    Ok(AuditPlan {
+    let plan = AuditPlan {
         start: given(&args.start),
         image: args.image.clone(),
         workers: args.worker.clone(),
@@ -70,7 +102,7 @@ pub fn make(Settings { args, sign_in, command, .. }: &Settings) -> Result<AuditP
         trusts_settings: args.trust_settings,
         has_external_lock: args.lock.is_some(),
         reads,
-        recorded,
+        recorded: Vec::new(),
         crawls: args.crawl,
         headers: exchange.headers,
         health,
@@ -82,6 +114,7 @@ pub fn make(Settings { args, sign_in, command, .. }: &Settings) -> Result<AuditP
         rate: args.rate.map(|rate| rate.0),
         timeout: args.timeout.map(|time| time.0),
         query_time: args.query_time.0,
+        origin_cores: args.origin_cores.map(|cores| cores.0),
         fresh_for: args.fresh_for.map(|time| time.0),
         matching: args.matching.clone(),
         origin_budget: args.origin_budget.map(|queries| queries.0),
@@ -90,15 +123,17 @@ pub fn make(Settings { args, sign_in, command, .. }: &Settings) -> Result<AuditP
         name: args.name.clone().unwrap_or_default(),
         command: command.clone(),
         secrets,
-    })
+    };
+    Ok((plan, named))
 }
 
-fn recorded_pages(file: &Path) -> Result<Vec<PathAndQuery>> {
-    let Recorded { pages, left_out } = recording::pages(file).map_err(in_flag("--paths"))?;
+fn recorded_pages(args: &AuditArgs, most: usize) -> Result<Vec<(PathAndQuery, u64)>> {
+    let Some(file) = &args.paths else { return Ok(Vec::new()) };
+    let Recorded { pages, left_out } = recording::pages(file, most).map_err(in_flag("--paths"))?;
     let left_out =
         if left_out > 0 { format!(", leaving out {}", count(left_out, "request")) } else { String::new() };
     progress::step(format_args!("--paths gives {}{left_out}", count(pages.len() as u64, "page")));
-    Ok(pages.into_iter().map(|(path, _)| path).collect())
+    Ok(pages)
 }
 
 fn refusal(args: &AuditArgs) -> Option<&'static str> {
@@ -136,10 +171,6 @@ fn refusal(args: &AuditArgs) -> Option<&'static str> {
             "--match is empty, so it would match every statement",
         ),
         (args.schema.as_ref().is_some_and(|path| !path.is_file()), "--schema names no file"),
-        (
-            !(Duration::from_millis(100)..=seconds(8)).contains(&args.query_time.0),
-            "--query-time must be from 100ms to 8s",
-        ),
         (
             args.fresh_for.is_some_and(
                 |it| matches!(it.0, FreshFor::Time(life) if !(seconds(1)..=hour).contains(&life)),

@@ -2,7 +2,7 @@
 //! serde makes into one `AuditArgs`. No error quotes the file, which may hold a token.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command};
@@ -18,7 +18,7 @@ use crate::model::names::nearest;
 use crate::model::scenario::read_toml;
 use crate::subject::app::SignIn;
 
-const FILE: &str = "stampede.toml";
+pub const FILE: &str = "stampede.toml";
 const FORMAT: &str = "1";
 /// The command line replaces these lists. It adds to the others.
 const REPLACED: [&str; 2] = ["scenarios", "path"];
@@ -30,6 +30,8 @@ pub struct Settings {
     pub names_others: bool,
     /// It has replaced the pages too.
     pub names_other_pages: bool,
+    /// The query's time is not just the default.
+    pub has_query_time: bool,
     /// The command that repeats the audit, without secrets.
     pub command: String,
 }
@@ -43,11 +45,10 @@ struct Layers {
     sign_in: Option<SignIn>,
 }
 
-pub fn read(path: Option<&Path>) -> Result<Settings> {
-    let words = std::env::args_os().skip(2).map(|word| word.into_string());
-    let words = words.collect::<Result<Vec<_>, _>>().map_err(|_| bad_input("write every flag in UTF-8"))?;
-    let mut layers = Layers::new(&words)?;
-    if let Some(path) = path.or(Some(Path::new(FILE)).filter(|path| path.exists())) {
+pub fn read(words: &[String]) -> Result<Settings> {
+    let mut layers = Layers::new(words)?;
+    let named = layers.flags.get_one::<PathBuf>("settings").cloned();
+    if let Some(path) = named.or(Some(PathBuf::from(FILE)).filter(|path| path.exists())) {
         let name = path.display().to_string();
         let text = read_toml(&name, "a settings file").map_err(bad_input)?;
         layers.add_file(&text).map_err(|why| bad_input(format!("{name}, {why}")))?;
@@ -149,7 +150,9 @@ impl Layers {
         }
         let command = given::command_line("audit", &given);
         let [names_others, names_other_pages] = REPLACED.map(|name| replaced.contains(&name));
-        Ok(Settings { args: self.args()?, sign_in: self.sign_in, names_others, names_other_pages, command })
+        let has_query_time = self.values.contains_key("query-time");
+        let args = self.args()?;
+        Ok(Settings { args, sign_in: self.sign_in, names_others, names_other_pages, has_query_time, command })
     }
 
     fn args(&self) -> serde_json::Result<AuditArgs> {

@@ -52,6 +52,8 @@ pub struct Rules {
     pub origin_budget: u64,
     /// Absent for the default: three times the query or the stall, and at least a second.
     pub slo_ms: Option<f64>,
+    /// How long good answers must last for a recovery. Absent for the default.
+    pub recovery_window_ms: Option<f64>,
     /// What the history must show for the terms to have been tested.
     pub premise: Vec<String>,
     /// The scenario's terms of survival.
@@ -76,6 +78,8 @@ pub enum Counting {
     Estimated,
     /// Each execution that passed our relay. The budget is as for `Estimated`.
     Relayed,
+    /// The same, with the key of each. The budget is as for `Logged`.
+    RelayedByKey,
 }
 
 impl Rules {
@@ -115,7 +119,7 @@ impl Counting {
 
     /// Whether the query records are themselves the count.
     pub fn by_records(self) -> bool {
-        matches!(self, Self::Logged | Self::Sampled | Self::Relayed)
+        matches!(self, Self::Logged | Self::Sampled | Self::Relayed | Self::RelayedByKey)
     }
 
     /// Whether the budget limits all queries of the run, and not those for one key at once.

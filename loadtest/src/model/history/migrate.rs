@@ -4,6 +4,8 @@ use super::{Counting, Doubt, History, micros, millis};
 use crate::model::term;
 
 const NO_WARMER: &str = "This strategy has no warmer, so there was none to stop.";
+/// Runs that name no window were ended after this much calm.
+const FIRST_RECOVERY_WINDOW_MS: f64 = 2000.0;
 
 impl History {
     /// Changes nothing in a history that has those fields.
@@ -13,6 +15,7 @@ impl History {
         term::migrate(&mut rules.require);
         term::migrate(&mut rules.premise);
         rules.requires_default |= matches!(rules.counting, Counting::Estimated | Counting::Unseen);
+        rules.recovery_window_ms.get_or_insert(FIRST_RECOVERY_WINDOW_MS);
         self.migrate_count();
         self.migrate_faults();
         for doubt in &mut self.doubts {

@@ -52,6 +52,8 @@ pub struct History {
     pub database: Vec<DatabaseSample>,
     pub redis: Vec<RedisSample>,
     pub sent: Vec<SentSample>,
+    pub machine: Vec<MachineSample>,
+    pub rates: Vec<Rate>,
     pub stored: Vec<Stored>,
     pub origin_count: Option<OriginCount>,
     pub entries: Vec<EntryCount>,
@@ -129,6 +131,8 @@ impl History {
                 Record::Database(sample) => history.database.push(sample),
                 Record::Redis(sample) => history.redis.push(sample),
                 Record::Sent(sample) => history.sent.push(sample),
+                Record::Machine(sample) => history.machine.push(sample),
+                Record::Rate(rate) => history.rates.push(rate),
                 Record::Stored(stored) => history.stored.push(stored),
                 Record::OriginCount(count) => history.origin_count = Some(count),
                 Record::Entry(entry) => history.entries.push(entry),
@@ -156,6 +160,7 @@ impl History {
         self.queries.sort_by_key(|query| query.start);
         self.operations.sort_by_key(|operation| operation.at);
         self.refusals.sort_unstable();
+        self.rates.sort_by_key(|rate| rate.at);
         self.faults.sort_by_key(|fault| fault.at);
         self.instances.sort_by_key(|sample| sample.at);
     }

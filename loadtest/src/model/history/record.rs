@@ -56,6 +56,8 @@ pub enum Record {
     Database(DatabaseSample),
     Redis(RedisSample),
     Sent(SentSample),
+    Machine(MachineSample),
+    Rate(Rate),
     Stored(Stored),
     OriginCount(OriginCount),
     Entry(EntryCount),
@@ -168,6 +170,10 @@ impl Request {
     pub fn latency(&self) -> Micros {
         self.done - self.planned
     }
+
+    pub fn is_good(&self, slo_ms: f64) -> bool {
+        self.failure.is_none() && millis(self.latency()) <= slo_ms
+    }
 }
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -276,6 +282,20 @@ pub struct SentSample {
     pub attempts: [u64; 4],
 }
 
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct MachineSample {
+    pub at: Micros,
+    /// The share of the service's CPUs that was in use since the last sample.
+    pub busy: f64,
+}
+
+/// The steady reads a second that a trial of `limit` planned from this time on.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Rate {
+    pub at: Micros,
+    pub rate: f64,
+}
+
 /// The version that Postgres held for a written key, once the run was over and queues had drained.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Stored {
@@ -381,5 +401,7 @@ pub const MISCODED: &str = "No client could read";
 /// Is in the note on answers whose list repeated a row.
 pub const REPEATED: &str = "had the same row more than once";
 
-/// A service has recovered once no request has failed or missed the SLO for this long.
-pub const CALM: Micros = 2 * SECOND;
+/// A service has recovered if each second of so long a time, at the end of the load, was a good one.
+pub const RECOVERY_WINDOW: Micros = 5 * SECOND;
+/// A service that has had no trouble for this long may be recovering.
+pub const LULL: Micros = 2 * SECOND;

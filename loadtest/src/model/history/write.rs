@@ -38,6 +38,8 @@ impl History {
             database,
             redis,
             sent,
+            machine,
+            rates,
             stored,
             origin_count,
             entries,
@@ -67,6 +69,8 @@ impl History {
             .chain(database.iter().copied().map(Record::Database))
             .chain(redis.iter().copied().map(Record::Redis))
             .chain(sent.iter().copied().map(Record::Sent))
+            .chain(machine.iter().copied().map(Record::Machine))
+            .chain(rates.iter().copied().map(Record::Rate))
             .chain(stored.iter().copied().map(Record::Stored))
             .chain(origin_count.clone().map(Record::OriginCount))
             .chain(entries.iter().cloned().map(Record::Entry))

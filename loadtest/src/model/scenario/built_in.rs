@@ -60,15 +60,15 @@ pub const AUDITED: [&str; 15] = [
     "other-users",
 ];
 
-/// A file to copy, with every field explained. It can be run by name, but the matrix leaves it out.
-const EXAMPLE: &[(&str, &str)] = embed!["incident"];
+/// These can be run by name, but the matrix leaves them out: a file to copy, and those whose rate `limit` varies.
+const OTHERS: &[(&str, &str)] = embed!["incident", "cache-loss", "metastable"];
 
 pub fn names() -> Vec<&'static str> {
     FILES.iter().map(|(name, _)| *name).collect()
 }
 
 pub fn text_of(name: &str) -> Option<&'static str> {
-    FILES.iter().chain(EXAMPLE).find(|(known, _)| *known == name).map(|(_, text)| *text)
+    FILES.iter().chain(OTHERS).find(|(known, _)| *known == name).map(|(_, text)| *text)
 }
 
 pub fn built_in() -> Vec<Scenario> {

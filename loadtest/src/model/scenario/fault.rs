@@ -57,6 +57,7 @@ pub enum Target {
     Warmer,
     Connections,
     Users,
+    Instances,
 }
 
 named! {
@@ -84,6 +85,8 @@ named! {
         CallerLeaves = "caller-leaves",
         /// In place of any load, users of different kinds fill the cache and read it in turn.
         OtherUsers = "other-users",
+        /// Every instance is killed and started again at once. Redis keeps its data.
+        RestartInstances = "restart-instances",
     }
 }
 
@@ -114,6 +117,7 @@ impl FaultKind {
             Self::CutConnections => (Action::Own, Target::Connections),
             Self::CallerLeaves => (Action::Leave, Target::Holder),
             Self::OtherUsers => (Action::Own, Target::Users),
+            Self::RestartInstances => (Action::Own, Target::Instances),
         }
     }
 

@@ -65,6 +65,15 @@ pub struct Scenario {
     pub audit: Option<Audit>,
     /// Fields that take the place of those above under `--small`.
     pub small: Option<toml::Table>,
+    #[serde(skip)]
+    pub limit_trial: Option<LimitTrial>,
+}
+
+/// What makes a run a trial of `limit`. Its steady readers stop at `duration`, recovered or not.
+#[derive(Clone, Debug, Default)]
+pub struct LimitTrial {
+    /// The rates that follow, one after another, until the service heals.
+    pub shedding: Vec<u32>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -224,7 +233,11 @@ impl Scenario {
     }
 
     pub fn primed_products(&self) -> u32 {
-        if self.reads(Query::Product) { self.origin.products } else { 0 }
+        match self.keys(Stream::Steady) {
+            keys @ Keys { spread: Spread::NinetyTen, .. } => keys.popular().0,
+            _ if self.reads(Query::Product) => self.origin.products,
+            _ => 0,
+        }
     }
 
     /// From the first entry being primed to the trigger.
@@ -243,7 +256,15 @@ impl Scenario {
             .fold(self.trigger_at.saturating_add(window.max(self.surge.lasts)), Duration::max)
     }
 
-    /// When the load ends at the latest.
+    /// How many fills a second our own service can make at most.
+    pub fn capacity(&self) -> f64 {
+        let query = self.time_of(self.main_query());
+        let connections = f64::from(self.pool.size * u32::from(self.instances));
+        let by_pool = connections / (query + self.origin.injected_latency).as_secs_f64();
+        by_pool.min(f64::from(self.origin.cpus) / query.as_secs_f64())
+    }
+
+    /// When the load ends, unless the service is seen to be recovering by then.
     pub fn cap(&self) -> Duration {
         self.duration.max(self.last_event()).saturating_add(self.recovery_wait)
     }
@@ -276,6 +297,7 @@ impl Default for Scenario {
             judge: Judge::default(),
             audit: None,
             small: None,
+            limit_trial: None,
         }
     }
 }

@@ -16,6 +16,7 @@ use super::Hold;
 pub use relay::PostgresRelay;
 pub use session::{End, Execution};
 pub use statement::Statement;
+pub use timeouts::STATEMENT_TIMEOUT;
 
 /// Hears what passes through a [`PostgresRelay`]. It is called in the path of the bytes, so it must not wait.
 pub trait Listener: Send + Sync + 'static {

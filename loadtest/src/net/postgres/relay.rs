@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::session::{End, Execution, Session, Watcher};
-use super::timeouts::Timeouts;
+use super::timeouts::{STATEMENT_TIMEOUT, Timeouts};
 use super::{Cut, Event, Listener, frames};
 use crate::model::lock;
 use crate::net::link::Route;
@@ -22,6 +22,7 @@ use crate::net::protocol::{Decoder, Effect, Greeted, Hold, Passage, Protocol, Wa
 
 /// A client of Postgres speaks first, and at once.
 const SPEAKS_WITHIN: Duration = Duration::from_secs(2);
+const UNTIL_DONE: Duration = Duration::from_secs(24 * 3600);
 const CANCEL: u32 = 80_877_102;
 const SSL: u32 = 80_877_103;
 const GSS: u32 = 80_877_104;
@@ -217,6 +218,8 @@ struct Ticket {
     id: u64,
     /// When it was sent and how long it is to take, until its answer is first held.
     slow: Option<(Instant, Hold)>,
+    /// It has a share of the origin's cores. Its hold's time is then its `statement_timeout`.
+    is_work: bool,
     is_held: bool,
     cut: Option<Cut>,
 }
@@ -243,13 +246,21 @@ impl Watcher for Reporter {
 
     fn sent(&mut self, execution: Execution) -> Ticket {
         let id = self.relay.last_id.fetch_add(1, Ordering::Relaxed) + 1;
+        let timeout =
+            execution.timeout.filter(|(name, _)| *name == STATEMENT_TIMEOUT).map(|(_, limit)| limit);
         let mut hold = self.relay.listener.sent(self.instance, self.connection, id, execution);
         self.delay = hold.take_if(|hold| hold.effect != Effect::Slow).or(self.delay.take());
         if hold.is_some() {
             // A cancel that came before this statement was not meant for it.
             lock(&self.interruption.cut).take_if(|cut| *cut == Cut::Cancelled);
         }
-        Ticket { id, slow: hold.map(|hold| (Instant::now(), hold)), is_held: false, cut: None }
+        let mut is_work = false;
+        if let Some(Hold { lasts, release, cores: Some(cores), .. }) = &mut hold {
+            *release = cores.begin(*lasts, release);
+            *lasts = timeout.unwrap_or(UNTIL_DONE);
+            is_work = true;
+        }
+        Ticket { id, slow: hold.map(|hold| (Instant::now(), hold)), is_work, is_held: false, cut: None }
     }
 
     fn holds(&mut self, ticket: &mut Ticket) -> bool {
@@ -265,11 +276,18 @@ impl Watcher for Reporter {
         if ticket.is_held {
             let now = Instant::now();
             ticket.cut = lock(&self.interruption.cut).filter(|_| now < self.free_at);
+            if ticket.is_work && now >= self.free_at && !self.release.is_cancelled() {
+                ticket.cut = Some(Cut::Cancelled);
+            }
             ticket.is_held = now < self.free_at && ticket.cut.is_none() && !self.release.is_cancelled();
             if !ticket.is_held {
                 self.free_at = self.free_at.min(now);
             }
             if ticket.cut == Some(Cut::Cancelled) {
+                // A statement whose client has only left runs on, and so keeps its share.
+                if ticket.is_work {
+                    self.release.cancel();
+                }
                 self.cancelling = Cancelling::OwesError;
                 return true;
             }

@@ -7,12 +7,9 @@ use std::time::Duration;
 use super::statement::Statement;
 use crate::net::sql::lexer::{self, Backslash};
 
-pub const NAMES: [&str; 4] = [
-    "statement_timeout",
-    "idle_in_transaction_session_timeout",
-    "idle_session_timeout",
-    "transaction_timeout",
-];
+pub const STATEMENT_TIMEOUT: &str = "statement_timeout";
+pub const NAMES: [&str; 4] =
+    [STATEMENT_TIMEOUT, "idle_in_transaction_session_timeout", "idle_session_timeout", "transaction_timeout"];
 
 /// Zero turns a timeout off, as in Postgres.
 #[derive(Clone, Debug, Default)]

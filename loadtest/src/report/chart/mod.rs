@@ -4,6 +4,7 @@ mod axis;
 mod bars;
 mod distribution;
 mod lanes;
+mod limit;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -12,6 +13,7 @@ use serde::Serialize;
 
 pub use distribution::distribution;
 pub use lanes::lanes;
+pub use limit::{against_rate, against_time};
 pub use timeline::timelines;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -53,6 +55,11 @@ pub enum X {
         end: f64,
     },
     Labels {
+        labels: Vec<String>,
+    },
+    /// On a logarithmic axis. A series need not have a value at each.
+    Rates {
+        rates: Vec<u32>,
         labels: Vec<String>,
     },
 }

@@ -8,7 +8,6 @@ use crate::model::summary::{Summary, Verdict};
 use crate::report::audit::{changes, entry_lines, headline, label, map, paths, worked_cure};
 use crate::report::chart::lanes;
 use crate::study::audit::{Audit, ScenarioResult};
-use crate::subject::app::LIMITS;
 
 pub fn audit(audit: &Audit) -> Result<String> {
     let is_alone = paths(audit).len() == 1;
@@ -46,7 +45,7 @@ pub fn audit(audit: &Audit) -> Result<String> {
         "observations": audit.map.observations,
         "timers": audit.map.timers,
         "facts": audit.facts,
-        "limits": LIMITS,
+        "origin_model": audit.origin_model,
         "command": audit.command,
         "versions": audit.versions,
     });

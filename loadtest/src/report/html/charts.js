@@ -59,6 +59,7 @@ function series(chart, { label, colour, shape }) {
     label,
     stroke,
     width: timed ? 1.5 : 2,
+    spanGaps: Boolean(chart.x.rates),
     fill: shape === "area" ? `${stroke}40` : undefined,
     dash: shape === "dashes" ? [6, 4] : undefined,
     paths: shape === "dots" ? () => null : timed && shape === "area" ? steps : undefined,
@@ -168,12 +169,22 @@ function key(chart) {
   return made;
 }
 
+// Rates stand at their logarithms, with a tick at each round one.
+function rateAxis(rates) {
+  const x = rates.map(Math.log10);
+  const range = [x[0] - 0.1, x.at(-1) + 0.1];
+  const round = [0, 1, 2, 3, 4, 5].flatMap((power) => [1, 3].map((times) => Math.log10(times * 10 ** power)));
+  const splits = () => round.filter((at) => range[0] <= at && at <= range[1]);
+  return { x, range, across: { splits, values: (_, at) => at.map((log) => UNITS.per_second.tick(Math.round(10 ** log))) } };
+}
+
 function draw(host) {
   const source = host.firstElementChild;
   const chart = JSON.parse(source.textContent);
-  const { labels, step, buckets, end } = chart.x;
+  const { labels, rates, step, buckets, end } = chart.x;
+  const byRate = rates && rateAxis(rates);
   // One point past the last bucket lets its step be drawn at full width.
-  const x = labels ? labels.map((_, n) => n) : Array.from({ length: buckets + 1 }, (_, n) => n * step);
+  const x = byRate?.x ?? (labels ? labels.map((_, n) => n) : Array.from({ length: buckets + 1 }, (_, n) => n * step));
   const { range, ticks, scale } = valueAxis(chart);
   const drawn = chart.series.map(({ values, shape }) => {
     const floor = scale?.distr === 3 ? LOG_FLOOR : 0;
@@ -197,11 +208,11 @@ function draw(host) {
       ? { y: false, drag: { x: false } }
       : { y: false, points: { show: false }, sync: { key: "time" }, bind: { dblclick: () => zoomOut } },
     scales: {
-      x: labels ? { time: false, range: [-0.3, x.length - 0.7] } : { time: false, min: 0, max: end },
+      x: labels ? { time: false, range: byRate?.range ?? [-0.3, x.length - 0.7] } : { time: false, min: 0, max: end },
       y: { ...scale, range: () => range },
     },
     axes: [
-      { ...axis, ...across, size: 26, gap: 8, grid: { show: false } },
+      { ...axis, ...(byRate?.across ?? across), size: 26, gap: 8, grid: { show: false } },
       {
         ...axis,
         size: 52,

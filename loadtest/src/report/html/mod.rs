@@ -2,6 +2,7 @@
 
 mod audit;
 mod comparison;
+mod limit;
 mod matrix;
 mod run;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use crate::model::units::{duration, thousands};
 
 pub use audit::audit;
 pub use comparison::comparison;
+pub use limit::limit;
 pub use matrix::matrix;
 pub use run::render;
 
@@ -36,6 +38,7 @@ fn page(template: &str, context: serde_json::Value) -> Result<String> {
         "run.html",
         "comparison.html",
         "matrix.html",
+        "limit.html",
         "audit.html",
         "map.html"
     ) {

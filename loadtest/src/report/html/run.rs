@@ -105,9 +105,9 @@ fn pool(summary: &Summary) -> Option<Headline> {
 
 fn recovery(summary: &Summary) -> Option<Headline> {
     let (value, detail) = match (summary.recovered?, summary.recovery_ms) {
-        (true, Some(ms)) if ms > 0.0 => (duration(ms), "until 2 s of calm began"),
-        (true, _) => ("0 s".into(), "none failed or missed the SLO at first"),
-        (false, _) => ("not seen".into(), "no 2 s of calm before the end"),
+        (true, Some(ms)) if ms > 0.0 => (duration(ms), "until good answers lasted"),
+        (true, _) => ("0 s".into(), "no second had over 1% of bad answers"),
+        (false, _) => ("not seen".into(), "answers were not good to the end"),
     };
     Some(Headline { label: "Recovery", value, detail: detail.into(), bad: summary.recovery_ms != Some(0.0) })
 }

@@ -37,6 +37,8 @@ pub struct Audit {
     #[serde(skip)]
     pub versions: Vec<(String, String)>,
     #[serde(skip)]
+    pub origin_model: String,
+    #[serde(skip)]
     has_write: bool,
     #[serde(skip)]
     pub(super) has_seen_a_write: bool,
@@ -178,6 +180,7 @@ impl Audit {
             name: plan.name.clone(),
             command: plan.command.clone(),
             versions,
+            origin_model: plan.origin_model(),
             has_write: plan.write.is_some(),
             ..Self::default()
         }

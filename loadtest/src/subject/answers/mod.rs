@@ -54,6 +54,14 @@ impl Answers {
         Self { expected, ok_statuses, state: Mutex::default() }
     }
 
+    /// One that knows what this one has learned, and has checked nothing yet.
+    pub fn anew(&self) -> Self {
+        let State { reference, miscoded_warm, .. } = &*lock(&self.state);
+        let state =
+            State { reference: reference.clone(), miscoded_warm: miscoded_warm.clone(), ..State::default() };
+        Self { state: state.into(), ..Self::new(self.expected.clone(), self.ok_statuses.clone()) }
+    }
+
     pub fn allows(&self, status: StatusCode) -> bool {
         status.is_success() || self.ok_statuses.contains(&status.as_u16())
     }

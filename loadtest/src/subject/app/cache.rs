@@ -102,6 +102,10 @@ impl Stage<'_> {
         Ok(())
     }
 
+    pub(super) fn is_a_version(&self, key: &Key) -> bool {
+        self.keys.borrow().versions.contains_key(key)
+    }
+
     pub(super) async fn lose_versions(&self) -> Result<()> {
         let versions: Vec<Key> = self.keys.borrow().versions.keys().cloned().collect();
         self.keyspace.delete(&versions).await

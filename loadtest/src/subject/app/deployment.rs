@@ -79,6 +79,14 @@ impl Stage<'_> {
         Ok(())
     }
 
+    /// Redis keeps its data, and the workers go on.
+    pub(super) async fn restart_instances(&self, deployment: &mut Deployment) -> Result<()> {
+        let count = std::mem::take(&mut deployment.instances).len() as u16;
+        let instances = try_join_all((0..count).map(|number| self.start_instance(number)));
+        deployment.instances = self.starting(instances).await?;
+        Ok(())
+    }
+
     async fn start_instance(&self, number: u16) -> Result<Instance> {
         self.tap.forget_turns();
         let mut instance = self.spawn(self.plan.start.as_deref(), number).await?;

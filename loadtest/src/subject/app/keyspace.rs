@@ -12,6 +12,7 @@ use redis::{AsyncConnectionConfig, FromRedisValue, Pipeline, Value};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::traffic::Tap;
+use crate::net::Cores;
 use crate::net::resp::{Commands, Key, Layout, Monitored};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -30,12 +31,13 @@ pub struct Keyspace {
 }
 
 impl Keyspace {
-    pub async fn connect(url: &str) -> Result<Self> {
+    pub async fn connect(url: &str, origin_cores: Option<u16>) -> Result<Self> {
         let patient = AsyncConnectionConfig::new().set_response_timeout(Some(PATIENCE));
         let client = redis::Client::open(url)?;
         let mut connection = client.get_multiplexed_async_connection_with_config(&patient).await?;
         let rows: Vec<Vec<Value>> = redis::cmd("COMMAND").query_async(&mut connection).await?;
-        let tap = Arc::new(Tap::new(Commands(rows.iter().filter_map(|row| layout(row)).collect())));
+        let commands = Commands(rows.iter().filter_map(|row| layout(row)).collect());
+        let tap = Arc::new(Tap::new(commands, origin_cores.map(Cores::start)));
         let monitoring = AbortOnDropHandle::new(tokio::spawn(monitor(client, tap.clone())));
         Ok(Self { connection, tap, _monitoring: monitoring })
     }

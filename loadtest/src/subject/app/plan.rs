@@ -11,6 +11,7 @@ use super::request::Request;
 use super::template;
 use super::visitor::{Session, SignIn};
 use crate::model::secrets;
+use crate::model::units::count;
 use crate::net::postgres::Statement;
 use crate::net::sql::text;
 use crate::rig::Backend;
@@ -55,6 +56,7 @@ pub struct AuditPlan {
     pub rate: Option<f64>,
     pub timeout: Option<Duration>,
     pub query_time: Duration,
+    pub origin_cores: Option<u16>,
     pub fresh_for: Option<FreshFor>,
     pub matching: Option<String>,
     pub origin_budget: Option<u64>,
@@ -70,6 +72,19 @@ pub struct AuditPlan {
 impl AuditPlan {
     pub fn instances(&self) -> u16 {
         self.instances.unwrap_or(INSTANCES)
+    }
+
+    /// What a reader should know of how a query was made slow.
+    pub fn origin_model(&self) -> String {
+        match self.origin_cores {
+            Some(cores) => format!(
+                "The relay gave the origin {}. Slow queries shared them, and one whose client had left kept its share.",
+                count(cores.into(), "core")
+            ),
+            None => "The query was made slow by holding its answer, so queries did not slow each other. \
+                With --origin-cores they do."
+                .into(),
+        }
     }
 
     /// How many fills one miss may set off.

@@ -34,9 +34,6 @@ const RIPE: f64 = 0.375;
 /// Once the entries around the raced one are gone, readers come for this long: six or more of them.
 const LAST_LOOK: Duration = Duration::from_millis(400);
 
-pub const LIMITS: &str = "The query was made slow by holding its answer, which uses no database CPU, so queries \
-    did not slow each other as they would in production.";
-
 const UNCOVERED: &str = "Near the end, the entries around the raced one were deleted, as their expiry would, \
     so that users were shown what it had kept.";
 
@@ -235,7 +232,7 @@ impl Subject for App<'_> {
             recorder.record(Record::OldAfterPlainWrite { for_ms: millis(micros(time)) });
         }
         if self.trial.hold > Some(Duration::ZERO) {
-            recorder.note(LIMITS);
+            recorder.note(self.stage.plan.origin_model());
         }
         Ok(())
     }

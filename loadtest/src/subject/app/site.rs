@@ -125,7 +125,7 @@ impl Site {
     }
 
     fn build(&self, instance: usize, request: &Request, mut headers: HeaderMap) -> HttpRequest {
-        let address = self.fleet.0[instance].address;
+        let address = self.fleet.0[instance].address();
         if let Ok(host) = if self.has_common_host { "127.0.0.1".into() } else { address.to_string() }.parse()
         {
             headers.entry(HOST).or_insert(host);
@@ -147,6 +147,12 @@ impl Site {
             .await
     }
 
+    /// Another page, for the user whose turn it is.
+    pub fn visit(&self, instance: usize, page: &Request) -> HttpRequest {
+        let (session, _) = &self.sessions[self.turn.fetch_add(1, Ordering::Relaxed) % self.sessions.len()];
+        self.build(instance, page, self.headers(page, &session.headers(page.path.path())))
+    }
+
     /// The page, for a user whose headers `change` makes different.
     pub async fn ask_as(
         &self,
@@ -161,7 +167,7 @@ impl Site {
         self.exchange(instance, self.build(instance, &request, headers), PATIENCE).await
     }
 
-    async fn exchange(
+    pub async fn exchange(
         &self,
         instance: usize,
         request: HttpRequest,

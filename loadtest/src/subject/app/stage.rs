@@ -72,7 +72,7 @@ impl<'a> Stage<'a> {
         progress::step(format_args!("starting Postgres and Redis ({})", launcher.backend_name()));
         let (postgres, _) = launcher.postgres(&POSTGRES.map(String::from)).await?;
         let redis = launcher.redis().await?;
-        let keyspace = Keyspace::connect(&redis.url).await?;
+        let keyspace = Keyspace::connect(&redis.url, plan.origin_cores).await?;
         let servers = Servers::of(postgres, vec![redis], launcher)?;
         let mut secrets = plan.secrets.clone();
         secrets.add(&password);

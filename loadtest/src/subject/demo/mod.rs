@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
+use futures_util::future::try_join_all;
 use stampede_service::control::Priming;
 use stampede_service::seed::{Query, Shop};
 use stampede_service::{PREFIX, product_key};
@@ -90,7 +91,7 @@ impl Demo {
         let mut flags = plan.serve_flags();
         flags.extend(own.as_ref().map(|own| own.flag.clone()));
         let instances = interrupt::unless(Instance::start(&servers, wanted, &flags)).await?;
-        let endpoints = instances.iter().map(|instance| Endpoint::new(instance.address, None));
+        let endpoints = instances.iter().map(|instance| Endpoint::new(instance.address.get(), None));
         let routes = Arc::new(Routes(Fleet(endpoints.collect())));
         Ok((Self { instances, servers, plan, routes, times, own, versions }, log))
     }
@@ -102,6 +103,10 @@ impl Demo {
     /// The instances that no fault has killed or frozen, with their numbers.
     pub fn in_service(&self) -> impl Iterator<Item = (usize, &Instance)> {
         self.instances.iter().enumerate().filter(|(number, _)| !self.routes.0.0[*number].is_out())
+    }
+
+    fn has_a_warmer(&self) -> bool {
+        self.plan.strategy.prewarm && self.plan.scenario.reads(Query::Trending)
     }
 
     fn any_instance(&self) -> Result<&Instance> {
@@ -169,7 +174,7 @@ impl Subject for Demo {
         if !self.plan.scenario.redis.latency.is_zero() && !self.plan.is_touched_by(FaultKind::FreezeRedis) {
             recorder.record(Record::Untouched("redis.latency".into()));
         }
-        if self.plan.strategy.prewarm && self.plan.scenario.reads(Query::Trending) {
+        if self.has_a_warmer() {
             recorder.clock.sleep_until(micros(self.plan.scenario.steady_start())).await;
             for (_, instance) in self.in_service() {
                 if let Err(error) = instance.call::<()>("start-warmer", &()).await {
@@ -239,6 +244,18 @@ impl Subject for Demo {
                         .await?;
                 }
                 Some("connections cut".into())
+            }
+            FaultKind::RestartInstances => {
+                let restart = async |(number, instance): (usize, &Instance)| {
+                    instance.restart().await?;
+                    self.routes.0.0[number].move_to(instance.address.get());
+                    if self.has_a_warmer() {
+                        instance.call::<()>("start-warmer", &()).await?;
+                    }
+                    anyhow::Ok(())
+                };
+                try_join_all(self.in_service().map(restart)).await?;
+                Some("instances restarted".into())
             }
             FaultKind::StopWarmer => {
                 let mut stopped = false;

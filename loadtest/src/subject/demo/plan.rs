@@ -109,7 +109,7 @@ impl RunPlan {
                 premise: scenario.judge.premise.clone(),
                 survive: scenario.judge.survive.clone(),
                 require: self.require.clone(),
-                requires_default: false,
+                ..Rules::default()
             },
             ..Header::default()
         }
@@ -124,6 +124,7 @@ impl RunPlan {
                 (Spread::Uniform, products) => format!("{products}, uniform"),
                 (Spread::Zipf, products) => format!("{products}, Zipf"),
                 (Spread::EightyTwenty, products) => format!("{products}, 80/20"),
+                (Spread::NinetyTen, products) => format!("{products}, 90/10"),
                 (Spread::Slow, _) => format!(
                     "{} of {:?} each",
                     count(origin.slow_products.into(), "slow product"),

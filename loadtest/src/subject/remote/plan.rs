@@ -15,7 +15,7 @@ use crate::model::units::count;
 /// Steady traffic runs this long before the miss, and shards wait this long after their start.
 pub const LEAD_IN: Duration = Duration::from_secs(1);
 /// Long enough after the herd for a recovery to show.
-const AFTERMATH: Duration = Duration::from_secs(4);
+const AFTERMATH: Duration = Duration::from_secs(7);
 const BYSTANDER_RATE: f64 = 20.0;
 
 pub struct AttackPlan {

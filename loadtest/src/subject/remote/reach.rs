@@ -107,7 +107,7 @@ pub async fn answers_http2(endpoint: &Endpoint) -> bool {
         socket.read_exact(&mut frame).await.map(|_| frame[3] == 4)
     }
     let ask = async {
-        let socket = TcpStream::connect(endpoint.address).await?;
+        let socket = TcpStream::connect(endpoint.address()).await?;
         let Some(Tls { connector, name }) = &endpoint.tls else { return greet(socket).await };
         greet(connector.with_alpn(vec![b"h2".into()]).connect(name.clone(), socket).await?).await
     };

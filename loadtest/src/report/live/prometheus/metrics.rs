@@ -20,6 +20,8 @@ const SENT: &str = "stampede_requests_sent_total";
 const QUERIES: &str = "stampede_origin_queries_total";
 const RUNNING: &str = "stampede_origin_queries_running";
 const REFUSED: &str = "stampede_postgres_refused_connections_total";
+const DUE: &str = "stampede_due_per_second";
+const GOOD: &str = "stampede_good_answers_total";
 const MARK: &str = "stampede_mark_timestamp_seconds";
 /// The source of a read that got no value.
 const NO_SOURCE: &str = "none";
@@ -28,11 +30,12 @@ pub struct Metrics {
     pub registry: Registry,
     header: Header,
     queries_seen: u64,
+    is_a_trial: bool,
 }
 
 impl Metrics {
     pub fn new(header: &Header, registry: Registry) -> Self {
-        let mut metrics = Self { registry, header: header.clone(), queries_seen: 0 };
+        let mut metrics = Self { registry, header: header.clone(), queries_seen: 0, is_a_trial: false };
         metrics.start_at_zero();
         metrics
     }
@@ -91,6 +94,13 @@ impl Metrics {
             Record::Mark(mark) if mark.kind == MarkKind::Trigger => {
                 let labels = [("kind", "trigger"), ("mark", header.trigger.as_str())];
                 registry.set(MARK, &labels, seconds(header.epoch_us + mark.at));
+            }
+            Record::Mark(mark) if mark.kind == MarkKind::LoadEnd && self.is_a_trial => {
+                registry.set(DUE, &[], 0.0);
+            }
+            Record::Rate(planned) => {
+                self.is_a_trial = true;
+                registry.set(DUE, &[], planned.rate);
             }
             Record::Fault(fault) => {
                 let labels = [("kind", if fault.repair { "repair" } else { "fault" }), ("mark", &fault.kind)];
@@ -165,6 +175,14 @@ impl Metrics {
             if request.stream.reads_cache() && (request.source.is_some() || self.header.strategy.is_some()) {
                 *reads.entry((request.instance, request.source)).or_default() += 1.0;
             }
+        }
+        if self.is_a_trial {
+            let slo_ms = self.header.slo_ms(None);
+            let is_good = |record: &&Record| match record {
+                Record::Request(it) => it.stream == Stream::Steady && it.is_good(slo_ms),
+                _ => false,
+            };
+            *self.registry.counter(GOOD, &[]) += records.iter().filter(is_good).count() as f64;
         }
         for stream in Stream::ALL {
             self.latencies(stream.name(), &latencies.remove(&stream).unwrap_or_default());

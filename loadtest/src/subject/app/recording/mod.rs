@@ -30,18 +30,20 @@ pub struct Recorded {
     pub left_out: u64,
 }
 
-pub fn pages(file: &Path) -> Result<Recorded, String> {
-    File::open(file).map_err(unreadable).and_then(read).map_err(|why| format!("{} {why}", file.display()))
+/// The `most` that were asked for most.
+pub fn pages(file: &Path, most: usize) -> Result<Recorded, String> {
+    let recorded = File::open(file).map_err(unreadable).and_then(|file| read(file, most));
+    recorded.map_err(|why| format!("{} {why}", file.display()))
 }
 
 /// In one pass, so that the file may be a pipe.
-fn read(bytes: impl Read) -> Result<Recorded, String> {
+fn read(bytes: impl Read, most: usize) -> Result<Recorded, String> {
     let text = text::decoded(bytes).map_err(unreadable)?;
     let (head, text) = text::peek(text, HEAD).map_err(unreadable)?;
     let text = BufReader::new(text);
     let head: String = String::from_utf8_lossy(&head).split_whitespace().collect();
     if har::begins(&head) {
-        return har::read(text)?.finish();
+        return har::read(text)?.finish(most);
     }
     if head.starts_with("[{") {
         return Err("is a JSON array: put each request on a line of its own, as `jq -c '.[]'` does".into());
@@ -50,7 +52,7 @@ fn read(bytes: impl Read) -> Result<Recorded, String> {
         tally if tally.understood() == 0 && head.contains('\0') => {
             Err("is not text: unpack it, unless it is gzip, and save it as UTF-8".into())
         }
-        tally => tally.finish(),
+        tally => tally.finish(most),
     }
 }
 

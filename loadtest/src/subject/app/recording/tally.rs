@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, HashMap};
 use super::line::{Page, Skipped};
 use super::{FORMATS, Recorded};
 
-const MOST_PAGES: usize = 100;
 /// Room for about 200,000 different paths of a usual length.
 const MOST_BYTES: usize = 24 << 20;
 const BYTES_BESIDE_A_PATH: usize = 64;
@@ -59,11 +58,11 @@ impl Tally {
         self.lines - self.skipped.get(&Skipped::NotUnderstood).unwrap_or(&0)
     }
 
-    pub fn finish(mut self) -> Result<Recorded, String> {
+    pub fn finish(mut self, most: usize) -> Result<Recorded, String> {
         let mut ranked: Vec<_> = self.pages.drain().collect();
         ranked.sort_unstable_by_key(|(_, rank)| *rank);
         let pages = ranked.into_iter().filter_map(|(page, rank)| Some((page.parse().ok()?, rank.requests.0)));
-        let pages: Vec<_> = pages.take(MOST_PAGES).collect();
+        let pages: Vec<_> = pages.take(most).collect();
         if pages.is_empty() {
             return Err(self.why_none());
         }

@@ -21,7 +21,7 @@ const LOG_PAGES: &str = "/top?page=2 2, /about 1, /caf%C3%A9 1";
 
 /// The pages with their requests, and how many lines were left out.
 fn found(bytes: impl AsRef<[u8]>) -> (String, u64) {
-    let recorded = read(bytes.as_ref()).unwrap();
+    let recorded = read(bytes.as_ref(), 100).unwrap();
     let pages: Vec<_> = recorded.pages.iter().map(|(page, requests)| format!("{page} {requests}")).collect();
     (pages.join(", "), recorded.left_out)
 }
@@ -148,7 +148,7 @@ fn a_file_without_pages_is_refused_with_the_cause_and_none_of_its_content() {
         (r#"{"log":{"entries":"private"}}"#, "is not valid HAR at line 1"),
     ];
     for (text, cause) in refusals {
-        let why = read(text.as_bytes()).unwrap_err();
+        let why = read(text.as_bytes(), 100).unwrap_err();
         assert!(why.contains(cause) && !why.contains("private"), "{why}");
     }
     assert!(pages(Path::new("no/such.log")).unwrap_err().starts_with("no/such.log cannot be read: "));
@@ -165,7 +165,7 @@ fn a_damaged_file_gives_paths_or_an_error() {
             let at = random.random_range(..bytes.len());
             bytes[at] = random.random();
         }
-        let pages = read(&bytes[..]).map(|recorded| recorded.pages).unwrap_or_default();
+        let pages = read(&bytes[..], 100).map(|recorded| recorded.pages).unwrap_or_default();
         assert!(pages.iter().all(|(page, _)| page.as_str().starts_with('/')));
     }
 }

@@ -75,6 +75,16 @@ pub struct Trace {
 }
 
 impl Sent {
+    /// Why the service got no rows, if it did not.
+    pub fn error(&self) -> Option<String> {
+        match (&self.end, self.cut) {
+            (End::Failed(code), _) => Some(format!("SQLSTATE {code}")),
+            (_, Some(Cut::Cancelled)) => Some("the service cancelled it".into()),
+            (End::Unknown, _) | (_, Some(Cut::Closed)) => Some("its connection was closed".into()),
+            _ => None,
+        }
+    }
+
     pub fn statement(&self) -> &Statement {
         &self.execution.statement
     }

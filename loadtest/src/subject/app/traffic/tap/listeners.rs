@@ -45,7 +45,8 @@ impl postgres::Listener for Tap {
         } else if let Some(rule) = state.holds.meet_statement(&sent) {
             sent.role = if rule.is_aimed { Role::Aimed } else { Role::Other };
             // Postgres could end a session that is held past its timeout, and that harm would be ours.
-            hold = Some(rule.hold.clone())
+            let cores = self.cores.clone().filter(|_| !rule.hold.lasts.is_zero());
+            hold = Some(Hold { cores, ..rule.hold.clone() })
                 .filter(|_| !is_in_a_gap)
                 .filter(|hold| sent.execution.timeout.is_none_or(|(_, limit)| limit >= hold.lasts));
         }

@@ -4,7 +4,7 @@ mod listeners;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
@@ -17,6 +17,7 @@ use super::trace::{Role, Sent, Signal, SignalKind, Touch, Trace};
 use super::traps::{Caught, Trap};
 use super::writes::{Habits, Writes, announces};
 use crate::model::lock;
+use crate::net::Cores;
 use crate::net::resp::{Access, Command, Commands, Key, Monitored};
 
 /// Between two looks at the trace.
@@ -45,6 +46,8 @@ pub struct Tap {
     pub has_monitor: CancellationToken,
     /// Told each time that a part of a write begins to wait.
     pub write_is_delayed: Notify,
+    /// Where the origin has been given a capacity, slow statements share these.
+    pub cores: Option<Arc<Cores>>,
     /// The number to look for in rows, or else 0.
     sought: AtomicI64,
     state: Mutex<State>,
@@ -85,9 +88,10 @@ struct State {
 }
 
 impl Tap {
-    pub fn new(commands: Commands) -> Self {
+    pub fn new(commands: Commands, cores: Option<Arc<Cores>>) -> Self {
         Self {
             commands,
+            cores,
             wants_monitor: CancellationToken::new(),
             has_monitor: CancellationToken::new(),
             write_is_delayed: Notify::new(),
