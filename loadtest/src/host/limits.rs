@@ -81,6 +81,11 @@ fn sysctl(name: &str) -> Vec<u64> {
     String::from_utf8_lossy(&text.unwrap_or_default()).split_whitespace().flat_map(str::parse).collect()
 }
 
+/// How many requests can wait for one address at once.
+pub fn connections() -> u64 {
+    descriptors(0).value.min(ports().map_or(u64::MAX, |ports| ports.value))
+}
+
 /// Refuses a herd that could not all be connected at once to so many addresses.
 pub fn check_herd(users: u32, addresses: usize) -> Result<()> {
     let refuse = |what: &str, wanted: u64, limit: Limit| {

@@ -3,6 +3,7 @@
 mod attack;
 mod audit;
 mod layout;
+mod limit;
 mod machines;
 mod program;
 mod relay;

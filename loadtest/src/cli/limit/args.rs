@@ -84,7 +84,7 @@ pub struct LimitArgs {
     /// How long after the fault answers must have been good for 5 s
     #[arg(long, value_name = "TIME", default_value = "30s")]
     pub deadline: PositiveTime,
-    /// The most requests a second to try [default: as many as this machine can send]
+    /// The most requests a second to try [default: as many as this machine has connections for]
     #[arg(long, value_name = "N")]
     pub max_rate: Option<WholeRate>,
     /// Make only one trial, with the fault, at this many requests a second

@@ -17,7 +17,7 @@ use super::output::OutputArgs;
 use super::plan::Settings;
 use super::{audit, given};
 use crate::engine::Output;
-use crate::host::{interrupt, progress};
+use crate::host::{interrupt, limits, progress};
 use crate::judge::{self, Status};
 use crate::model::error::bad_input;
 use crate::model::history::{History, micros, millis};
@@ -27,10 +27,9 @@ use crate::model::term::{Operator, Term};
 use crate::model::units::count;
 use crate::report;
 use crate::study;
-use crate::study::limit::{self, Folder, Reach, Search, SearchPlan};
+use crate::study::limit::{self, Folder, Reach, Refill, Search, SearchPlan};
 use args::Typed;
 
-const HIGHEST_RATE: u32 = 100_000;
 const LONGEST_DEADLINE: Duration = Duration::from_secs(3600);
 const REDIS_IS_AWAY_FOR: Duration = Duration::from_secs(2);
 /// A scenario's SLO and timeout are for its own query. Unless given, they are at least so many of a slower one.
@@ -86,6 +85,13 @@ fn adjust(scenario: &mut Scenario, args: &LimitArgs, query: Duration, is_given: 
     }
 }
 
+fn search_plan(args: &LimitArgs, scenario: Scenario, refill: &Refill) -> Result<SearchPlan> {
+    let plan = SearchPlan::new(scenario, args.deadline.0, refill)?;
+    args.at.iter().try_for_each(|rate| plan.check_rate("--at", rate.0))?;
+    args.max_rate.iter().try_for_each(|rate| plan.check_rate("--max-rate", rate.0))?;
+    Ok(plan)
+}
+
 /// A subject with no trials yet. `decides` is all that its trials depend on besides the plan.
 fn subject(args: &LimitArgs, name: &str, plan: &SearchPlan, decides: &str) -> Found {
     let recipe = limit::recipe(&format!("{plan:?} {:?} {decides}", args.at.map(|rate| rate.0)));
@@ -126,8 +132,11 @@ impl<'a> Searches<'a> {
         mut make: impl FnMut(&Scenario, u64, &Output) -> Result<History>,
     ) -> Result<()> {
         let Self { args, folder, limits } = self;
-        let highest = args.max_rate.map_or(HIGHEST_RATE, |rate| rate.0).min(plan.highest_rate());
-        let reach = args.at.map_or(Reach::UpTo(highest), |rate| Reach::At(rate.0));
+        let reach = match (args.at, args.max_rate) {
+            (Some(rate), _) => Reach::At(rate.0),
+            (None, Some(rate)) => Reach::UpTo(rate.0),
+            (None, None) => Reach::WithConnections(limits::connections()),
+        };
         let found = &mut limits.results[place];
         for note in &plan.notes {
             progress::step(note);

@@ -65,5 +65,5 @@ fn plan(
         fill_takes,
         share_of_first: &|first| keys.share_of_first(first),
     };
-    Ok((run, SearchPlan::new(scenario, args.deadline.0, &refill)?))
+    Ok((run, super::search_plan(args, scenario, &refill)?))
 }

@@ -113,5 +113,5 @@ fn search_plan(
             if traffic.is_even() { keys.share_of_first(first) } else { traffic.share_of_first(first) }
         },
     };
-    SearchPlan::new(scenario, args.deadline.0, &refill)
+    super::search_plan(args, scenario, &refill)
 }

@@ -96,15 +96,20 @@ fn percentiles_are_by_nearest_rank_and_leave_out_only_the_caught() {
 }
 
 #[test]
-fn recovery_is_the_start_of_the_first_calm_two_seconds() {
+fn recovery_is_five_good_seconds_at_the_end_so_a_relapse_shows() {
     let recovery = |bad: &[Record]| {
         let summary = judge(&[], (0..100).map(|step| ok(step * 100, step * 100 + 1)).chain(bad.to_vec()));
         (summary.recovered, summary.recovery_ms)
     };
     assert_eq!(recovery(&[]), (Some(true), Some(0.0)));
-    assert_eq!(recovery(&[failed(1000, 4000), ok(5000, 7000)]), (Some(true), Some(6000.0)));
-    assert_eq!(recovery(&[failed(1000, 4000), failed(6000, 6001)]), (Some(true), Some(3000.0)));
-    assert_eq!(recovery(&[failed(1000, 8001)]), (Some(false), None));
+    assert_eq!(recovery(&[failed(1000, 4000), ok(3000, 4500)]), (Some(true), Some(3500.0)));
+    assert_eq!(recovery(&[failed(1000, 2000), failed(6000, 6001)]), (Some(false), None));
+    assert_eq!(recovery(&[failed(1000, 2000), failed(4900, 4901)]), (Some(true), Some(3901.0)));
+    let until_6_s: Vec<_> = (1..=6).map(|second| failed(second * 1000, second * 1000 + 1)).collect();
+    assert_eq!(recovery(&until_6_s), (None, None), "the load ended too early to tell");
+    let one_in_a_hundred = (0..89).map(|_| ok(9000, 9001)).chain([failed(9000, 9001)]);
+    assert_eq!(recovery(&Vec::from_iter(one_in_a_hundred)), (Some(true), Some(0.0)));
+    assert_eq!(recovery(&[failed(8000, 8001)]), (Some(false), None));
     let late_fault = Fault { at: 6_000_000, kind: String::new(), label: String::new(), repair: false };
     assert_eq!(recovery(&[Record::Fault(late_fault), failed(6000, 9000)]), (Some(false), None));
 }

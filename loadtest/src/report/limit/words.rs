@@ -68,7 +68,8 @@ pub fn outcome(trial: &Trial) -> String {
     match (&trial.void, trial.held, trial.recovery_ms) {
         (Some(why), ..) => format!("void: {why}"),
         (_, true, Some(ms)) if ms > 0.0 => format!("held: recovered in {}", duration(ms)),
-        (_, true, _) => format!("held: {good} good"),
+        (_, true, Some(_)) => "held: every second was good".into(),
+        (_, true, None) => format!("held: {good} good"),
         _ if trial.faulted => format!("FAILED: {good} good at the deadline, {}{shed}", failure(trial)),
         _ => format!("FAILED: {good} good"),
     }

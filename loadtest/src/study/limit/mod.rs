@@ -21,7 +21,7 @@ use crate::model::scenario::Scenario;
 use search::{Outcome, Step, rounded};
 
 /// For a trial that has no edge to confirm, while it is void.
-const ATTEMPTS: usize = 2;
+const ATTEMPTS: usize = 3;
 /// Where a scenario has no steady readers of its own.
 const FIRST_RATE: u32 = 100;
 const OF_ONE_TRIAL: [&str; 3] = ["Scenario", "Steady readers", "Seed"];
@@ -30,6 +30,8 @@ const OF_ONE_TRIAL: [&str; 3] = ["Scenario", "Steady readers", "Seed"];
 #[derive(Clone, Copy)]
 pub enum Reach {
     UpTo(u32),
+    /// As far as this many connections allow.
+    WithConnections(u64),
     /// One trial with the fault, at this rate.
     At(u32),
 }
@@ -81,7 +83,11 @@ fn advance(plan: &SearchPlan, reach: Reach, found: &mut Found) -> Option<Wanted>
     (found.warm, found.recovery, found.heals_below) = Default::default();
     let wanted = match reach {
         Reach::At(rate) => try_once(rate, found),
-        Reach::UpTo(highest) => find_limits(plan, highest, found).err(),
+        Reach::UpTo(highest) => find_limits(plan, highest, "--max-rate allows no more", found).err(),
+        Reach::WithConnections(connections) => {
+            let why = "a collapse at more could use up this machine's connections (--max-rate goes further)";
+            find_limits(plan, plan.highest_rate(connections), why, found).err()
+        }
     };
     found.warm_limit = found.warm.limit();
     found.recovery_limit = found.recovery.limit();
@@ -104,13 +110,13 @@ fn try_once(rate: u32, found: &mut Found) -> Option<Wanted> {
 }
 
 /// The error is the trial that is needed next.
-fn find_limits(plan: &SearchPlan, highest: u32, found: &mut Found) -> Result<(), Wanted> {
+fn find_limits(plan: &SearchPlan, highest: u32, why: &str, found: &mut Found) -> Result<(), Wanted> {
     let usual = plan.scenario().steady.rate;
     let first = if usual > 0.0 { rounded(usual) } else { FIRST_RATE };
     found.warm = bracket(&found.trials, false, first, highest).map_err(Wanted::Warm)?;
     let Some(warm) = found.warm.held else { return Ok(()) };
     if found.warm.failed.is_none() {
-        found.warm.bound.get_or_insert_with(|| "that is the highest rate allowed (--max-rate)".into());
+        found.warm.bound.get_or_insert_with(|| why.into());
     }
 
     // The recovery limit mostly lies between these two, so this is the fewest doublings from any.

@@ -20,6 +20,8 @@ const SHEDS_TO: f64 = 0.9;
 const SHEDDING_STEPS: usize = 23;
 /// With time to fill the keys of less of the traffic than this, a search would only measure the origin.
 const LEAST_REFILL: f64 = 0.1;
+const HIGHEST_RATE: f64 = 100_000.0;
+const USUAL_SLO: Duration = Duration::from_secs(1);
 /// A history is held in memory.
 const MOST_REQUESTS: f64 = 20e6;
 
@@ -66,8 +68,25 @@ impl SearchPlan {
         &self.scenario
     }
 
-    pub fn highest_rate(&self) -> u32 {
-        (MOST_REQUESTS / self.scenario.duration.max(WARM_TRIAL).as_secs_f64()) as u32
+    /// Each request that waits has a connection, and those that have just been given up still have their ports.
+    pub(super) fn highest_rate(&self, connections: u64) -> u32 {
+        let Scenario { judge, client, .. } = &self.scenario;
+        let waits = judge.slo.unwrap_or(USUAL_SLO).min(client.timeout).max(USUAL_SLO);
+        let highest = connections as f64 / 2.0 / waits.as_secs_f64();
+        rounded(highest.min(HIGHEST_RATE).min(MOST_REQUESTS / self.longest_trial().as_secs_f64()))
+    }
+
+    fn longest_trial(&self) -> Duration {
+        self.scenario.duration.max(WARM_TRIAL)
+    }
+
+    pub fn check_rate(&self, flag: &str, rate: u32) -> Result<()> {
+        if f64::from(rate) * self.longest_trial().as_secs_f64() > MOST_REQUESTS {
+            return Err(bad_input(format!(
+                "a trial could make over 20 million requests: lower {flag} or --deadline"
+            )));
+        }
+        Ok(())
     }
 
     pub(super) fn faulted(&self, rate: u32) -> Scenario {

@@ -17,7 +17,7 @@ mod property;
 mod refusals;
 mod scenarios;
 mod secrets;
-mod shop;
+pub mod shop;
 mod writes;
 
 use std::fs;
@@ -26,7 +26,7 @@ use serde_json::Value;
 
 use crate::program::{Ended, Running, spawn};
 
-const SCHEMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/schema.sql");
+pub const SCHEMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/schema.sql");
 const WRITE: &str = "--write 'POST /price?to={version}'";
 
 /// Starts an audit of this shell command.

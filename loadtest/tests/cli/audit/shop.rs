@@ -16,7 +16,7 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use axum::extract::{Query, State};
+use axum::extract::{Path, Query, State};
 use axum::http::header::{AUTHORIZATION, COOKIE, SET_COOKIE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse};
@@ -85,6 +85,7 @@ async fn serve() {
     }
     let routes = Router::new()
         .route("/top", get(top))
+        .route("/products/{id}", get(product))
         .route("/price", post(price))
         .route("/login", post(login))
         .route("/form", get(form));
@@ -124,9 +125,26 @@ fn variable(name: &str) -> String {
 
 async fn load(pool: PgPool) -> sqlx::Result<Vec<(String, i32, i64)>> {
     let mut connection = pool.acquire().await?;
-    let loads = std::fs::File::options().create(true).append(true).open("loads");
-    loads?.write_all(format!("{}\n", SystemTime::UNIX_EPOCH.elapsed().unwrap().as_micros()).as_bytes())?;
+    count_load()?;
     sqlx::query_as(include_str!("../../../../examples/top.sql")).fetch_all(&mut *connection).await
+}
+
+fn count_load() -> std::io::Result<()> {
+    let loads = std::fs::File::options().create(true).append(true).open("loads");
+    loads?.write_all(format!("{}\n", SystemTime::UNIX_EPOCH.elapsed().unwrap().as_micros()).as_bytes())
+}
+
+async fn product(State(shop): State<Arc<Shop>>, Path(id): Path<i32>) -> Result<Json<Value>, StatusCode> {
+    let load = async move |pool: PgPool| {
+        let mut connection = pool.acquire().await?;
+        count_load()?;
+        let select = sqlx::query_as("SELECT name, id, 0::int8 FROM catalog WHERE id = $1").bind(id);
+        select.fetch_all(&mut *connection).await
+    };
+    let pool = shop.pool.clone();
+    let served = shop.cache.get_with(&format!("product:{id}"), move || load(pool.clone())).await;
+    let rows = served.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?.value;
+    rows.first().map(|row| Json(json!({ "name": row.0 }))).ok_or(StatusCode::NOT_FOUND)
 }
 
 async fn job(pool: PgPool) {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use stampede::net::postgres::{Cut, End, Event, Execution, Listener, PostgresRelay};
-use stampede::net::{Client, Hold, Link, Toxic, Unread};
+use stampede::net::{Client, Cores, Hold, Link, Toxic, Unread};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 use wire::{Wire, frame, parse, query, resume, run, sync};
@@ -24,14 +24,15 @@ enum Heard {
     Event(Event),
 }
 
-struct Events(mpsc::UnboundedSender<(u16, Heard)>);
+struct Events(mpsc::UnboundedSender<(u16, Heard)>, Arc<Cores>);
 
 impl Listener for Events {
     fn sent(&self, instance: u16, _: u64, id: u64, execution: Execution) -> Option<Hold> {
         let holds = [("briefly", BRIEF), ("forever", Duration::from_secs(3600))];
         let hold = holds.into_iter().find(|(word, _)| execution.statement.shape.contains(word));
+        let cores = execution.statement.shape.contains("working").then(|| self.1.clone());
         let _ = self.0.send((instance, Heard::Sent(id, execution)));
-        hold.map(|(_, lasts)| Hold::lasting(lasts))
+        hold.map(|(_, lasts)| Hold { cores, ..Hold::lasting(lasts) })
     }
 
     fn hear(&self, instance: u16, event: Event) {
@@ -45,6 +46,8 @@ struct Rig {
     /// Of instances 0 and 1.
     ports: [Link; 2],
     events: mpsc::UnboundedReceiver<(u16, Heard)>,
+    /// Just one.
+    cores: Arc<Cores>,
 }
 
 impl Rig {
@@ -62,10 +65,11 @@ impl Rig {
         let wire = format!("postgres://wire@127.0.0.1:{}/postgres", postgres.port());
         while PgConnection::connect(&wire).await.is_err() {}
         let (sender, events) = mpsc::unbounded_channel();
-        let relay = PostgresRelay::new(Arc::new(Events(sender)));
+        let cores = Cores::start(1);
+        let relay = PostgresRelay::new(Arc::new(Events(sender, cores.clone())));
         let ports = [0, 1]
             .map(|instance| Link::open(0, postgres.port(), relay.clone(), Client::Node(instance)).unwrap());
-        Self { postgres, direct, ports, events }
+        Self { postgres, direct, ports, events, cores }
     }
 
     async fn wire(&self) -> Wire {
@@ -176,6 +180,43 @@ async fn every_kind_of_request_passes_unchanged_and_is_counted_exactly() {
     let mut direct = Wire::connect(rig.postgres.port(), "").await;
     converse(&mut direct).await;
     assert!(direct.received == relayed.received, "the relay changed an answer");
+}
+
+#[tokio::test]
+async fn a_statement_keeps_its_share_of_the_cores_when_its_client_leaves_but_not_when_it_is_cancelled() {
+    let mut rig = Rig::start().await;
+    let is_working = async |cores: &Cores| {
+        let before = cores.worked();
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        cores.worked() > before
+    };
+    let mut wire = rig.wire().await;
+    assert_eq!(wire.ask(&[query("select 1 as working_briefly")]).await, "TDCZ");
+    assert!((rig.cores.worked() - BRIEF.as_secs_f64()).abs() < 1e-6);
+    rig.ended().await;
+
+    wire.send(&[query("select 1 as working_forever")]).await;
+    rig.held().await;
+    assert!(is_working(&rig.cores).await);
+    wire.cancel().await;
+    assert_eq!(wire.until(b'Z').await, "EZ");
+    assert!(!is_working(&rig.cores).await);
+
+    wire.ask(&[query("set statement_timeout = '1s'")]).await;
+    assert_eq!(
+        wire.ask(&[query("select 1 as working_forever")]).await,
+        "EZ",
+        "it times out, as a slow one would"
+    );
+    assert!(!is_working(&rig.cores).await);
+
+    let mut leaver = rig.wire().await;
+    while rig.events.try_recv().is_ok() {}
+    leaver.send(&[query("select 1 as working_forever")]).await;
+    rig.held().await;
+    drop(leaver);
+    assert_eq!(rig.ended().await, (End::Answered, Some(Cut::Closed)));
+    assert!(is_working(&rig.cores).await);
 }
 
 #[tokio::test]
