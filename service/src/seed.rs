@@ -76,6 +76,25 @@ impl Shop {
         Ok(cost)
     }
 
+    /// Corrects a calibration by the mean of all the runs that fit in `over`. A shared machine's speed can halve from
+    /// one second to the next, and the number of queries that it makes in a minute follows that mean.
+    pub async fn refine(
+        &mut self,
+        query: Query,
+        cost: Cost,
+        wanted: Duration,
+        over: Duration,
+    ) -> Result<Cost> {
+        let began = Instant::now();
+        let mut times = Vec::new();
+        while times.is_empty() || began.elapsed() < over {
+            times.push(self.time(query).await?);
+        }
+        let mean = times.iter().sum::<Duration>() / times.len() as u32;
+        let rows = (f64::from(cost.rows) * wanted.div_duration_f64(mean)).round().clamp(1.0, MOST_ORDERS);
+        self.cover(query, rows as u32).await
+    }
+
     /// Makes the query cover this many orders, and times it.
     pub async fn cover(&mut self, query: Query, rows: u32) -> Result<Cost> {
         self.grow(rows).await?;

@@ -2,6 +2,7 @@
 
 use std::os::fd::AsRawFd;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 use nix::fcntl::{FcntlArg, fcntl};
@@ -81,9 +82,14 @@ fn sysctl(name: &str) -> Vec<u64> {
     String::from_utf8_lossy(&text.unwrap_or_default()).split_whitespace().flat_map(str::parse).collect()
 }
 
-/// How many requests can wait for one address at once.
-pub fn connections() -> u64 {
-    descriptors(0).value.min(ports().map_or(u64::MAX, |ports| ports.value))
+/// How many connections a second this machine can open to itself, keep for `wait` and close, beside other work.
+pub fn new_connections_a_second(wait: Duration) -> f64 {
+    /// Both ends of this many take about half of a CPU.
+    const FOR_EACH_CPU: f64 = 2000.0;
+    let cpus = std::thread::available_parallelism().map_or(1, usize::from).max(super::cpus::allowed());
+    // Those that have just been closed still have their ports.
+    let open_at_once = descriptors(0).value.min(ports().map_or(u64::MAX, |ports| ports.value)) / 2;
+    (open_at_once as f64 / wait.as_secs_f64()).min(FOR_EACH_CPU * cpus as f64)
 }
 
 /// Refuses a herd that could not all be connected at once to so many addresses.

@@ -18,7 +18,7 @@ use crate::model::term::Term;
 const AFTER_HELP: &str = "\
 Examples:
   stampede limit --strategy naive --strategy shield
-  stampede limit --start './serve' --schema dump.sql --path '/products/{1..2000}' --origin-cores 4 --query-time 40ms
+  stampede limit --start ./serve --path '/products/{1..2000}' --origin-cores 4 --query-time 40ms
   stampede limit --paths access.log --at 400      one trial, with the rest in stampede.toml
 
 Exit status: 0 every requirement held, 1 one failed or the trial of --at did, 2 bad input, 3 the trials left it open.";
@@ -84,7 +84,7 @@ pub struct LimitArgs {
     /// How long after the fault answers must have been good for 5 s
     #[arg(long, value_name = "TIME", default_value = "30s")]
     pub deadline: PositiveTime,
-    /// The most requests a second to try [default: as many as this machine has connections for]
+    /// The most requests a second to try [default: 2000 for each CPU]
     #[arg(long, value_name = "N")]
     pub max_rate: Option<WholeRate>,
     /// Make only one trial, with the fault, at this many requests a second

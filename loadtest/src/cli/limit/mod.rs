@@ -17,7 +17,7 @@ use super::output::OutputArgs;
 use super::plan::Settings;
 use super::{audit, given};
 use crate::engine::Output;
-use crate::host::{interrupt, limits, progress};
+use crate::host::{interrupt, progress};
 use crate::judge::{self, Status};
 use crate::model::error::bad_input;
 use crate::model::history::{History, micros, millis};
@@ -135,7 +135,7 @@ impl<'a> Searches<'a> {
         let reach = match (args.at, args.max_rate) {
             (Some(rate), _) => Reach::At(rate.0),
             (None, Some(rate)) => Reach::UpTo(rate.0),
-            (None, None) => Reach::WithConnections(limits::connections()),
+            (None, None) => Reach::OfTheMachine(plan.highest_rate()),
         };
         let found = &mut limits.results[place];
         for note in &plan.notes {

@@ -30,8 +30,7 @@ const OF_ONE_TRIAL: [&str; 3] = ["Scenario", "Steady readers", "Seed"];
 #[derive(Clone, Copy)]
 pub enum Reach {
     UpTo(u32),
-    /// As far as this many connections allow.
-    WithConnections(u64),
+    OfTheMachine(u32),
     /// One trial with the fault, at this rate.
     At(u32),
 }
@@ -84,9 +83,9 @@ fn advance(plan: &SearchPlan, reach: Reach, found: &mut Found) -> Option<Wanted>
     let wanted = match reach {
         Reach::At(rate) => try_once(rate, found),
         Reach::UpTo(highest) => find_limits(plan, highest, "--max-rate allows no more", found).err(),
-        Reach::WithConnections(connections) => {
-            let why = "a collapse at more could use up this machine's connections (--max-rate goes further)";
-            find_limits(plan, plan.highest_rate(connections), why, found).err()
+        Reach::OfTheMachine(highest) => {
+            let why = "this machine could not stage a collapse at more (--max-rate tries)";
+            find_limits(plan, highest, why, found).err()
         }
     };
     found.warm_limit = found.warm.limit();

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::search::rounded;
+use crate::host::limits;
 use crate::model::error::bad_input;
 use crate::model::history::RECOVERY_WINDOW;
 use crate::model::limit::{LOWEST_RATE, percent};
@@ -68,12 +69,12 @@ impl SearchPlan {
         &self.scenario
     }
 
-    /// Each request that waits has a connection, and those that have just been given up still have their ports.
-    pub(super) fn highest_rate(&self, connections: u64) -> u32 {
+    /// In a collapse each request needs a new connection. Beyond this rate a trial would measure how this machine
+    /// copes with that.
+    pub fn highest_rate(&self) -> u32 {
         let Scenario { judge, client, .. } = &self.scenario;
-        let waits = judge.slo.unwrap_or(USUAL_SLO).min(client.timeout).max(USUAL_SLO);
-        let highest = connections as f64 / 2.0 / waits.as_secs_f64();
-        rounded(highest.min(HIGHEST_RATE).min(MOST_REQUESTS / self.longest_trial().as_secs_f64()))
+        let by_machine = limits::new_connections_a_second(judge.slo.unwrap_or(USUAL_SLO).min(client.timeout));
+        rounded(by_machine.min(HIGHEST_RATE).min(MOST_REQUESTS / self.longest_trial().as_secs_f64()))
     }
 
     fn longest_trial(&self) -> Duration {

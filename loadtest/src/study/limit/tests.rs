@@ -37,7 +37,7 @@ fn search(reach: Reach, [warm, recovery, heals, machine]: [u32; 4]) -> Found {
 
 #[test]
 fn the_three_limits_are_found_within_a_tenth_in_ten_trials_with_the_fault() {
-    let found = search(Reach::WithConnections(20_000), [3000, 300, 150, u32::MAX]);
+    let found = search(Reach::OfTheMachine(4000), [3000, 300, 150, u32::MAX]);
     let limits = [found.warm_limit, found.recovery_limit, found.heals_below].map(Option::unwrap);
     for (limit, known) in limits.into_iter().zip([3000, 300, 150]) {
         assert!(limit <= known && limit * 11 >= known * 10, "{limit} for {known}");
@@ -55,9 +55,9 @@ fn a_limit_beyond_the_machine_or_the_highest_rate_is_only_a_bound() {
             (Some(2000), None, Some("at 2,200/s the machine gave out"))
         );
     }
-    let capped = search(Reach::WithConnections(4000), [9000, 9000, 0, u32::MAX]);
+    let capped = search(Reach::OfTheMachine(2000), [9000, 9000, 0, u32::MAX]);
     assert_eq!((capped.recovery_limit, capped.recovery.failed, capped.heals_below), (Some(2000), None, None));
-    assert!(capped.recovery.bound.unwrap().contains("connections"));
+    assert!(capped.recovery.bound.unwrap().contains("this machine"));
 }
 
 #[test]

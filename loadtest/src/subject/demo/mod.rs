@@ -32,6 +32,9 @@ use crate::model::scenario::{FaultKind, Prime, Target};
 use crate::model::units::{count, shown};
 use crate::rig::{Log, Part, Servers};
 
+/// A recovery limit is in proportion to the origin's capacity, so an error in that is one in the limit.
+const LIMIT_IS_CALIBRATED_FOR: Duration = Duration::from_secs(10);
+
 /// Runs that share this run on the same data, with the same timing.
 #[derive(Default)]
 pub struct Calibrations {
@@ -289,6 +292,10 @@ async fn seed(
         let wanted = scenario.time_of(query);
         let cost = match calibrations.rows.get(&(query, wanted)) {
             Some(rows) => shop.cover(query, *rows).await?,
+            None if scenario.limit_trial.is_some() && !wanted.is_zero() => {
+                let cost = shop.calibrate(query, wanted).await?;
+                shop.refine(query, cost, wanted, LIMIT_IS_CALIBRATED_FOR).await?
+            }
             None => shop.calibrate(query, wanted).await?,
         };
         let time = shown(cost.time);
