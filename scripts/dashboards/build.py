@@ -5,7 +5,22 @@ import re
 from pathlib import Path
 from typing import Any
 
-from panels import BLUE, CHARTS, COMPARED, FIGURES, GREEN, GREY, ORANGE, RED, STEP, Chart, Figure, Line
+from panels import (
+    BLUE,
+    CHARTS,
+    COMPARED,
+    DUE,
+    FIGURES,
+    GREEN,
+    GREY,
+    ORANGE,
+    RED,
+    STEP,
+    TRIAL_CHARTS,
+    Chart,
+    Figure,
+    Line,
+)
 
 Json = dict[str, Any]
 
@@ -138,6 +153,9 @@ def marks(name: str, colour: str, milliseconds: str) -> Json:
 
 MARKS = [("Expiry", ORANGE, "trigger"), ("Faults", RED, "fault"), ("Repairs", GREEN, "repair")]
 RUN_IN_RESULT = '/run="([^"]+)"/'
+# "All" is a pattern, so a run that starts after the page was opened appears by itself.
+EVERY = {"includeAll": True, "allValue": ".+", "current": {"text": "All", "value": "$__all"}}
+TRIALS = f"max_over_time({DUE}{EVER})"
 
 
 def dashboard(uid: str, panels: list[Json], variables: list[Json], notes: list[Json], **rest: Any) -> Json:
@@ -159,6 +177,12 @@ def fill(query: str, run: str, shift: str = "") -> str:
     return re.sub("RUN|SHIFT", lambda word: run if word[0] == "RUN" else shift, query)
 
 
+def by_strategy(chart: Chart, run: str, box: tuple[int, int, int, int]) -> Json:
+    lines = list(enumerate(chart.lines))
+    targets = [target(fill(line.query, run), "{{strategy}}: " + line.name, index) for index, line in lines]
+    return timeseries(chart, box, targets, [style(line, index) for index, line in lines])
+
+
 def live() -> Json:
     run = 'run=~"$run"'
     panels = [
@@ -166,14 +190,9 @@ def live() -> Json:
         for column, figure in enumerate(FIGURES)
     ]
     for number, chart in enumerate(CHARTS):
-        lines = list(enumerate(chart.lines))
-        targets = [target(fill(line.query, run), "{{strategy}}: " + line.name, index) for index, line in lines]
-        box = (8 * (number % 3), 4 + 7 * (number // 3), 8, 7)
-        panels.append(timeseries(chart, box, targets, [style(line, index) for index, line in lines]))
-    # "All" is a pattern, so a run that starts after the page was opened appears by itself.
-    every = {"includeAll": True, "allValue": ".+", "current": {"text": "All", "value": "$__all"}}
+        panels.append(by_strategy(chart, run, (8 * (number % 3), 4 + 7 * (number // 3), 8, 7)))
     runs = f"max_over_time({START}{EVER})"
-    picker = variable("run", runs, RUN_IN_RESULT, label="Run", multi=True, refresh=1, sort=2, **every)
+    picker = variable("run", runs, RUN_IN_RESULT, label="Run", multi=True, refresh=1, sort=2, **EVERY)
     notes = [
         marks(name, colour, f'1000 * max_over_time(stampede_mark_timestamp_seconds{{{run}, kind="{kind}"}}[$__interval])')
         for name, colour, kind in MARKS
@@ -193,8 +212,10 @@ def live() -> Json:
 def compare() -> Json:
     sides = [("unprotected", RED, "sort_desc"), ("protected", BLUE, "sort")]
     variables, notes = [], []
+    totals = whole_run(FIGURES[0], "", EVER)
     for side, _, order in sides:
-        by_queries = f"{order}({whole_run(FIGURES[0], '', EVER)})"
+        # NaN is last in either order, so a search's many trials are on offer but do not push the runs aside.
+        by_queries = f"{order}(({totals} unless on (run) {TRIALS}) or {totals} * NaN)"
         variables.append(variable(side, by_queries, RUN_IN_RESULT, label=side.title(), refresh=1, sort=0))
         # With no run yet the shift would be empty, and no query that uses it would parse.
         start = f'round(1000 * max(max_over_time({START}{{run="${side}"}}{EVER}))) - {ZERO_MS} or vector(1)'
@@ -241,8 +262,36 @@ def half(chart: Chart, side: str, other: str, box: tuple[int, int, int, int]) ->
     return timeseries(chart, box, targets, [*styles, ghost]) | {"title": f"{chart.title}: {side}"}
 
 
+def limit() -> Json:
+    run = 'strategy=~"$strategy"'
+    panels = [by_strategy(chart, run, (0, 8 * row, 24, 8)) for row, chart in enumerate(TRIAL_CHARTS)]
+    in_result = '/strategy="([^"]+)"/'
+    strategies = f"count by (strategy) ({TRIALS})"
+    picker = variable("strategy", strategies, in_result, label="Strategy", multi=True, refresh=1, sort=1, **EVERY)
+
+    def times(series: str) -> str:
+        return f"1000 * max_over_time({series}[$__interval]) and on (run) max_over_time({DUE}{{{run}}}[$__interval])"
+
+    notes = [marks("Trials", GREY, times(f"{START}{{{run}}}")) | {"titleFormat": "Start of load"}]
+    for name, colour, kind in [("Triggers", ORANGE, "trigger"), *MARKS[1:]]:
+        # A trial in which nothing strikes has the trigger "start".
+        series = f'stampede_mark_timestamp_seconds{{{run}, kind="{kind}", mark!="start"}}'
+        notes.append(marks(name, colour, times(series)))
+    return dashboard(
+        "stampede-limit",
+        panels,
+        [picker],
+        notes,
+        title="Stampede: limit",
+        description="The trials of `stampede limit`, one after another.",
+        time={"from": "now-30m", "to": "now"},
+        # Seldom, because Prometheus shares the machine whose limit is being measured.
+        refresh="10s",
+    )
+
+
 def files() -> dict[Path, str]:
-    return {FOLDER / f"{make.__name__}.json": json.dumps(make(), indent=2) + "\n" for make in (live, compare)}
+    return {FOLDER / f"{make.__name__}.json": json.dumps(make(), indent=2) + "\n" for make in (live, compare, limit)}
 
 
 if __name__ == "__main__":

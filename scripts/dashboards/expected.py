@@ -2,8 +2,9 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from build import Json
 from queries import Page
@@ -18,13 +19,15 @@ class Run:
     header: Json
     start: float
     trigger: float
+    faults: list[float]
 
-    @staticmethod
-    def read(folder: Path, label: str) -> "Run":
+    @classmethod
+    def read(cls, folder: Path, label: str) -> Self:
         header, *records = map(json.loads, (folder / "history.jsonl").read_text().splitlines())
         marks = {record["mark"]["kind"]: record["mark"]["at"] for record in records if "mark" in record}
         summary = json.loads((folder / "summary.json").read_text())
-        return Run(label, summary, header, header["epoch_us"] / 1e6, marks["trigger"] / 1e6)
+        faults = [record["fault"]["at"] / 1e6 for record in records if "fault" in record]
+        return cls(label, summary, header, header["epoch_us"] / 1e6, marks["trigger"] / 1e6, faults)
 
     def __getitem__(self, path: str) -> float:
         group, name = path.split(".")
@@ -70,15 +73,39 @@ class Run:
         }
 
 
+@dataclass
+class Trial(Run):
+    """A run of `stampede limit`, with its entry in limit.json."""
+
+    entry: Json = field(default_factory=dict)
+
+    def count(self, reads: str) -> int:
+        return sum(second[reads] for second in self.entry["seconds"])
+
+    def peaks(self) -> dict[tuple[str, str], float]:
+        return {("Good answers", "due"): self.entry["rate"]}
+
+    def totals(self) -> dict[tuple[str, str], float]:
+        return {
+            ("Good answers", "good"): self.count("good"),
+            ("Good answers", "due"): self.count("due"),
+            ("Origin queries a second", "queries"): self["origin.queries"],
+            ("Errors by cause", "{{cause}}"): self["requests.failed"],
+        }
+
+
 def disagreement(page: Page, title: str, target: Json, run: Run) -> str | None:
     line = (title, target["legendFormat"].removeprefix("{{strategy}}: "))
     found = max(page.numbers(target))
     if line in run.totals():
         # The area under a rate is roughly its total. Each rise falls in four or five windows, where five would
         # be whole, and Prometheus adds a ninth to a window unless the counter starts in it.
-        found = page.step_ms / 1000 * sum(page.numbers(target))
+        area = page.step_ms / 1000 * sum(page.numbers(target))
         expected = run.totals()[line]
-        return None if 0.79 * expected <= found <= 1.12 * expected else f"adds up to {found}, expected {expected}"
+        if not 0.79 * expected <= area <= 1.12 * expected:
+            return f"adds up to {area}, expected {expected}"
+        if line not in run.peaks():
+            return None
     if line[1] in ("p50", "p99"):
         # No second's percentile passes the slowest read's bucket, and the worst reaches the whole run's.
         whole = min(run[f"{stream}.{line[1]}_ms"] for stream in ("herd", "steady")) / 1000

@@ -14,7 +14,7 @@ STEP = "200ms"
 
 @dataclass(frozen=True)
 class Line:
-    """One query of a chart. Each point is the peak of its step, so zooming out hides no spike."""
+    """One query of a chart. Each point is the peak of its step, so zooming out hides no spike, or else its mean."""
 
     name: str
     query: str
@@ -54,6 +54,10 @@ def peak(query: str) -> str:
     return f"max_over_time(({query})[$__interval:{STEP}]SHIFT)"
 
 
+def mean(query: str) -> str:
+    return f"avg_over_time(({query})[$__interval:{STEP}]SHIFT)"
+
+
 def rate(metric: str, matchers: str = "", by: str = "") -> str:
     return peak(per_second(metric, matchers, by))
 
@@ -61,6 +65,18 @@ def rate(metric: str, matchers: str = "", by: str = "") -> str:
 def quantile(share: float, matchers: str) -> str:
     buckets = per_second("request_duration_seconds_bucket", matchers, ", le")
     return peak(f"histogram_quantile({share}, {buckets})")
+
+
+# Only the trials of `stampede limit` have this series.
+DUE = "stampede_due_per_second"
+# Over the same second as a rate, or each rise of load would look like a shortfall. A second has ten samples, and
+# those that are missing before the start of load count as zero.
+DUE_IN_LAST_SECOND = f"sum_over_time({DUE}{{RUN}}[1s]) / clamp_min(count_over_time({DUE}{{RUN}}[1s]), 10)"
+
+
+def of_trials(query: str, by: str = "") -> str:
+    """Leaves out other runs, and joins a strategy's trials into one line, so that the legend stays short."""
+    return f"sum by (strategy{by}) ({query} and on (run) max_over_time({DUE}{{RUN}}[1s]))"
 
 
 READERS = ', stream=~"herd|steady"'
@@ -166,6 +182,30 @@ CHARTS = [
     BYSTANDER_ERRORS, BYSTANDER_LATENCY, REDIS,
 ]  # fmt: skip
 COMPARED = [ORIGIN, POOL, WAITING, LATENCY, ERRORS, BYSTANDER_ERRORS, LOAD, REDIS]
+
+ANSWERS = Chart(
+    "Good answers",
+    "Reads answered well within the SLO, against those that were due. Where the lines part, the service is not "
+    "keeping up. Each point is the mean of its step, because a peak would hide a collapse.",
+    "reqps",
+    [
+        Line("good", mean(of_trials(per_second("good_answers_total"))), GREEN),
+        Line("due", mean(of_trials(DUE_IN_LAST_SECOND)), GREY, is_limit=True),
+    ],
+)
+TRIAL_QUERIES = Chart(
+    "Origin queries a second",
+    "Counted as they start. They fall back after a fault only if the cache fills again.",
+    "ops",
+    [Line("queries", peak(of_trials(per_second("origin_queries_total"))), PINK)],
+)
+TRIAL_ERRORS = Chart(
+    ERRORS.title,
+    "Failed requests each second, over all streams. An answer that is only late is no error.",
+    ERRORS.unit,
+    [Line("{{cause}}", peak(of_trials(per_second("request_failures_total", by=", cause"), ", cause")))],
+)
+TRIAL_CHARTS = [ANSWERS, TRIAL_QUERIES, TRIAL_ERRORS]
 
 FIGURES = [
     Figure("Origin queries", "From the start of load.", "origin_queries_total", "sum"),
