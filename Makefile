@@ -26,6 +26,9 @@ else
 	@$(GUIDE) --show $(or $(ONLY),django) || [ $$? = 1 ]
 endif
 
+limit: build ## Find the traffic from which naive and shield come back after losing the cache
+	@$(SERVERS) $(STAMPEDE) limit --strategy naive --strategy shield $(DASHBOARDS) $(ARGS)
+
 field-guide: build ## Audit every library three times, and write the grid (ONLY=django for one; it resumes)
 	@$(GUIDE) $(ONLY) $(ARGS)
 
@@ -75,6 +78,9 @@ traffic: build ## Measure shield beside naive under traffic over many keys
 
 maps: build ## Time the audit on real applications
 	@$(SERVERS) python3 bench/maps.py $(ARGS)
+
+limits: build ## Search for every limit in the manual, and check them against each other (it takes over an hour; it resumes)
+	@$(SERVERS) python3 bench/limits.py $(ARGS)
 
 soak: build ## Check that ten minutes of load and faults leave memory, tasks and connections flat
 	@python3 bench/soak.py

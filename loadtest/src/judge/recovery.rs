@@ -46,10 +46,10 @@ pub fn find(history: &History, slo_ms: f64, stale_until: &[Micros]) -> Option<Op
     }
     // Good answers before a later fault are no recovery from it.
     let last_fault = history.faults.iter().map(|fault| fault.at).max().unwrap_or(trigger);
-    if was_tried && good_from.max(last_fault) + window <= load_end {
+    if has_lull && good_from.max(last_fault) + window <= load_end {
         return Some(Some(trouble_ends - trigger));
     }
-    let since_trigger = seconds.iter().skip((trigger / SECOND + 1).max(0) as usize);
+    let since_trigger = seconds.iter().skip((trigger / SECOND).max(0) as usize);
     let has_relapsed = relapses(since_trigger.copied());
     let had_traffic = history.requests.iter().any(|request| request.stream != Stream::Herd);
     let is_too_early_to_tell = has_lull && !has_relapsed;

@@ -90,6 +90,7 @@ fn time(record: &Record) -> Option<Micros> {
         Record::Database(sample) => Some(sample.at),
         Record::Redis(sample) => Some(sample.at),
         Record::Sent(sample) => Some(sample.at),
+        Record::Rate(planned) => Some(planned.at),
         _ => None,
     }
 }

@@ -29,7 +29,7 @@ impl Figure {
             Self::MaxAgeMs => ("Oldest answer", "The age of the oldest value that was served."),
             Self::StaleReads => ("Stale reads", "Reads of a value that a write had replaced."),
             Self::RedisCommands => ("Redis commands", "Over the whole run, however long."),
-            Self::RecoveryMs => ("Recovery", "From the trigger until 2 s of calm began."),
+            Self::RecoveryMs => ("Recovery", "From the trigger until good answers lasted."),
         }
     }
 

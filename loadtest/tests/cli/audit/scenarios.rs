@@ -21,6 +21,17 @@ fn a_fenced_and_renewing_lock_survives_every_fault_of_its_holder() {
 }
 
 #[test]
+fn queries_slow_each_other_once_the_origin_has_a_number_of_cores() {
+    let ended = audit("naive", "cold-start --origin-cores 1 --query-time 200ms");
+    let records = records(&ended, entries(&ended)[0]["folder"].as_str().unwrap());
+    let times = |kind: &str| Vec::from_iter(records.iter().filter_map(|record| record[kind]["at"].as_i64()));
+    let (starts, ends) = (times("query_start"), times("query_end"));
+    let span = ends.iter().max().unwrap() - starts.iter().min().unwrap();
+    assert!(starts.len() >= 5 && span >= 199_000 * starts.len() as i64, "{} in {span} µs", starts.len());
+    assert!(ended.exits(1).file("out/report.html").contains("The relay gave the origin 1 core."));
+}
+
+#[test]
 fn a_cache_that_serves_stale_and_falls_back_to_memory_survives_expiry_and_outages() {
     let ended = audit("shield ttl=3000", "expiry redis-restart redis-hang origin-down --fresh-for 3s");
     assert_results(

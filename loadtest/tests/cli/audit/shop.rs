@@ -135,7 +135,7 @@ fn count_load() -> std::io::Result<()> {
 }
 
 async fn product(State(shop): State<Arc<Shop>>, Path(id): Path<i32>) -> Result<Json<Value>, StatusCode> {
-    let load = async move |pool: PgPool| {
+    let load = move |pool: PgPool| async move {
         let mut connection = pool.acquire().await?;
         count_load()?;
         let select = sqlx::query_as("SELECT name, id, 0::int8 FROM catalog WHERE id = $1").bind(id);

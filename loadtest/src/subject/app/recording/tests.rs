@@ -127,7 +127,7 @@ fn popular_pages_are_found_among_more_paths_than_memory_holds() {
             tally.add(Ok("/late".into()));
         }
     }
-    let recorded = tally.finish().unwrap();
+    let recorded = tally.finish(100).unwrap();
     assert_eq!(recorded.pages.len(), 100);
     assert_eq!(recorded.pages[0], (PathAndQuery::from_static("/late"), 100));
     assert!(recorded.pages[99].0.as_str().starts_with("/98/"));
@@ -151,7 +151,7 @@ fn a_file_without_pages_is_refused_with_the_cause_and_none_of_its_content() {
         let why = read(text.as_bytes(), 100).unwrap_err();
         assert!(why.contains(cause) && !why.contains("private"), "{why}");
     }
-    assert!(pages(Path::new("no/such.log")).unwrap_err().starts_with("no/such.log cannot be read: "));
+    assert!(pages(Path::new("no/such.log"), 100).unwrap_err().starts_with("no/such.log cannot be read: "));
 }
 
 #[test]

@@ -1,0 +1,102 @@
+"""Searches for the limits that the manual gives, checks them against each other, and prints Markdown tables.
+
+Each search is kept in a folder, and one that is there is not made again. A missed target is a result.
+"""
+
+import argparse
+import json
+import os
+import shlex
+import time
+from pathlib import Path
+from typing import Any
+
+from programs import BENCH, ENVIRONMENT, STAMPEDE, run
+
+ROOT = BENCH.parent
+LONGEST_SEARCH = 600
+# Over the keys of `cache-loss`, singleflight recovers from every rate tried, which would compare nothing.
+MANY_KEYS = 6000
+APPLICATION = ["--path", "/products/{1..2000}", "--origin-cores", "4", "--query-time", "40ms"]
+
+
+def relayed(strategy: str, keys: int) -> list[str]:
+    """Our service as `cache-loss` has it, with a quick query and the same capacity at the relay."""
+    program = shlex.quote(str(STAMPEDE))
+    serve = f"{program} serve --strategy {strategy} --pool 20 --pool-min 20 --acquire-timeout 3s --ttl 10m"
+    seed = f"{program} seed --products {keys} --product-time 1ms --query-time 1ms"
+    service = ["--start", f"{serve} --listen 127.0.0.1:$PORT", "--setup", seed, "--instances", "1"]
+    return [*service, "--path", f"/products/{{1..{keys}}}", "--origin-cores", "1", "--query-time", "10ms", "--max-rate", "500"]
+
+
+OURS = {name: ["--strategy", name] for name in ("naive", "singleflight", "mutex", "shield")}
+EXAMPLES = ("django", "rails", "cure")
+SEARCHES = {
+    **OURS,
+    **{name: APPLICATION for name in EXAMPLES},
+    "naive-2": OURS["naive"],
+    "naive-3": OURS["naive"],
+    "metastable": ["metastable", "--strategy", "naive"],
+    "naive-relayed": relayed("naive", 1500),
+    "singleflight-many": ["--strategy", "singleflight", "--products", str(MANY_KEYS), "--max-rate", "500"],
+    "singleflight-relayed": relayed("singleflight", MANY_KEYS),
+}
+
+
+def search(name: str, folder: Path) -> Any:
+    kept = folder / f"{name}.json"
+    if not kept.exists():
+        if name in EXAMPLES:
+            run("python3", ROOT / "scripts/field_guide", "--install", name)
+        os.chdir(ROOT / "examples" / name if name in EXAMPLES else folder)
+        began = time.monotonic()
+        found = json.loads(run(STAMPEDE, "limit", *SEARCHES[name], "--json", "--out", folder / name).output)
+        kept.write_text(json.dumps(found["results"][0] | {"seconds": time.monotonic() - began}))
+    return json.loads(kept.read_text())
+
+
+def rate(found: Any, kind: str) -> str:
+    limit = found[f"{kind}_limit"]
+    return "–" if limit is None else f"{'' if found[kind]['failed'] else 'at least '}{limit:,}/s"
+
+
+def checks(found: dict[str, Any]) -> list[tuple[str, str, bool]]:
+    def agree(what: str, names: list[str], within: float) -> tuple[str, str, bool]:
+        limits = [found[name]["recovery_limit"] for name in names]
+        return f"{what} agree within {within:.0%}", ", ".join(f"{it}/s" for it in limits), max(limits) <= (1 + within) * min(limits)
+
+    shield, gap = found["shield"], 1 / found["metastable"]["ratio"]
+    longest = max(found[name]["seconds"] for name in (*OURS, "naive-2", "naive-3"))
+    is_first = all(shield["recovery_limit"] >= found[name]["recovery_limit"] for name in OURS)
+    return [
+        agree("Three searches of `naive`", ["naive", "naive-2", "naive-3"], 0.15),
+        agree("`naive` on Postgres and through the relay", ["naive", "naive-relayed"], 0.25),
+        agree("`singleflight` on Postgres and through the relay", ["singleflight-many", "singleflight-relayed"], 0.25),
+        ("`metastable` has a gap of about ten", f"{gap:.1f}", 8 <= gap <= 12.5),
+        ("`shield` recovers from 90% of what it holds, and leads", f"{shield['ratio']:.0%}", shield["ratio"] >= 0.9 and is_first),
+        (f"A default search takes under {LONGEST_SEARCH} s", f"{longest:.0f} s at most", longest < LONGEST_SEARCH),
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=SEARCHES, action="append", help="a search to make (default: all, and the checks)")
+    parser.add_argument("--out", type=Path, default=ROOT / "runs/limits")
+    arguments = parser.parse_args()
+    folder = arguments.out.resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    ENVIRONMENT["PATH"] = os.pathsep.join([str(ROOT / ".tools/examples/bin"), ENVIRONMENT["PATH"]])
+    found = {}
+    print("| Search | Holds warm | Recovers from | Heals below | Took |\n|---|--:|--:|--:|--:|")
+    for name in arguments.only or SEARCHES:
+        it = found[name] = search(name, folder)
+        heals = f"{it['heals_below']:,}/s" if it["heals_below"] else "–"
+        print(f"| {name} | {rate(it, 'warm')} | {rate(it, 'recovery')} | {heals} | {it['seconds']:.0f} s |", flush=True)
+    if not arguments.only:
+        print("\n| Check | Found | Met |\n|---|---|---|")
+        for what, figures, is_met in checks(found):
+            print(f"| {what} | {figures} | {'yes' if is_met else '**no**'} |")
+
+
+if __name__ == "__main__":
+    main()
