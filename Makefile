@@ -38,8 +38,8 @@ compare: build ## Rank several strategies on one scenario
 matrix: build ## Run every strategy against every scenario (ARGS=--small takes about an hour; it resumes)
 	@$(SERVERS) $(STAMPEDE) matrix $(FLAGS)
 
-picture: build ## Draw the README's picture from a real comparison
-	@STAMPEDE=$(STAMPEDE) $(SERVERS) scripts/picture.sh $(FLAGS)
+picture: build ## Draw naive beside xfetch from a real comparison, or the README's picture of the limits (ONLY=limit)
+	@STAMPEDE=$(STAMPEDE) $(SERVERS) scripts/picture.sh $(or $(ONLY),compare) $(FLAGS)
 
 lab: build ## Compare the read and write patterns on 1,000 products
 	@$(SERVERS) $(STAMPEDE) lab $(ARGS)

@@ -64,7 +64,7 @@ announce() {
   at=$(address "$1")
   case $1 in
     prometheus) echo "Prometheus: --prometheus-url http://$at" ;;
-    grafana) echo "Dashboards: http://$at/d/stampede-live and http://$at/d/stampede-compare" ;;
+    grafana) echo "Dashboards: http://$at/d/stampede-live, http://$at/d/stampede-compare and http://$at/d/stampede-limit" ;;
     postgres) echo "Postgres:   --database-url postgres://stampede:stampede@$at/stampede" ;;
     redis) echo "Redis:      --redis-url redis://$at" ;;
   esac

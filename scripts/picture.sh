@@ -1,7 +1,8 @@
 #!/bin/sh
-# Makes the README's picture from a real comparison of naive and xfetch. Run it on an idle machine.
+# Makes a picture for the manual from real runs. Run it on an idle machine.
 #
-#   scripts/picture.sh [FLAG...]    the flags go to `stampede compare`
+#   scripts/picture.sh compare [FLAG...]    naive beside xfetch, in one herd
+#   scripts/picture.sh limit [FLAG...]      the limits of naive and shield
 #
 # STAMPEDE names the program, CHROMIUM the browser and PICTURE the file to write.
 set -eu
@@ -9,8 +10,19 @@ set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 stampede=${STAMPEDE:-$root/target/release/stampede}
 chromium=${CHROMIUM:-chromium}
-picture=${PICTURE:-$root/docs/naive-vs-xfetch.png}
 width=1100
+
+command=${1:-}
+case $command in
+    compare)
+        picture=naive-vs-xfetch.png strategies=--strategies=naive,xfetch
+        hidden='section:last-of-type, figure:not(#pool, #origin, #latency)'
+        ;;
+    limit) picture=limit.png strategies=--strategy=naive,shield hidden='header, section' ;;
+    *) echo "error: name the picture: compare or limit" >&2 && exit 2 ;;
+esac
+picture=${PICTURE:-$root/docs/$picture}
+shift
 
 if ! command -v "$chromium" >/dev/null; then
     echo "error: the picture needs Chromium: install it, or name its program in CHROMIUM" >&2
@@ -21,11 +33,11 @@ trap 'rm -rf "$scratch"' EXIT
 trap 'exit 130' INT TERM HUP
 
 # An inconclusive run exits with 3, so it never becomes the picture.
-"$stampede" compare --strategies naive,xfetch --out "$scratch/runs" "$@"
+"$stampede" "$command" "$strategies" --out "$scratch/runs" "$@"
 
-# The picture is the report itself, cut to its verdict, its table and three rows of charts.
+# The picture is the report itself, cut to its verdict, its table and its main charts.
 page=$scratch/picture.html
-style='<style>h2, footer, section:last-of-type, .scroll + .footnote, figure:not(#pool, #origin, #latency) { display: none } main { padding: 24px } section { margin-top: 12px }</style>'
+style="<style>h2, footer, .scroll + .footnote, $hidden { display: none } main { padding: 24px } section { margin-top: 12px }</style>"
 measure='<script>document.body.dataset.height = Math.ceil(document.body.getBoundingClientRect().height)</script>'
 sed -e "s|</head>|$style&|" -e "s|</body>|$measure&|" "$scratch/runs/report.html" >"$page"
 

@@ -94,7 +94,12 @@ impl Tried<'_> {
         let history = self.history;
         let mut doubts = generator::doubts(history, summary).into_iter().chain(history.doubts.clone());
         if let Some(doubt) = doubts.next() {
-            return Some(doubt.problem);
+            // The remedies for a late generator are about one run's flags, and the search lowers the rate itself.
+            return Some(if doubt.of_generator {
+                doubt.problem
+            } else {
+                format!("{}: {}", doubt.problem, doubt.remedy)
+            });
         }
         let loses_entries = self.scenario.faults.iter().any(|fault| fault.kind.meaning().1 == Target::Cache);
         let has_filled = history.queries.iter().any(|query| query.start >= self.trigger);

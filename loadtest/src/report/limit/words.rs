@@ -78,7 +78,7 @@ pub fn outcome(trial: &Trial) -> String {
 /// What it holds warm, what it recovers from, and how much must be shed.
 pub fn sentence(limits: &Limits, found: &Found) -> String {
     let name = &found.subject;
-    let deadline = duration(limits.deadline_ms);
+    let deadline = format!("{} s", limits.deadline_ms / 1000.0);
     let Found { warm, recovery, .. } = found;
     let how = collapse(found).map(failure);
     let why = |bracket: &Bracket| bracket.bound.clone().unwrap_or("the search was stopped".into());

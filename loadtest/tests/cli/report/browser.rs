@@ -72,3 +72,27 @@ fn a_comparison_draws_each_run_with_its_own_values() {
     assert_sound(&seen, 10);
     assert_eq!(seen["pool"], json!([["2 s", "in use: 1"], ["2 s", "in use: 20"]]));
 }
+
+#[test]
+fn a_search_draws_its_curve_and_each_trial() {
+    let trial = |rate: u32, faulted: bool, good: u32| {
+        let seconds = vec![json!({ "due": rate, "good": good }); 10];
+        let share = f64::from(good) / f64::from(rate);
+        json!({ "rate": rate, "faulted": faulted, "held": good == rate, "good_share": share, "seconds": seconds })
+    };
+    let trials = [trial(100, true, 100), trial(110, true, 5), trial(2000, false, 2000)];
+    let bracket = |held: u32, failed: Option<u32>| json!({ "held": held, "failed": failed });
+    let found = json!({ "subject": HOSTILE, "warm": bracket(2000, None), "recovery": bracket(100, Some(110)), "trials": trials });
+    let directory = tempfile::tempdir().unwrap();
+    let limits = json!({ "format": 1, "finished": true, "deadline_ms": 8000, "results": [found] });
+    fs::write(directory.path().join("limit.json"), limits.to_string()).unwrap();
+    assert!(report(directory.path(), &["."]).status.success());
+    let seen = open(&directory.path().join("report.html"), 360, false);
+    assert_sound(&seen, 4);
+    assert!(
+        seen["text"]
+            .as_str()
+            .unwrap()
+            .contains("holds at least 2,000/s warm, and recovers from 100/s within 8 s.")
+    );
+}

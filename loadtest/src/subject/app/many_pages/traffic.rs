@@ -11,6 +11,7 @@ pub const MOST_PAGES: usize = 100_000;
 const MOST_KINDS: usize = 50;
 /// A folder with more pages than this has names in it, and not routes.
 const MOST_ROUTES_IN_A_FOLDER: usize = 12;
+const DEEPEST: usize = 16;
 /// The rarer pages of a log are left cold, as they mostly are in production.
 const MOST_WARMED_OF_A_LOG: usize = 10_000;
 
@@ -76,7 +77,8 @@ fn first_range(text: &str) -> Option<(&str, (&str, &str), &str)> {
 
 /// A number for each path, which is the same for those that differ only in ids, names and query values.
 fn kinds<'a>(paths: impl Iterator<Item = &'a PathAndQuery> + Clone) -> Vec<usize> {
-    let parts: Vec<Vec<&str>> = paths.clone().map(|path| path.path().split('/').collect()).collect();
+    let parts: Vec<Vec<&str>> =
+        paths.clone().map(|path| path.path().splitn(DEEPEST, '/').collect()).collect();
     // Each path's kind so far, as a number, which one more of its parts then refines.
     let mut kinds = vec![0; parts.len()];
     let mut known = HashMap::new();
