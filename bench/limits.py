@@ -57,7 +57,7 @@ def search(name: str, folder: Path) -> Any:
 
 def rate(found: Any, kind: str) -> str:
     limit = found[f"{kind}_limit"]
-    return "–" if limit is None else f"{'' if found[kind]['failed'] else 'at least '}{limit:,}/s"
+    return "–" if limit is None else f"{'' if found[kind]['bound'] is None else 'at least '}{limit:,}/s"
 
 
 def checks(found: dict[str, Any]) -> list[tuple[str, str, bool]]:
@@ -65,7 +65,9 @@ def checks(found: dict[str, Any]) -> list[tuple[str, str, bool]]:
         limits = [found[name]["recovery_limit"] for name in names]
         return f"{what} agree within {within:.0%}", ", ".join(f"{it}/s" for it in limits), max(limits) <= (1 + within) * min(limits)
 
-    shield, gap = found["shield"], 1 / found["metastable"]["ratio"]
+    shield = found["shield"]
+    share = shield["recovery_limit"] / shield["warm_limit"]
+    gap = found["metastable"]["warm_limit"] / found["metastable"]["recovery_limit"]
     longest = max(found[name]["seconds"] for name in (*OURS, "naive-2", "naive-3"))
     is_first = all(shield["recovery_limit"] >= found[name]["recovery_limit"] for name in OURS)
     return [
@@ -73,7 +75,7 @@ def checks(found: dict[str, Any]) -> list[tuple[str, str, bool]]:
         agree("`naive` on Postgres and through the relay", ["naive", "naive-relayed"], 0.25),
         agree("`singleflight` on Postgres and through the relay", ["singleflight-many", "singleflight-relayed"], 0.25),
         ("`metastable` has a gap of about ten", f"{gap:.1f}", 8 <= gap <= 12.5),
-        ("`shield` recovers from 90% of what it holds, and leads", f"{shield['ratio']:.0%}", shield["ratio"] >= 0.9 and is_first),
+        ("`shield` recovers from 90% of what it holds, and leads", f"{share:.0%}", share >= 0.9 and is_first),
         (f"A default search takes under {LONGEST_SEARCH} s", f"{longest:.0f} s at most", longest < LONGEST_SEARCH),
     ]
 

@@ -11,7 +11,7 @@ pub async fn run(subject: &ManyPages<'_>, seed: u64, output: &Output<'_>) -> Res
     let secrets = &subject.stage.secrets.borrow().clone();
     let workload = Workload::new(subject.scenario.clone(), seed);
     let origin: Option<Box<dyn Observer>> = Some(Box::new(Fills::new(subject)));
-    let gauges: Vec<Box<dyn Observer>> = vec![Box::new(Machine(Vec::new()))];
+    let gauges: Vec<Box<dyn Observer>> = vec![Box::new(Machine::new(Vec::new()))];
     let generator = Generator::default();
     Experiment { subject, workload, origin, gauges, generator, secrets }.conduct(output).await
 }

@@ -88,7 +88,7 @@ impl Runner {
             Box::new(Instances(&demo.instances)),
         ];
         if scenario.limit_trial.is_some() {
-            gauges.push(Box::new(Machine(cpus.shared())));
+            gauges.push(Box::new(Machine::new(cpus.shared())));
         }
         let origin: Box<dyn Observer> = match &mut log {
             Some(log) => Box::new(Statements::new(servers, log)),

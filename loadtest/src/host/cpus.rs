@@ -60,6 +60,10 @@ pub fn allowed() -> usize {
     ALLOWED.len()
 }
 
+pub fn all() -> Vec<usize> {
+    ALLOWED.clone()
+}
+
 /// Safe between fork and exec: it allocates nothing.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 pub fn pin(cpus: &[usize]) -> io::Result<()> {

@@ -56,7 +56,7 @@ pub fn figures(history: &History) -> (Origin, Option<Violation>) {
     };
     let over_budget =
         per_key.filter(|(most, _)| most.saturating_sub(closing.unsure) > history.header.rules.origin_budget);
-    (origin, over_budget.map(|(most, last)| overlap(queries, most, last)))
+    (origin, over_budget.map(|(most, last)| overlap(history, most, last)))
 }
 
 /// A query's answer reaches someone. So if users waited all through a session's repeated wait and none was
@@ -84,7 +84,8 @@ pub fn note(history: &History, summary: &Summary) -> Option<String> {
         })
 }
 
-fn overlap(queries: &[Query], most: u64, last: &Query) -> Violation {
+fn overlap(history: &History, most: u64, last: &Query) -> Violation {
+    let queries = &history.queries;
     let together = queries
         .iter()
         .filter(|query| query.key == last.key && query.start <= last.start && end(query) > last.start);
@@ -97,7 +98,7 @@ fn overlap(queries: &[Query], most: u64, last: &Query) -> Violation {
     });
     Violation {
         kind: "overlapping_loads".into(),
-        claim: format!("{most} queries for {} ran at once", last.key),
+        claim: format!("{most} queries for {} ran at once", history.header.rules.counting.name_of(last.key)),
         evidence: evidence.collect(),
     }
 }

@@ -52,7 +52,8 @@ pub fn find(history: &History, slo_ms: f64, stale_until: &[Micros]) -> Option<Op
     let since_trigger = seconds.iter().skip((trigger / SECOND).max(0) as usize);
     let has_relapsed = relapses(since_trigger.copied());
     let had_traffic = history.requests.iter().any(|request| request.stream != Stream::Herd);
-    let is_too_early_to_tell = has_lull && !has_relapsed;
+    // A trial of `limit` has had all the time that it is allowed.
+    let is_too_early_to_tell = has_lull && !has_relapsed && history.rates.is_empty();
     (had_traffic && !is_too_early_to_tell).then_some(None)
 }
 

@@ -55,7 +55,7 @@ pub struct Found {
     pub warm_limit: Option<u32>,
     pub recovery_limit: Option<u32>,
     pub heals_below: Option<u32>,
-    /// The recovery limit over the warm limit.
+    /// The recovery limit over the warm limit, unless either is only a bound.
     pub ratio: Option<f64>,
     pub warm: Bracket,
     pub recovery: Bracket,
@@ -73,13 +73,18 @@ pub struct Found {
 pub struct Bracket {
     pub held: Option<u32>,
     pub failed: Option<u32>,
-    /// Why no higher rate could be tried, where the limit is only known to be at least `held`.
+    /// Why the next rate up could not be tried, where the limit is only known to be at least `held`.
     pub bound: Option<String>,
 }
 
 impl Bracket {
     pub fn is_known(&self) -> bool {
         self.held.or(self.failed).is_some()
+    }
+
+    /// Whether the service itself failed just above the limit.
+    pub fn is_closed(&self) -> bool {
+        self.failed.is_some() && self.bound.is_none()
     }
 
     pub fn limit(&self) -> Option<u32> {

@@ -5,10 +5,11 @@ use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
 use super::Observer;
+use crate::host::cpus;
 use crate::model::history::{MachineSample, Record, Recorder};
 
-/// The CPUs that the service may use. None stands for all.
-pub struct Machine(pub Vec<usize>);
+/// The CPUs that the service may use.
+pub struct Machine(Vec<usize>);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Ticks {
@@ -17,10 +18,15 @@ struct Ticks {
 }
 
 impl Machine {
+    /// With none, it has all those that this process has.
+    pub fn new(pinned_to: Vec<usize>) -> Self {
+        Self(if pinned_to.is_empty() { cpus::all() } else { pinned_to })
+    }
+
     fn ticks(&self, stat: &str) -> Ticks {
         let of_one = |line: &str| {
             let (number, columns) = line.strip_prefix("cpu")?.split_once(' ')?;
-            number.parse().ok().filter(|cpu| self.0.is_empty() || self.0.contains(cpu))?;
+            number.parse().ok().filter(|cpu| self.0.contains(cpu))?;
             // The later columns are parts of these.
             let ticks: Vec<u64> = columns.split(' ').take(8).filter_map(|ticks| ticks.parse().ok()).collect();
             Some(Ticks { all: ticks.iter().sum(), idle: ticks.get(3..5)?.iter().sum() })
@@ -56,6 +62,6 @@ mod tests {
         let stat =
             "cpu  9 9 9 9 9 9 9 9 9 9\ncpu0 10 0 5 80 5 0 0 0 7 0\ncpu1 50 0 0 50 0 0 0 0 0 0\nintr 1\n";
         assert_eq!(Machine(vec![0]).ticks(stat), Ticks { all: 100, idle: 85 });
-        assert_eq!(Machine(Vec::new()).ticks(stat), Ticks { all: 200, idle: 135 });
+        assert_eq!(Machine(vec![0, 1]).ticks(stat), Ticks { all: 200, idle: 135 });
     }
 }

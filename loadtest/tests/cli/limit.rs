@@ -125,6 +125,19 @@ fn each_fault_strikes_a_service_of_the_users_own() {
 }
 
 #[test]
+fn fills_that_the_first_page_does_not_show_cost_the_origin_too() {
+    let flags = "--path '/products/{1..200}' --query-time 100ms --at 60 --deadline 9s";
+    theirs("naive two-sorts", flags).exits(1).says("Some pages fill with other queries");
+}
+
+#[test]
+fn a_stand_in_for_a_missing_value_is_no_good_answer() {
+    let flags = "--path '/products/{1..200}' --query-time 100ms --at 60 --deadline 9s";
+    let ended = theirs("naive stand-in", flags).exits(1);
+    assert!(last_history(&ended).iter().any(|record| record["request"]["failure"] == "wrong_answer"));
+}
+
+#[test]
 fn bad_input_is_refused_before_any_load() {
     let folder = tempfile::tempdir().unwrap();
     let log = folder.path().join("access.log");
@@ -136,6 +149,11 @@ fn bad_input_is_refused_before_any_load() {
         ("naive", "--path '/products/{1..90000}'", "Give --deadline 905s, or fewer keys"),
         ("naive", "--path /top --strategy naive", "leave one of them out"),
         ("naive", "--path /top holder-dies", "cannot be tried on many pages"),
+        (
+            "naive memory",
+            "--path '/products/{1..20}' --cache memory --fault kill-redis",
+            "would touch nothing",
+        ),
         ("none", "--path '/products/{1..20}'", "--path has no cache"),
         ("naive", "--path '/products/{1995..2004}'", "4 pages of --path gave no good answer"),
     ] {

@@ -50,8 +50,9 @@ pub fn for_limit(mut settings: Settings, typed: impl Fn(&str) -> bool) -> Result
     args.crawl &= args.path.is_empty() && args.paths.is_none();
     (args.write, args.write_body, args.write_header) = Default::default();
     let (plan, named) = make(&settings)?;
-    let traffic = Traffic::new(named, recorded_pages(&settings.args, MOST_PAGES)?);
-    Ok((AuditPlan { recorded: traffic.samples(), ..plan }, traffic))
+    let mut traffic = Traffic::new(named, recorded_pages(&settings.args, MOST_PAGES)?);
+    traffic.expected = plan.expect.clone();
+    Ok((AuditPlan { recorded: traffic.samples(), expect: None, ..plan }, traffic))
 }
 
 /// Without a recording's pages. Also returns all the pages of each `--path`.

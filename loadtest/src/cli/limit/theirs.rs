@@ -1,6 +1,6 @@
 //! The search on a user's service, which is started, signed in to and mapped as for an audit.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{Args, Command};
 
 use super::args::{LimitArgs, Typed};
@@ -29,12 +29,10 @@ pub fn main(args: &LimitArgs, typed: &Typed) -> Result<Status> {
     // Before anything starts, and again once it is known which pages answer.
     let search = search_plan(args, &scenario, &plan, &traffic)?;
     let pages: Vec<_> = traffic.pages.iter().map(|page| (&page.request, page.requests)).collect();
-    let AuditPlan {
-        start, image, workers, setup, schema, env, headers, expect, ok_statuses, matching, ..
-    } = &plan;
+    let AuditPlan { start, image, workers, setup, schema, env, headers, ok_statuses, matching, .. } = &plan;
     let decides = format!(
         "{:?}",
-        (start, image, workers, setup, schema, env, headers, expect, ok_statuses, matching, pages)
+        (start, image, workers, setup, schema, env, headers, &traffic.expected, ok_statuses, matching, pages)
     );
     let name = if plan.name.is_empty() { UNNAMED } else { &plan.name };
 
@@ -53,7 +51,10 @@ pub fn main(args: &LimitArgs, typed: &Typed) -> Result<Status> {
             bench.run(scenario, seed.wrapping_add(number << 8), output)
         })
     });
-    searches.present(ended)
+    searches.present(ended.map_err(|error| {
+        let said = traffic.hide_recorded(&format!("{error:#}"));
+        if Status::of_error(&error) == Status::BadInput { bad_input(said) } else { anyhow!(said) }
+    }))
 }
 
 /// The audit's settings, with the scenario's values where they have none. The scenario then takes theirs.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Tried, WINDOW_SECONDS};
 use crate::judge::recovery;
-use crate::model::history::{Failure, Key, Micros, Query, RECOVERY_WINDOW, Request, micros};
+use crate::model::history::{Failure, Key, Micros, Query, RECOVERY_WINDOW, Request, micros, seconds};
 use crate::model::limit::{Cause, CauseKind, Collapse, Second, percent};
 
 /// The evidence is from so long before the deadline.
@@ -13,6 +13,8 @@ const LOOKS_BACK: Micros = 2 * RECOVERY_WINDOW;
 const PROGRESS: f64 = 0.05;
 /// Hardly any fill of a service that is refilling is in vain.
 const MANY_ABANDONED: f64 = 0.05;
+/// The share of its capacity from which an origin counts as busy.
+const BUSY: f64 = 0.25;
 /// Retries for each request.
 const MANY_RETRIES: f64 = 0.25;
 const MOST_OF_THE_BAD: f64 = 0.5;
@@ -82,7 +84,10 @@ impl Tried<'_> {
                 || query.start > first_ends[&query.key] + timeout
         };
         let window = self.last(LOOKS_BACK);
-        share(since_fault().filter(|query| window.contains(&query.start)), is_abandoned)
+        let recent = || since_fault().filter(|query| window.contains(&query.start));
+        // A few fills at an idle origin hold nothing down, whatever becomes of them.
+        let is_busy = recent().count() as f64 >= BUSY * self.capacity * seconds(window.end - window.start);
+        if is_busy || self.is_origin_full() { share(recent(), is_abandoned) } else { 0.0 }
     }
 }
 

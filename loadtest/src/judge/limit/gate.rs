@@ -15,14 +15,17 @@ pub fn requirement(text: &str) -> Result<Term, String> {
     if !FIELDS.contains(&field) {
         return Err(format!("limit has no field `{field}`: choose from {}", FIELDS.join(", ")));
     }
-    let limit = limit.parse().map_err(|_| format!("`{field}` is a plain number, not `{limit}`"))?;
+    let limit = limit
+        .parse()
+        .map_err(|_| format!("`{field}` is a plain number, not `{limit}`: write it as in '{field}>=1'"))?;
     Ok(Term { field: field.into(), operator, limit: Value::Number(limit) })
 }
 
 /// The least and the most that it may be said to be.
 fn range(bracket: &Bracket) -> (f64, f64) {
     match (bracket.held, bracket.failed) {
-        (Some(held), Some(_)) => (held.into(), held.into()),
+        (Some(held), _) if bracket.is_closed() => (held.into(), held.into()),
+        (Some(held), Some(failed)) => (held.into(), f64::from(failed) - 1.0),
         (Some(held), None) => (held.into(), f64::INFINITY),
         (None, Some(failed)) => (0.0, f64::from(failed) - 1.0),
         (None, None) => (0.0, f64::INFINITY),

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::Key;
 use crate::model::term::{Measure, Operator, Term};
 
 /// The version of the history's layout. Fields may be added within a version.
@@ -120,6 +121,11 @@ impl Counting {
     /// Whether the query records are themselves the count.
     pub fn by_records(self) -> bool {
         matches!(self, Self::Logged | Self::Sampled | Self::Relayed | Self::RelayedByKey)
+    }
+
+    /// What to call a key. The relay numbers those that it sees as they come.
+    pub fn name_of(self, key: Key) -> String {
+        if self == Self::RelayedByKey { format!("unnamed key {}", key.0) } else { key.to_string() }
     }
 
     /// Whether the budget limits all queries of the run, and not those for one key at once.

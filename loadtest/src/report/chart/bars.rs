@@ -23,7 +23,7 @@ pub fn chart(history: &History) -> Chart {
         start: seconds(query.start),
         end: seconds(query.end.unwrap_or(end)),
         failed: query.error.is_some(),
-        label: describe(query),
+        label: describe(query, &history.header.rules.counting.name_of(query.key)),
     };
     let bars: Vec<Bar> = queries.iter().skip(first).take(MOST_BARS).map(bar).collect();
     Chart {
@@ -36,10 +36,10 @@ pub fn chart(history: &History) -> Chart {
     }
 }
 
-fn describe(query: &Query) -> String {
+fn describe(query: &Query, key: &str) -> String {
     let took = query.end.map_or("still running at the end".into(), |end| duration(millis(end - query.start)));
     let instance = query.instance.map(|instance| format!(", instance {instance}")).unwrap_or_default();
     let error =
         query.error.as_ref().map(|error| format!(", failed: {}", clip(error, 120))).unwrap_or_default();
-    format!("{took}, {}{instance}{error}", query.key)
+    format!("{took}, {key}{instance}{error}")
 }

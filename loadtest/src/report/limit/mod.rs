@@ -80,7 +80,12 @@ pub fn junit(limits: &Limits) -> Result<String> {
             let name = format!("{}: {name}", found.subject);
             match held {
                 Some(true) => TestCase::new(name, TestCaseStatus::success()),
-                Some(false) => junit::unsuccessful(&name, NonSuccessKind::Failure, &said, &said),
+                Some(false) => junit::unsuccessful(
+                    &name,
+                    NonSuccessKind::Failure,
+                    &said,
+                    &details(limits, found).join("\n"),
+                ),
                 None => {
                     junit::unsuccessful(&name, NonSuccessKind::Error, "the trials did not decide it", &said)
                 }

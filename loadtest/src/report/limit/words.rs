@@ -10,8 +10,8 @@ pub const CAVEAT: &str =
 /// A limit as a table has it.
 pub fn limit(bracket: &Bracket) -> String {
     match (bracket.limit(), bracket.failed) {
-        (Some(limit), Some(_)) => per_second(limit),
-        (Some(held), None) => format!("at least {}", per_second(held)),
+        (Some(limit), _) if bracket.is_closed() => per_second(limit),
+        (Some(held), _) => format!("at least {}", per_second(held)),
         (None, Some(failed)) => format!("under {}", per_second(failed)),
         (None, None) => "–".into(),
     }
@@ -21,9 +21,7 @@ pub fn heals_below(found: &Found) -> String {
     match (found.heals_below, shedding(found)) {
         (Some(rate), _) => per_second(rate),
         (None, Some(trial)) => format!("under {}", per_second(trial.lowest_rate)),
-        (None, None)
-            if found.recovery.held.is_some() && found.warm.held.is_some() && collapse(found).is_none() =>
-        {
+        (None, None) if found.warm.held.is_some() && found.recovery.held == found.warm.held => {
             "no collapse".into()
         }
         (None, None) => "–".into(),
@@ -106,8 +104,9 @@ pub fn sentence(limits: &Limits, found: &Found) -> String {
     let above = how.zip(recovery.failed).map(|(how, rate)| format!(" At {} it is {how}.", per_second(rate)));
     let shed = match (found.heals_below, shedding(found)) {
         (Some(rate), _) => format!(
-            " To heal a collapse, shed to {}: {} off what it holds warm.",
+            " To heal a collapse, shed to {}: {}{} off what it holds warm.",
             per_second(rate),
+            if warm.is_closed() { "" } else { "at least " },
             percent(1.0 - f64::from(rate) / f64::from(holds))
         ),
         (None, Some(trial)) => {
@@ -125,7 +124,10 @@ pub fn details(limits: &Limits, found: &Found) -> Vec<String> {
         bracket.failed,
         &bracket.bound,
     ) {
-        (Some(held), Some(failed), _) => {
+        (Some(held), Some(failed), Some(why)) => {
+            Some(format!("{what}, {held} held and {} failed, but {why}.", per_second(failed)))
+        }
+        (Some(held), Some(failed), None) => {
             Some(format!("{what}, {held} held and {} failed.", per_second(failed)))
         }
         (Some(held), None, Some(why)) => Some(format!("{what}, {held} held, and {why}.")),
@@ -136,6 +138,7 @@ pub fn details(limits: &Limits, found: &Found) -> Vec<String> {
     details.extend(
         bracket("With the fault", &found.recovery).filter(|_| is_searched && found.recovery != found.warm),
     );
+    details.extend(found.ratio.map(|ratio| format!("The ratio of the two is {ratio}.")));
     let evidence =
         collapse(found).into_iter().flat_map(|trial| &trial.causes).map(|cause| cause.evidence.as_str());
     let evidence: Vec<&str> = evidence.collect();

@@ -8,7 +8,7 @@ use crate::engine::{self, Output};
 use crate::host::{interrupt, progress};
 use crate::model::error::bad_input;
 use crate::model::history::History;
-use crate::model::scenario::{FaultKind, Scenario};
+use crate::model::scenario::{FaultKind, Scenario, Target};
 use crate::subject::app::many_pages::{ManyPages, Survey, Traffic};
 use crate::subject::app::{AuditPlan, Deployment, Stage};
 
@@ -51,18 +51,24 @@ impl Bench<'_> {
     }
 
     pub fn check(&self, scenario: &Scenario) -> Result<()> {
-        if self.survey.outlives_redis
+        if self.survey.outlives_redis()
             && scenario.faults.iter().any(|fault| fault.kind == FaultKind::LoseEntries)
         {
             return Err(bad_input(
                 "the service keeps entries in its memory, where a third cannot be taken: use --fault invalidate-all",
             ));
         }
+        let strikes_redis = scenario.faults.iter().any(|fault| fault.kind.meaning().1 == Target::Store);
+        if strikes_redis && !self.stage.tap.contact().used_redis {
+            return Err(bad_input(
+                "the service uses no Redis, so the fault would touch nothing: use --fault invalidate-all",
+            ));
+        }
         Ok(())
     }
 
     pub fn run(&mut self, scenario: &Scenario, seed: u64, output: &Output) -> Result<History> {
-        if !std::mem::take(&mut self.is_fit) || self.survey.outlives_redis {
+        if !std::mem::take(&mut self.is_fit) || self.survey.outlives_redis() {
             *self.deployment.get_mut() = Deployment::default();
             let deployed = self.stage.deploy(self.stage.plan.instances());
             *self.deployment.get_mut() = self.runtime.block_on(interrupt::unless(deployed))?;

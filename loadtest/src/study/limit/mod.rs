@@ -90,7 +90,10 @@ fn advance(plan: &SearchPlan, reach: Reach, found: &mut Found) -> Option<Wanted>
     };
     found.warm_limit = found.warm.limit();
     found.recovery_limit = found.recovery.limit();
-    let limits = found.recovery_limit.zip(found.warm.held);
+    let limits = found
+        .recovery_limit
+        .zip(found.warm.held)
+        .filter(|_| found.warm.is_closed() && found.recovery.is_closed());
     found.ratio = limits.map(|(recovery, warm)| (1e4 * f64::from(recovery) / f64::from(warm)).round() / 1e4);
     wanted
 }
@@ -150,7 +153,10 @@ fn bracket(trials: &[Trial], faulted: bool, first: u32, highest: u32) -> Result<
         Step::Try(rate) => Err(rate),
         Step::Done(held, Some((rate, Outcome::Void))) => {
             let why = own().filter(|trial| trial.rate == rate).find_map(|trial| trial.void.as_ref());
-            Ok(Bracket { held, failed: None, bound: why.map(|why| format!("at {} {why}", per_second(rate))) })
+            let failures = own().filter(|trial| trial.rate >= rate && outcome(trial).1 == Outcome::Failed);
+            let never_held = |rate: &u32| !own().any(|trial| trial.held && trial.rate >= *rate);
+            let failed = failures.map(|trial| trial.rate).filter(never_held).min();
+            Ok(Bracket { held, failed, bound: why.map(|why| format!("at {} {why}", per_second(rate))) })
         }
         Step::Done(held, failed) => Ok(Bracket { held, failed: failed.map(|(rate, _)| rate), bound: None }),
     }

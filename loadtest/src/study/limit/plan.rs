@@ -116,7 +116,10 @@ impl SearchPlan {
         let lower =
             |rate: &u32| (*rate > LOWEST_RATE).then(|| rounded(f64::from(*rate) * SHEDS_TO).min(rate - 1));
         let shedding = std::iter::successors(Some(first_step), lower).take(SHEDDING_STEPS).collect();
-        Scenario { limit_trial: Some(LimitTrial { shedding }), ..self.faulted(rate) }
+        let mut scenario = Scenario { limit_trial: Some(LimitTrial { shedding }), ..self.faulted(rate) };
+        let in_time = scenario.duration - scenario.trigger_at - WINDOW;
+        scenario.judge.survive.push(format!("recovery_ms<={}", in_time.as_millis()));
+        scenario
     }
 }
 

@@ -55,6 +55,7 @@ fn a_limit_beyond_the_machine_or_the_highest_rate_is_only_a_bound() {
             (Some(2000), None, Some("at 2,200/s the machine gave out"))
         );
     }
+    assert_eq!(bounded.ratio, None);
     let capped = search(Reach::OfTheMachine(2000), [9000, 9000, 0, u32::MAX]);
     assert_eq!((capped.recovery_limit, capped.recovery.failed, capped.heals_below), (Some(2000), None, None));
     assert!(capped.recovery.bound.unwrap().contains("this machine"));

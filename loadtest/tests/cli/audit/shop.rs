@@ -9,6 +9,8 @@
 //! `lazy` (connects on demand), `checks-users` (in Postgres), `needs-tables` and `makes-table` (as it starts), and
 //! `migrate` (makes the tables, empties Redis and exits). With `PRIMARY_URL` set, it writes to that database,
 //! and with `brief-writes` it does not connect until then.
+//! Of `/products/ID`: `two-sorts` (most have another query than the first), and `stand-in` (a miss gets an empty name,
+//! and is filled later unless another fill is running).
 //! It appends the time of each load to `loads`, and makes the file `logins` at a sign-in.
 
 use std::collections::HashMap;
@@ -135,14 +137,27 @@ fn count_load() -> std::io::Result<()> {
 }
 
 async fn product(State(shop): State<Arc<Shop>>, Path(id): Path<i32>) -> Result<Json<Value>, StatusCode> {
+    let sql = match id {
+        6.. if shop.options.contains_key("two-sorts") => {
+            "SELECT upper(name), id, 0::int8 FROM catalog WHERE id = $1"
+        }
+        _ => "SELECT name, id, 0::int8 FROM catalog WHERE id = $1",
+    };
     let load = move |pool: PgPool| async move {
         let mut connection = pool.acquire().await?;
         count_load()?;
-        let select = sqlx::query_as("SELECT name, id, 0::int8 FROM catalog WHERE id = $1").bind(id);
-        select.fetch_all(&mut *connection).await
+        sqlx::query_as(sql).bind(id).fetch_all(&mut *connection).await
     };
     let pool = shop.pool.clone();
-    let served = shop.cache.get_with(&format!("product:{id}"), move || load(pool.clone())).await;
+    let key = format!("product:{id}");
+    if shop.options.contains_key("stand-in") && shop.cache.peek(&key).await.is_none() {
+        tokio::spawn(async move {
+            let Ok(_turn) = shop.turn.try_lock() else { return };
+            let _ = shop.cache.get_with(&key, move || load(pool.clone())).await;
+        });
+        return Ok(Json(json!({ "name": "" })));
+    }
+    let served = shop.cache.get_with(&key, move || load(pool.clone())).await;
     let rows = served.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?.value;
     rows.first().map(|row| Json(json!({ "name": row.0 }))).ok_or(StatusCode::NOT_FOUND)
 }

@@ -1,5 +1,6 @@
 //! One trial of `limit` on many pages of the service, as the engine meets it.
 
+mod fills;
 mod survey;
 mod traffic;
 mod warming;
@@ -190,7 +191,7 @@ impl Subject for ManyPages<'_> {
     async fn suffer(&self, kind: FaultKind) -> Result<Option<String>> {
         let done = match kind {
             // Nothing else reaches what a process keeps in its memory.
-            FaultKind::InvalidateAll if self.survey.outlives_redis => {
+            FaultKind::InvalidateAll if self.survey.outlives_redis() => {
                 self.stage.empty_cache().await?;
                 self.restart_instances().await?;
                 "cache emptied, instances restarted"

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use http::uri::PathAndQuery;
 
 use crate::model::history::Key;
+use crate::model::secrets::HIDDEN;
 use crate::subject::app::request::Request;
 
 pub const MOST_PAGES: usize = 100_000;
@@ -28,6 +29,8 @@ pub struct Visited {
 #[derive(Clone, Default)]
 pub struct Traffic {
     pub pages: Vec<Visited>,
+    /// The text of `--expect`. It is asked of no page before that is warm.
+    pub expected: Option<String>,
     /// For each page, the requests for it and for those before it.
     totals: Vec<u64>,
 }
@@ -131,7 +134,7 @@ impl Traffic {
             *total += page.requests;
             Some(*total)
         });
-        Self { totals: totals.collect(), pages }
+        Self { totals: totals.collect(), pages, expected: None }
     }
 
     pub fn requests(&self) -> u64 {
@@ -152,6 +155,22 @@ impl Traffic {
     pub fn share_of_first(&self, pages: f64) -> f64 {
         let last = (pages as usize).min(self.pages.len()).checked_sub(1);
         last.map_or(0.0, |last| self.totals[last] as f64 / self.requests() as f64)
+    }
+
+    /// A recorded path may hold a name or a token, and a service repeats it in its own log.
+    pub fn hide_recorded(&self, text: &str) -> String {
+        let recorded = self.pages.iter().filter(|page| !page.is_named);
+        let paths: HashSet<&str> =
+            recorded.map(|page| page.request.path.path()).filter(|path| *path != "/").collect();
+        let hide = |word: &str| {
+            let has_path = |(at, _)| {
+                let path = word[at..].split(['?', '"', '\'', ' ', '\n']).next().unwrap_or_default();
+                paths.contains(path) || paths.contains(path.trim_end_matches([':', ',', '.', ')', ';']))
+            };
+            let spacing = &word[word.trim_end().len()..];
+            if word.match_indices('/').any(has_path) { format!("{HIDDEN}{spacing}") } else { word.into() }
+        };
+        text.split_inclusive(char::is_whitespace).map(hide).collect()
     }
 
     pub(super) fn warmed(&self) -> &[Visited] {
@@ -215,6 +234,17 @@ mod tests {
         let kinds = kinds(paths.iter());
         assert!(kinds[1] == kinds[2] && kinds[3] == kinds[4]);
         assert_eq!(kinds.iter().collect::<HashSet<_>>().len(), 5);
+    }
+
+    #[test]
+    fn a_recorded_path_is_hidden_wherever_it_is_repeated() {
+        let traffic =
+            Traffic::new(Vec::new(), vec![("/u/ann?k=1".parse().unwrap(), 1), ("/".parse().unwrap(), 1)]);
+        let said = "/u/ann answered\n\"GET /u/ann?k=1 HTTP/1.1\" at http://h/u/ann: see /var/log or /";
+        assert_eq!(
+            traffic.hide_recorded(said),
+            "*** answered\n\"GET *** HTTP/1.1\" at *** see /var/log or /"
+        );
     }
 
     #[test]

@@ -10,7 +10,7 @@ use crate::host::waiting;
 use crate::load::Answer;
 use crate::subject::answers::described;
 use crate::subject::app::site::{PATIENCE, Site};
-use crate::subject::app::traffic::{Rule, Trigger};
+use crate::subject::app::traffic::{Rule, Sent, Trigger};
 use crate::subject::app::{Deployment, Stage};
 
 const AT_ONCE: usize = 6;
@@ -18,7 +18,7 @@ const AT_ONCE: usize = 6;
 const SAMPLE: usize = 200;
 /// Fills for each request, below which they are.
 const WARM_ENOUGH: f64 = 0.01;
-const MOST_PASSES: usize = 2;
+const MOST_PASSES: usize = 4;
 /// Each of an instance's processes must have been asked for each page.
 const MOST_PASSES_FOR_MEMORY: usize = 12;
 /// A job runner may be making the fills.
@@ -38,7 +38,7 @@ impl Survey {
             rule.is_aimed = true;
             rule
         };
-        self.fills.iter().map(rule).collect()
+        self.fills.selections.iter().map(rule).collect()
     }
 
     pub(super) fn site(&self, stage: &Stage, deployment: &Deployment) -> Site {
@@ -50,25 +50,36 @@ impl Survey {
 impl<'a> Visitor<'a> {
     pub fn new(stage: &'a Stage<'a>, survey: &Survey, deployment: &Deployment) -> Self {
         stage.tap.set_rules(survey.rules(Duration::ZERO));
-        Self { stage, site: survey.site(stage, deployment), outlives_redis: survey.outlives_redis }
+        Self { stage, site: survey.site(stage, deployment), outlives_redis: survey.outlives_redis() }
     }
 
     /// `hear` gets each page in turn, with its good answer or what was wrong.
-    pub async fn ask_for(&self, pages: &[Visited], hear: impl FnMut(&Visited, Result<Answer, String>)) {
-        self.ask_from(0, pages.iter(), hear).await;
+    pub async fn ask_for(&self, pages: &[Visited], mut hear: impl FnMut(&Visited, Result<Answer, String>)) {
+        let forget = |page: &Visited, answer| {
+            self.stage.tap.take();
+            hear(page, answer);
+        };
+        self.ask_from(0, AT_ONCE, pages.iter(), forget).await;
+    }
+
+    /// What Postgres was asked for them. A page goes to the same instance each time.
+    pub async fn statements_of(&self, pages: impl Iterator<Item = &Visited>) -> Vec<Sent> {
+        self.stage.tap.take();
+        self.ask_from(0, AT_ONCE, pages, |_, _| {}).await;
+        self.stage.tap.take().statements
     }
 
     /// The first page goes to `first_instance`, and each later one to the next.
     async fn ask_from(
         &self,
         first_instance: usize,
+        at_once: usize,
         pages: impl Iterator<Item = &Visited>,
         mut hear: impl FnMut(&Visited, Result<Answer, String>),
     ) {
         let asked = pages.zip(first_instance..).map(async |(page, turn)| (page, self.ask(turn, page).await));
-        let mut answers = std::pin::pin!(stream::iter(asked).buffered(AT_ONCE));
+        let mut answers = std::pin::pin!(stream::iter(asked).buffered(at_once));
         while let Some((page, answer)) = answers.next().await {
-            self.stage.tap.take();
             hear(page, answer);
         }
         let tap = &self.stage.tap;
@@ -83,9 +94,6 @@ impl<'a> Visitor<'a> {
         if !site.answers.allows(answer.status()) {
             return Err(format!("answered {}", described(answer.status(), answer.headers())));
         }
-        if site.answers.lacks_expected(&answer) {
-            return Err("answered without the text of --expect".into());
-        }
         Ok(answer)
     }
 
@@ -98,12 +106,15 @@ impl<'a> Visitor<'a> {
         };
         let sample = || pages.iter().step_by(pages.len().div_ceil(SAMPLE).max(1));
         let mut refills = 0.0;
-        for _ in 0..passes {
+        let forget = |_: &Visited, _| drop(self.stage.tap.take());
+        for pass in 0..passes {
+            // A service that fills in the background may skip a fill while others run.
+            let at_once = if pass == 0 || self.outlives_redis { AT_ONCE } else { 1 };
             for instance in 0..instances {
-                self.ask_from(instance, pages.iter(), |_, _| {}).await;
+                self.ask_from(instance, at_once, pages.iter(), forget).await;
             }
             let before = self.stage.tap.fills();
-            self.ask_from(1, sample(), |_, _| {}).await;
+            self.ask_from(1, AT_ONCE, sample(), forget).await;
             refills = (self.stage.tap.fills() - before) as f64 / sample().count().max(1) as f64;
             if refills < WARM_ENOUGH {
                 break;
