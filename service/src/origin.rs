@@ -18,6 +18,9 @@ pub const TRENDING: &str = include_str!("../../sql/trending.sql");
 pub const PRODUCT: &str = include_str!("../../sql/product.sql");
 
 const POOL_OPENS_WITHIN: Duration = Duration::from_secs(30);
+/// The pool tests a connection as it is released. A second test loses the connection if its caller leaves meanwhile,
+/// which in a collapse empties the pool, and spends the service's CPU on signing in again.
+const JUST_RELEASED: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Product {
@@ -69,6 +72,15 @@ impl Origin {
             .max_connections(config.pool_size)
             .min_connections(config.pool_min.min(config.pool_size))
             .acquire_timeout(config.acquire_timeout)
+            .test_before_acquire(false)
+            .before_acquire(|connection, released| {
+                Box::pin(async move {
+                    if released.idle_for > JUST_RELEASED {
+                        connection.ping().await?;
+                    }
+                    Ok(true)
+                })
+            })
             .connect_lazy_with(options);
         // A request that waits for a new connection would make the pool look busy.
         let _ = tokio::time::timeout(POOL_OPENS_WITHIN, open_minimum(&pool)).await;
