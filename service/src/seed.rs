@@ -76,23 +76,23 @@ impl Shop {
         Ok(cost)
     }
 
-    /// Corrects a calibration by the mean of all the runs that fit in `over`. A shared machine's speed can halve from
-    /// one second to the next, and the number of queries that it makes in a minute follows that mean.
-    pub async fn refine(
-        &mut self,
-        query: Query,
-        cost: Cost,
-        wanted: Duration,
-        over: Duration,
-    ) -> Result<Cost> {
-        let began = Instant::now();
-        let mut times = Vec::new();
-        while times.is_empty() || began.elapsed() < over {
-            times.push(self.time(query).await?);
+    /// Makes a product's lookup take this much CPU time, and times it. On a shared machine a fixed amount of work
+    /// can take twice as long from one second to the next. `None` unless Postgres runs on Linux.
+    /// Only for a database that is thrown away.
+    pub async fn steady_products(&mut self, cpu_time: Duration) -> Result<Option<Duration>> {
+        let state = "SELECT coalesce(pg_read_file('/proc/self/schedstat', 0, 64, true) NOT LIKE '0 %', false), \
+            to_regproc('stampede.work') IS NOT NULL";
+        let (is_possible, is_done): (bool, bool) = sqlx::query_as(state).fetch_one(&mut self.0).await?;
+        if !is_possible {
+            return Ok(None);
         }
-        let mean = times.iter().sum::<Duration>() / times.len() as u32;
-        let rows = (f64::from(cost.rows) * wanted.div_duration_f64(mean)).round().clamp(1.0, MOST_ORDERS);
-        self.cover(query, rows as u32).await
+        if !is_done {
+            self.grow(LEAST_ROWS).await?;
+            let statements = include_str!("../../sql/steady_products.sql")
+                .replace(":nanoseconds", &cpu_time.as_nanos().to_string());
+            sqlx::raw_sql(sqlx::AssertSqlSafe(statements)).execute(&mut self.0).await?;
+        }
+        self.time(Query::Product).await.map(Some)
     }
 
     /// Makes the query cover this many orders, and times it.

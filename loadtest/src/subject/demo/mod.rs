@@ -32,9 +32,6 @@ use crate::model::scenario::{FaultKind, Prime, Target};
 use crate::model::units::{count, shown};
 use crate::rig::{Log, Part, Servers};
 
-/// A recovery limit is in proportion to the origin's capacity, so an error in that is one in the limit.
-const LIMIT_IS_CALIBRATED_FOR: Duration = Duration::from_secs(10);
-
 /// Runs that share this run on the same data, with the same timing.
 #[derive(Default)]
 pub struct Calibrations {
@@ -290,12 +287,17 @@ async fn seed(
     let mut times = HashMap::new();
     for query in [Query::Trending, Query::Product].into_iter().filter(|query| scenario.reads(*query)) {
         let wanted = scenario.time_of(query);
+        // A recovery limit is in proportion to the origin's capacity, so that must not wander.
+        if query == Query::Product
+            && scenario.limit_trial.is_some()
+            && !wanted.is_zero()
+            && let Some(time) = shop.steady_products(wanted).await?
+        {
+            times.insert(query, time);
+            continue;
+        }
         let cost = match calibrations.rows.get(&(query, wanted)) {
             Some(rows) => shop.cover(query, *rows).await?,
-            None if scenario.limit_trial.is_some() && !wanted.is_zero() => {
-                let cost = shop.calibrate(query, wanted).await?;
-                shop.refine(query, cost, wanted, LIMIT_IS_CALIBRATED_FOR).await?
-            }
             None => shop.calibrate(query, wanted).await?,
         };
         let time = shown(cost.time);
