@@ -34,8 +34,8 @@ EXAMPLES = ("django", "rails", "cure")
 SEARCHES = {
     **OURS,
     **{name: APPLICATION for name in EXAMPLES},
-    "naive-2": OURS["naive"],
-    "naive-3": OURS["naive"],
+    "naive-2": [*OURS["naive"], "--max-rate", "500", "--seed", "2"],
+    "naive-3": [*OURS["naive"], "--max-rate", "600", "--seed", "3"],
     "metastable": ["metastable", "--strategy", "naive"],
     "naive-relayed": relayed("naive", 1500),
     "singleflight-many": ["--strategy", "singleflight", "--products", str(MANY_KEYS), "--max-rate", "500"],
@@ -68,7 +68,7 @@ def checks(found: dict[str, Any]) -> list[tuple[str, str, bool]]:
     shield = found["shield"]
     share = shield["recovery_limit"] / shield["warm_limit"]
     gap = found["metastable"]["warm_limit"] / found["metastable"]["recovery_limit"]
-    longest = max(found[name]["seconds"] for name in (*OURS, "naive-2", "naive-3"))
+    longest = max(found[name]["seconds"] for name in OURS)
     is_first = all(shield["recovery_limit"] >= found[name]["recovery_limit"] for name in OURS)
     return [
         agree("Three searches of `naive`", ["naive", "naive-2", "naive-3"], 0.15),

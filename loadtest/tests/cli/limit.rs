@@ -52,6 +52,18 @@ fn naive_is_stuck_after_losing_its_cache_and_the_gate_says_so() {
 }
 
 #[test]
+fn our_fills_take_their_cpu_time_in_postgres() {
+    let ended = stampede(
+        "limit --strategy naive --at 5 --products 10 --query-time 20ms --deadline 7s --out out --json",
+    );
+    let history = last_history(&ended.exits(0));
+    let total = |kind: &str| history.iter().filter_map(|record| record[kind]["at"].as_i64()).sum::<i64>();
+    let fills = history.iter().filter(|record| record["query_start"].is_object()).count() as i64;
+    // The log has whole milliseconds.
+    assert!(fills >= 5 && total("query_end") - total("query_start") >= 19_000 * fills, "{fills} fills");
+}
+
+#[test]
 fn a_search_that_was_stopped_goes_on_from_its_trials() {
     let line = format!("{OURS} --strategy shield --max-rate 20 --deadline 8s --fault restart-instances");
     let running = spawn(&line);

@@ -100,9 +100,10 @@ fn subject(args: &LimitArgs, name: &str, plan: &SearchPlan, decides: &str) -> Fo
 
 impl<'a> Searches<'a> {
     /// Each subject goes on from the trials that `folder` has of it.
-    fn new(args: &'a LimitArgs, scenario: &Scenario, subjects: Vec<Found>, folder: Folder) -> Self {
+    fn new(args: &'a LimitArgs, scenario: &Scenario, subjects: Vec<Found>, folder: Folder) -> Result<Self> {
         let results: Vec<Found> =
             subjects.into_iter().map(|new| folder.recall(&new).cloned().unwrap_or(new)).collect();
+        folder.keep_other_results(&results)?;
         let kept = results.iter().map(|found| found.trials.len() as u64).sum();
         if kept > 0 {
             progress::step(format_args!(
@@ -121,7 +122,7 @@ impl<'a> Searches<'a> {
             finished: false,
             results,
         };
-        Self { args, folder, limits }
+        Ok(Self { args, folder, limits })
     }
 
     /// Searches for the limits of the subject at `place`. `make` is given each trial's scenario and number.

@@ -35,7 +35,7 @@ pub fn main(args: &LimitArgs, typed: &Typed) -> Result<Status> {
         None => Folder::unfinished(&subjects).map_or_else(|| Folder::open(None), Ok)?,
         Some(out) => Folder::open(Some(out))?,
     };
-    let mut searches = Searches::new(args, plans[0].1.scenario(), subjects, folder);
+    let mut searches = Searches::new(args, plans[0].1.scenario(), subjects, folder)?;
     let mut runner = Runner::keeping_postgres();
     let ended = plans.iter().enumerate().try_for_each(|(place, (run, search))| {
         searches.search(place, search, |scenario, number, output| {

@@ -41,7 +41,7 @@ pub fn main(args: &LimitArgs, typed: &Typed) -> Result<Status> {
     if folder.earlier.finished {
         folder.earlier = Limits::default();
     }
-    let mut searches = Searches::new(args, &scenario, vec![subject(args, name, &search, &decides)], folder);
+    let mut searches = Searches::new(args, &scenario, vec![subject(args, name, &search, &decides)], folder)?;
     let ended = Bench::with(&plan, &traffic, |bench| {
         bench.check(&scenario)?;
         let mut search = search_plan(args, &scenario, &plan, &bench.survey.traffic)?;

@@ -79,6 +79,21 @@ impl Folder {
             .find(|found| found.recipe == subject.recipe && found.subject == subject.subject)
     }
 
+    /// Keeps an earlier result that `results` do not go on from, as `limit-1.json` or the next such name that is free.
+    pub fn keep_other_results(&self, results: &[Found]) -> Result<()> {
+        let goes_on =
+            |old: &Found| results.iter().any(|new| new.recipe == old.recipe && !new.trials.is_empty());
+        let earlier = read(&self.path).unwrap_or_default().results;
+        if earlier.iter().any(|old| !old.trials.is_empty() && !goes_on(old)) {
+            let mut names = (1..u32::MAX).map(|number| self.path.join(format!("{LABEL}-{number}.json")));
+            let free = names.find(|name| !name.exists()).unwrap_or_default();
+            fs::rename(self.path.join(FILE), free).context("cannot keep the earlier search")?;
+            // So that the folder is still known for a search's.
+            folder::write(&self.path.join(FILE), &format!("{{\"format\": {FORMAT}}}\n"))?;
+        }
+        Ok(())
+    }
+
     pub(super) fn next_trial(&self, subject: &str, trial: &str) -> String {
         let name = format!("{}-{trial}", folder::slug(subject));
         let again = (2..).map(|attempt| format!("{name}-{attempt}"));

@@ -68,6 +68,21 @@ fn a_service_that_never_recovers_has_a_limit_of_zero() {
 }
 
 #[test]
+fn a_result_that_is_not_gone_on_from_is_kept() {
+    let root = tempfile::tempdir().unwrap();
+    let found =
+        |recipe: &str| Found { recipe: recipe.into(), trials: vec![Trial::default()], ..Found::default() };
+    let earlier = serde_json::json!({ "format": 1, "results": [found("old")] }).to_string();
+    std::fs::write(root.path().join("limit.json"), &earlier).unwrap();
+    let folder = Folder::open(Some(root.path())).unwrap();
+    let kept = || std::fs::read_to_string(root.path().join("limit-1.json")).ok();
+    folder.keep_other_results(&[found("old")]).unwrap();
+    assert_eq!(kept(), None);
+    folder.keep_other_results(&[found("new")]).unwrap();
+    assert_eq!((kept(), read(root.path()).unwrap().results.len()), (Some(earlier), 0));
+}
+
+#[test]
 fn one_rate_is_one_trial_unless_that_is_void() {
     let at = |rate| {
         let found = search(Reach::At(rate), [3000, 300, 150, 5000]);
