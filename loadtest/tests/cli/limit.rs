@@ -34,6 +34,8 @@ fn last_history(ended: &Ended) -> Vec<Value> {
 
 #[test]
 fn naive_is_stuck_after_losing_its_cache_and_the_gate_says_so() {
+    // It opens 600 connections a second, which a busy machine sends late.
+    crate::sharing::alone();
     let flags = "--strategy naive --at 600 --deadline 12s --junit limit.xml --markdown limit.md --out out";
     let ended = stampede(&format!("{OURS} {flags}")).exits(1).says("does not recover from 600/s");
     let trial = trials(&ended).last().unwrap();

@@ -21,6 +21,8 @@ const WINDOW_SECONDS: usize = (RECOVERY_WINDOW / SECOND) as usize;
 /// Beyond this share of its CPUs, the machine is what a service waits for.
 const FULL_MACHINE: f64 = 0.85;
 const FULL_CORES: f64 = 0.8;
+/// Our own service's pool is full when this many wait for each of its connections.
+const FULL_POOL: f64 = 2.0;
 /// Where its pool bounds the origin, fills that are given up take some of that before they reach Postgres.
 const FULL_CAPACITY: f64 = 0.5;
 
@@ -117,7 +119,10 @@ impl Tried<'_> {
         let samples = self.history.database.iter().filter(|sample| window.contains(&sample.at));
         let cores = mean(samples.filter_map(|sample| sample.cpu)).unwrap_or(0.0);
         let fills = self.history.queries.iter().filter(|query| window.contains(&query.start)).count();
-        cores >= FULL_CORES * f64::from(self.scenario.origin.cpus)
+        let samples = self.history.instances.iter().filter(|sample| window.contains(&sample.at));
+        let waiting = mean(samples.map(|sample| sample.waiting.into())).unwrap_or(0.0);
+        waiting >= FULL_POOL * f64::from(self.scenario.pool.size)
+            || cores >= FULL_CORES * f64::from(self.scenario.origin.cpus)
             || fills as f64 >= FULL_CAPACITY * self.capacity * seconds(window.end - window.start)
     }
 }
