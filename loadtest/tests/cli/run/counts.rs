@@ -71,7 +71,8 @@ fn tiered_sends_redis_under_a_tenth_of_what_naive_does_on_steady_hits() {
     let hits = "prime = 'warm'\ntrigger_at = '0s'\norigin.query_time = '10ms'\nsteady.rate = 300";
     let [naive, tiered] = ["naive", "tiered"].map(|strategy| run(hits, &format!("--strategy {strategy}")));
     let (reads, commands) = (naive.number("steady.scheduled"), naive.number("redis.commands"));
-    assert!((reads..reads + 20).contains(&commands), "{commands} commands for {reads} reads");
+    // Beside the reads there are about 3% more, whatever the length of the run.
+    assert!((reads..reads + reads / 25).contains(&commands), "{commands} commands for {reads} reads");
     assert!(tiered.number("redis.commands") * 10 < commands, "{}", tiered.summary["redis"]);
 }
 
