@@ -17,8 +17,6 @@ ROOT = BENCH.parent
 LONGEST_SEARCH = 600
 # Over the keys of `cache-loss`, singleflight recovers from every rate tried, which would compare nothing.
 MANY_KEYS = 6000
-# The 10 ms of `cache-loss`, and what the statement itself costs Postgres: its trials have this as `query_ms`.
-FILL_TAKES = "11200us"
 APPLICATION = ["--path", "/products/{1..2000}", "--origin-cores", "4", "--query-time", "40ms"]
 
 
@@ -28,7 +26,7 @@ def relayed(strategy: str, keys: int) -> list[str]:
     serve = f"{program} serve --strategy {strategy} --pool 20 --pool-min 20 --acquire-timeout 3s --ttl 10m"
     seed = f"{program} seed --products {keys} --product-time 1ms --query-time 1ms"
     service = ["--start", f"{serve} --listen 127.0.0.1:$PORT", "--setup", seed, "--instances", "1"]
-    return [*service, "--path", f"/products/{{1..{keys}}}", "--origin-cores", "1", "--query-time", FILL_TAKES, "--max-rate", "500"]
+    return [*service, "--path", f"/products/{{1..{keys}}}", "--origin-cores", "1", "--query-time", "10ms", "--max-rate", "500"]
 
 
 OURS = {name: ["--strategy", name] for name in ("naive", "singleflight", "mutex", "shield")}

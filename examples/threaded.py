@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import threading
 from collections.abc import Callable, Iterable
 from urllib.parse import parse_qs
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -13,6 +14,7 @@ from psycopg.rows import dict_row
 from common import PRICE, PRODUCT, TOP, Row, Rows, count_load
 
 PRODUCT_PATH = re.compile(r"/products/([0-9]{1,9})")
+per_thread = threading.local()
 
 
 def load_top() -> Rows:
@@ -22,10 +24,12 @@ def load_top() -> Rows:
 
 
 def load_product(number: int) -> Row | None:
-    with psycopg.connect(os.environ["DATABASE_URL"], autocommit=True, row_factory=dict_row) as database:
-        count_load()
-        row: Row | None = database.execute(PRODUCT.replace("$1", "%s"), [number]).fetchone()
-        return row
+    # Each thread keeps its connection, or thousands of fills would mostly measure connecting.
+    if not hasattr(per_thread, "database") or per_thread.database.closed:
+        per_thread.database = psycopg.connect(os.environ["DATABASE_URL"], autocommit=True, row_factory=dict_row)
+    count_load()
+    row: Row | None = per_thread.database.execute(PRODUCT.replace("$1", "%s"), [number]).fetchone()
+    return row
 
 
 def set_price(price: str) -> None:

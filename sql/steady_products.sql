@@ -7,9 +7,11 @@ BEGIN
     RETURN split_part(pg_read_file('/proc/self/schedstat', 0, 64), ' ', 1)::bigint;
 END $$;
 
+CREATE TABLE stampede.effort AS SELECT 0::bigint AS nanoseconds;
+
 CREATE FUNCTION stampede.work(product_rows int) RETURNS int LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    done bigint := stampede.cpu_ns() + :nanoseconds;
+    done bigint := stampede.cpu_ns() + (SELECT nanoseconds FROM stampede.effort);
 BEGIN
     WHILE stampede.cpu_ns() < done LOOP
         PERFORM sum(quantity * power(0.9, age_days)) FROM stampede.orders WHERE id BETWEEN 1 AND 200;

@@ -37,11 +37,12 @@ def load_top
   end
 end
 
+# Each thread keeps its connection, or thousands of fills would mostly measure connecting.
 def load_product(id)
-  database do |connection|
-    count_load
-    connection.exec_params(PRODUCT, [id]).first
-  end
+  connection = Thread.current[:database] ||= PG.connect(ENV.fetch("DATABASE_URL"))
+  connection.reset unless connection.status == PG::CONNECTION_OK
+  count_load
+  connection.exec_params(PRODUCT, [id]).first
 end
 
 # Like a record's `cache_key_with_version`, which ends in its `updated_at`.

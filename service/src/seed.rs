@@ -17,6 +17,7 @@ pub const SLOW_PRODUCTS_AFTER: u32 = 1_000_000;
 const MOST_ORDERS: f64 = 50e6;
 const CLOSE_ENOUGH: f64 = 0.07;
 const ROUNDS: usize = 6;
+const LOOKUPS: usize = 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Query {
@@ -88,11 +89,33 @@ impl Shop {
         }
         if !is_done {
             self.grow(LEAST_ROWS).await?;
-            let statements = include_str!("../../sql/steady_products.sql")
-                .replace(":nanoseconds", &cpu_time.as_nanos().to_string());
-            sqlx::raw_sql(sqlx::AssertSqlSafe(statements)).execute(&mut self.0).await?;
+            sqlx::raw_sql(include_str!("../../sql/steady_products.sql")).execute(&mut self.0).await?;
+            // The statement has a cost of its own besides the sums, which is taken off them.
+            let wanted = i64::try_from(cpu_time.as_nanos())?;
+            let excess = self.lookup_nanoseconds(wanted).await? - wanted;
+            self.set_effort(wanted - excess).await?;
         }
         self.time(Query::Product).await.map(Some)
+    }
+
+    async fn set_effort(&mut self, nanoseconds: i64) -> Result<()> {
+        let update = sqlx::query("UPDATE stampede.effort SET nanoseconds = $1").bind(nanoseconds);
+        update.execute(&mut self.0).await?;
+        Ok(())
+    }
+
+    /// The median CPU time of a whole lookup whose sums take `effort`.
+    async fn lookup_nanoseconds(&mut self, effort: i64) -> Result<i64> {
+        self.set_effort(effort).await?;
+        let mut readings = Vec::new();
+        for _ in 0..=LOOKUPS {
+            sqlx::query(PRODUCT).bind(1).fetch_all(&mut self.0).await?;
+            let used = sqlx::query_scalar::<_, i64>("SELECT stampede.cpu_ns()");
+            readings.push(used.fetch_one(&mut self.0).await?);
+        }
+        let mut costs: Vec<i64> = readings.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        costs.sort_unstable();
+        Ok(costs[LOOKUPS / 2])
     }
 
     /// Makes the query cover this many orders, and times it.

@@ -67,6 +67,24 @@ pub struct Found {
     pub trials: Vec<Trial>,
 }
 
+impl Found {
+    /// The trial that collapsed and was then shed.
+    pub fn shed_collapse(&self) -> Option<&Trial> {
+        self.trials.iter().find(|trial| trial.sheds && trial.collapse.is_some())
+    }
+
+    pub fn recovers_from_all_it_holds(&self) -> bool {
+        self.warm.held.is_some() && self.recovery.held == self.warm.held
+    }
+
+    /// The least and the most that the ratio may be said to be.
+    pub fn ratio_range(&self) -> (f64, f64) {
+        let (least_warm, most_warm) = self.warm.range();
+        let (least_recovery, most_recovery) = self.recovery.range();
+        (least_recovery / most_warm.max(1.0), (most_recovery / least_warm.max(1.0)).min(1.0))
+    }
+}
+
 /// The rates between which a limit lies.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -89,6 +107,15 @@ impl Bracket {
 
     pub fn limit(&self) -> Option<u32> {
         self.held.or((self.failed == Some(LOWEST_RATE)).then_some(0))
+    }
+
+    /// The least and the most that the limit may be said to be.
+    pub fn range(&self) -> (f64, f64) {
+        match (self.held, self.failed) {
+            (Some(held), _) if self.is_closed() => (held.into(), held.into()),
+            (held, Some(failed)) => (held.unwrap_or(0).into(), f64::from(failed) - 1.0),
+            (held, None) => (held.unwrap_or(0).into(), f64::INFINITY),
+        }
     }
 }
 

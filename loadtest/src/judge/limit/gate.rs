@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::judge::Status;
 use crate::judge::requirements::Possible;
-use crate::model::limit::{Bracket, Found, Limits, Requirement};
+use crate::model::limit::{Found, Limits, Requirement};
 use crate::model::term::{self, Term};
 
 const FIELDS: [&str; 4] = ["warm_limit", "recovery_limit", "heals_below", "ratio"];
@@ -21,35 +21,25 @@ pub fn requirement(text: &str) -> Result<Term, String> {
     Ok(Term { field: field.into(), operator, limit: Value::Number(limit) })
 }
 
-/// The least and the most that it may be said to be.
-fn range(bracket: &Bracket) -> (f64, f64) {
-    match (bracket.held, bracket.failed) {
-        (Some(held), _) if bracket.is_closed() => (held.into(), held.into()),
-        (Some(held), Some(failed)) => (held.into(), f64::from(failed) - 1.0),
-        (Some(held), None) => (held.into(), f64::INFINITY),
-        (None, Some(failed)) => (0.0, f64::from(failed) - 1.0),
-        (None, None) => (0.0, f64::INFINITY),
-    }
+pub fn check(term: &Term, found: &Found) -> Requirement {
+    let (least, most) = match term.field.as_str() {
+        "warm_limit" => found.warm.range(),
+        "recovery_limit" => found.recovery.range(),
+        "ratio" => found.ratio_range(),
+        _ => healing_range(found),
+    };
+    Requirement { term: term.to_string(), held: term.decide(Possible::Between(least, most)) }
 }
 
-pub fn check(term: &Term, found: &Found) -> Requirement {
-    let warm = range(&found.warm);
-    let recovery = range(&found.recovery);
-    let shed_to = found.trials.iter().rfind(|trial| trial.sheds && trial.collapse.is_some());
-    let (low, high) = match (term.field.as_str(), found.heals_below, shed_to) {
-        ("warm_limit", ..) => warm,
-        ("recovery_limit", ..) => recovery,
-        ("ratio", ..) => (recovery.0 / warm.1.max(1.0), (recovery.1 / warm.0.max(1.0)).min(1.0)),
-        (_, Some(rate), _) => (rate.into(), rate.into()),
-        (_, None, Some(unhealed)) => (0.0, f64::from(unhealed.lowest_rate) - 1.0),
-        _ if found.recovery.limit() == Some(0) => (0.0, 0.0),
+fn healing_range(found: &Found) -> (f64, f64) {
+    let (least_recovery, most_recovery) = found.recovery.range();
+    match (found.heals_below, found.shed_collapse()) {
+        (Some(rate), _) => (rate.into(), rate.into()),
+        (None, Some(unhealed)) => (0.0, f64::from(unhealed.lowest_rate) - 1.0),
         // A service that never collapsed has nothing to shed at the rates that it held.
-        _ if found.recovery.failed.is_none() || found.recovery.held == found.warm.held => {
-            (recovery.0, f64::INFINITY)
-        }
-        _ => (0.0, recovery.1),
-    };
-    Requirement { term: term.to_string(), held: term.decide(Possible::Between(low, high)) }
+        (None, None) if found.recovers_from_all_it_holds() => (least_recovery, f64::INFINITY),
+        (None, None) => (0.0, most_recovery),
+    }
 }
 
 pub fn status(limits: &Limits) -> Status {

@@ -131,6 +131,9 @@ fn a_limit_that_is_only_a_bound_decides_only_what_follows_from_it() {
         (Some(900), Some(990), "ratio>=0.9", Status::Held),
         (Some(890), Some(970), "ratio>=0.9", Status::RequirementFailed),
         (Some(400), Some(440), "heals_below>=100", Status::Unproven),
+        (Some(400), Some(440), "heals_below>=500", Status::RequirementFailed),
+        (Some(400), None, "heals_below>=100", Status::Unproven),
+        (Some(1000), Some(1100), "heals_below>=1000", Status::Held),
     ] {
         assert_eq!(gate(held, failed, text), expected, "{text} of {held:?} to {failed:?}");
     }

@@ -7,6 +7,7 @@ mod migrate;
 mod operation;
 mod record;
 mod recorder;
+mod sample;
 mod write;
 
 use std::collections::{HashMap, HashSet};
@@ -24,6 +25,7 @@ pub use header::{Counting, DEFAULT_TERM, FORMAT, Header, Rules, Shard, passing_c
 pub use operation::*;
 pub use record::*;
 pub use recorder::{Clock, Recorder, Recording, Watcher, unix_micros};
+pub use sample::*;
 
 pub const FILE: &str = "history.jsonl";
 

@@ -17,7 +17,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 const MS: Duration = Duration::from_millis(1);
 const ZERO: Duration = Duration::ZERO;
 /// A summary holds every request in memory, at under 200 bytes each.
-const MOST_REQUESTS: f64 = 20e6;
+pub const MOST_REQUESTS: f64 = 20e6;
 
 #[derive(Debug, thiserror::Error)]
 #[error("`{field}`: {why}")]

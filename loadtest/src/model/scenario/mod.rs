@@ -20,6 +20,7 @@ use stampede_service::seed::Query;
 
 pub use audit::{Audit, AuditFault, Outlasts, Readers, When};
 pub use built_in::{AUDITED, built_in, text_of};
+pub use check::MOST_REQUESTS;
 pub use fault::{Action, FaultKind, PlannedFault, Service, Target};
 pub use file::{ScenarioFile, read_toml};
 pub use resize::LOWEST_RATE;

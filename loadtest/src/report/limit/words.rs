@@ -18,18 +18,12 @@ pub fn limit(bracket: &Bracket) -> String {
 }
 
 pub fn heals_below(found: &Found) -> String {
-    match (found.heals_below, shedding(found)) {
+    match (found.heals_below, found.shed_collapse()) {
         (Some(rate), _) => per_second(rate),
         (None, Some(trial)) => format!("under {}", per_second(trial.lowest_rate)),
-        (None, None) if found.warm.held.is_some() && found.recovery.held == found.warm.held => {
-            "no collapse".into()
-        }
+        (None, None) if found.recovers_from_all_it_holds() => "no collapse".into(),
         (None, None) => "–".into(),
     }
-}
-
-fn shedding(found: &Found) -> Option<&Trial> {
-    found.trials.iter().find(|trial| trial.sheds && trial.collapse.is_some())
 }
 
 /// A trial at the rate from which it did not recover.
@@ -102,7 +96,7 @@ pub fn sentence(limits: &Limits, found: &Found) -> String {
         (None, None) => format!("but what it recovers from is not known, because {}", why(recovery)),
     };
     let above = how.zip(recovery.failed).map(|(how, rate)| format!(" At {} it is {how}.", per_second(rate)));
-    let shed = match (found.heals_below, shedding(found)) {
+    let shed = match (found.heals_below, found.shed_collapse()) {
         (Some(rate), _) => format!(
             " To heal a collapse, shed to {}: {}{} off what it holds warm.",
             per_second(rate),
@@ -115,6 +109,18 @@ pub fn sentence(limits: &Limits, found: &Found) -> String {
         (None, None) => String::new(),
     };
     format!("{name} holds {} warm, {recovers}.{}{shed}", limit(warm), above.unwrap_or_default())
+}
+
+/// One limit that is only "at least" so much still bounds the ratio. Each bound is rounded outwards.
+fn ratio(found: &Found) -> Option<String> {
+    found.warm_limit.and(found.recovery_limit)?;
+    let (least, most) = found.ratio_range();
+    match (found.warm.is_closed(), found.recovery.is_closed()) {
+        (true, true) => found.ratio.map(|ratio| ratio.to_string()),
+        (true, false) => Some(format!("at least {}", (least * 1e4).floor() / 1e4)),
+        (false, true) => Some(format!("at most {}", (most * 1e4).ceil() / 1e4)),
+        (false, false) => None,
+    }
 }
 
 /// The brackets, the evidence for a collapse, and the notes.
@@ -138,7 +144,7 @@ pub fn details(limits: &Limits, found: &Found) -> Vec<String> {
     details.extend(
         bracket("With the fault", &found.recovery).filter(|_| is_searched && found.recovery != found.warm),
     );
-    details.extend(found.ratio.map(|ratio| format!("The ratio of the two is {ratio}.")));
+    details.extend(ratio(found).map(|ratio| format!("The ratio of the two is {ratio}.")));
     let evidence =
         collapse(found).into_iter().flat_map(|trial| &trial.causes).map(|cause| cause.evidence.as_str());
     let evidence: Vec<&str> = evidence.collect();

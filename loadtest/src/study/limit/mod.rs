@@ -124,16 +124,16 @@ fn find_limits(plan: &SearchPlan, highest: u32, why: &str, found: &mut Found) ->
     // The recovery limit mostly lies between these two, so this is the fewest doublings from any.
     let first = rounded((plan.capacity * f64::from(warm)).sqrt());
     found.recovery = bracket(&found.trials, true, first, warm).map_err(Wanted::Faulted)?;
-    if found.recovery.held == Some(warm) {
+    if found.recovers_from_all_it_holds() {
         found.recovery = found.warm.clone();
         return Ok(());
     }
 
     let Some((first_step, failed)) = found.recovery.held.zip(found.recovery.failed) else { return Ok(()) };
-    let shed: Vec<&Trial> = found.trials.iter().filter(|trial| trial.sheds).collect();
+    let attempts = found.trials.iter().filter(|trial| trial.sheds).count();
     // Well beyond the edge, or the collapse would be the mildest there is.
     let rates = [(2 * failed).min(warm), failed];
-    match (shed.iter().find(|trial| trial.collapse.is_some()), rates.get(shed.len())) {
+    match (found.shed_collapse(), rates.get(attempts)) {
         (Some(trial), _) => found.heals_below = trial.healed_at,
         (None, Some(from)) => return Err(Wanted::Shedding { from: *from, first_step }),
         (None, None) => {}

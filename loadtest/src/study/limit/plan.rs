@@ -9,7 +9,7 @@ use crate::host::limits;
 use crate::model::error::bad_input;
 use crate::model::history::RECOVERY_WINDOW;
 use crate::model::limit::{LOWEST_RATE, percent};
-use crate::model::scenario::{LimitTrial, Prime, Scenario, Surge};
+use crate::model::scenario::{LimitTrial, MOST_REQUESTS, Prime, Scenario, Surge};
 use crate::model::units::{count, shown};
 
 const WINDOW: Duration = Duration::from_micros(RECOVERY_WINDOW as u64);
@@ -23,8 +23,6 @@ const SHEDDING_STEPS: usize = 23;
 const LEAST_REFILL: f64 = 0.1;
 const HIGHEST_RATE: f64 = 100_000.0;
 const USUAL_SLO: Duration = Duration::from_secs(1);
-/// A history is held in memory.
-const MOST_REQUESTS: f64 = 20e6;
 
 #[derive(Clone, Debug)]
 pub struct SearchPlan {
