@@ -17,6 +17,8 @@ ROOT = BENCH.parent
 LONGEST_SEARCH = 600
 # Over the keys of `cache-loss`, singleflight recovers from every rate tried, which would compare nothing.
 MANY_KEYS = 6000
+# Nine tenths of what `shield` holds in `metastable`, and time for the origin to fill its 10,000 hot keys.
+PATIENTLY = ["--at", "830", "--deadline", "4m"]
 APPLICATION = ["--path", "/products/{1..2000}", "--origin-cores", "4", "--query-time", "40ms"]
 
 
@@ -35,10 +37,13 @@ SEARCHES = {
     **OURS,
     "django": APPLICATION,
     "rails": APPLICATION,
-    "cure": [*APPLICATION, "--max-rate", "300"],
+    "cure": APPLICATION,
     "naive-2": [*OURS["naive"], "--max-rate", "500", "--seed", "2"],
     "naive-3": [*OURS["naive"], "--max-rate", "600", "--seed", "3"],
     "metastable": ["metastable", "--strategy", "naive"],
+    "metastable-shield": ["metastable", "--strategy", "shield"],
+    "metastable-naive-patiently": ["metastable", "--strategy", "naive", *PATIENTLY],
+    "metastable-shield-patiently": ["metastable", "--strategy", "shield", *PATIENTLY],
     "naive-relayed": relayed("naive", 1500),
     "singleflight-many": ["--strategy", "singleflight", "--products", str(MANY_KEYS), "--max-rate", "500"],
     "singleflight-relayed": relayed("singleflight", MANY_KEYS),
@@ -52,14 +57,16 @@ def search(name: str, folder: Path) -> Any:
             run("python3", ROOT / "scripts/field_guide", "--install", name)
         os.chdir(ROOT / "examples" / name if name in EXAMPLES else folder)
         began = time.monotonic()
-        found = json.loads(run(STAMPEDE, "limit", *SEARCHES[name], "--json", "--out", folder / name).output)
+        found = json.loads(run(STAMPEDE, "limit", *SEARCHES[name], "--json", "--out", folder / name, statuses=(0, 1)).output)
         kept.write_text(json.dumps(found["results"][0] | {"seconds": time.monotonic() - began}))
     return json.loads(kept.read_text())
 
 
 def rate(found: Any, kind: str) -> str:
     limit = found[f"{kind}_limit"]
-    return "–" if limit is None else f"{'' if found[kind]['bound'] is None else 'at least '}{limit:,}/s"
+    if limit is None:
+        return f"under {found[kind]['failed']:,}/s" if found[kind]["failed"] else "–"
+    return f"{'' if found[kind]['bound'] is None else 'at least '}{limit:,}/s"
 
 
 def checks(found: dict[str, Any]) -> list[tuple[str, str, bool]]:
@@ -69,8 +76,9 @@ def checks(found: dict[str, Any]) -> list[tuple[str, str, bool]]:
 
     shield = found["shield"]
     share = shield["recovery_limit"] / shield["warm_limit"]
+    patient_share = (found["metastable-shield-patiently"]["recovery_limit"] or 0) / found["metastable-shield"]["warm_limit"]
     gap = found["metastable"]["warm_limit"] / found["metastable"]["recovery_limit"]
-    longest = max(found[name]["seconds"] for name in OURS)
+    longest = max(found[name]["seconds"] for name in (*OURS, *EXAMPLES))
     is_first = all(shield["recovery_limit"] >= found[name]["recovery_limit"] for name in OURS)
     return [
         agree("Three searches of `naive`", ["naive", "naive-2", "naive-3"], 0.15),
@@ -78,6 +86,7 @@ def checks(found: dict[str, Any]) -> list[tuple[str, str, bool]]:
         agree("`singleflight` on Postgres and through the relay", ["singleflight-many", "singleflight-relayed"], 0.25),
         ("`metastable` has a gap of about ten", f"{gap:.1f}", 8 <= gap <= 12.5),
         ("`shield` recovers from 90% of what it holds, and leads", f"{share:.0%}", share >= 0.9 and is_first),
+        ("So it does in `metastable`, given time to refill", f"{patient_share:.0%}", patient_share >= 0.9),
         (f"A default search takes under {LONGEST_SEARCH} s", f"{longest:.0f} s at most", longest < LONGEST_SEARCH),
     ]
 

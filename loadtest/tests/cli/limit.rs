@@ -38,6 +38,7 @@ fn naive_is_stuck_after_losing_its_cache_and_the_gate_says_so() {
     crate::sharing::alone();
     let flags = "--strategy naive --at 600 --deadline 12s --junit limit.xml --markdown limit.md --out out";
     let ended = stampede(&format!("{OURS} {flags}")).exits(1).says("does not recover from 600/s");
+    let ended = ended.says("it is stuck, held down by abandoned fills and a queue");
     let trial = trials(&ended).last().unwrap();
     assert_eq!(
         [&trial["rate"], &trial["faulted"], &trial["held"]],

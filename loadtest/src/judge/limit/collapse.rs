@@ -85,9 +85,21 @@ impl Tried<'_> {
         };
         let window = self.last(LOOKS_BACK);
         let recent = || since_fault().filter(|query| window.contains(&query.start));
+        let latency = micros(self.scenario.origin.injected_latency);
+        // A fill that is cut off during the injected latency has held its connection, but Postgres never sees it.
+        if latency > 0 && self.is_pool_full() && !self.is_origin_full() {
+            let held = |query: &Query| latency + query.end.unwrap_or(self.deadline) - query.start;
+            let to_some_purpose: Micros = recent().filter(|query| !is_abandoned(query)).map(held).sum();
+            let connections = i64::from(self.scenario.pool.size) * i64::from(self.scenario.instances);
+            return 1.0 - seconds(to_some_purpose) / seconds(connections * (window.end - window.start));
+        }
         // A few fills at an idle origin hold nothing down, whatever becomes of them.
         let is_busy = recent().count() as f64 >= BUSY * self.capacity * seconds(window.end - window.start);
-        if is_busy || self.is_origin_full() { share(recent(), is_abandoned) } else { 0.0 }
+        if is_busy || self.is_origin_full() || self.is_pool_full() {
+            share(recent(), is_abandoned)
+        } else {
+            0.0
+        }
     }
 }
 

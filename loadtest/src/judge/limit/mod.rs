@@ -110,7 +110,7 @@ impl Tried<'_> {
         }
         let window = self.last(RECOVERY_WINDOW);
         let busy = mean(history.machine.iter().filter(|it| window.contains(&it.at)).map(|it| it.busy))?;
-        (!is_good && busy >= FULL_MACHINE && !self.is_origin_full())
+        (!is_good && busy >= FULL_MACHINE && !self.is_origin_full() && !self.is_pool_full())
             .then(|| format!("this machine gave out first (its CPUs were {} busy)", percent(busy)))
     }
 
@@ -119,10 +119,14 @@ impl Tried<'_> {
         let samples = self.history.database.iter().filter(|sample| window.contains(&sample.at));
         let cores = mean(samples.filter_map(|sample| sample.cpu)).unwrap_or(0.0);
         let fills = self.history.queries.iter().filter(|query| window.contains(&query.start)).count();
+        cores >= FULL_CORES * f64::from(self.scenario.origin.cpus)
+            || fills as f64 >= FULL_CAPACITY * self.capacity * seconds(window.end - window.start)
+    }
+
+    fn is_pool_full(&self) -> bool {
+        let window = self.last(RECOVERY_WINDOW);
         let samples = self.history.instances.iter().filter(|sample| window.contains(&sample.at));
         let waiting = mean(samples.map(|sample| sample.waiting.into())).unwrap_or(0.0);
         waiting >= FULL_POOL * f64::from(self.scenario.pool.size)
-            || cores >= FULL_CORES * f64::from(self.scenario.origin.cpus)
-            || fills as f64 >= FULL_CAPACITY * self.capacity * seconds(window.end - window.start)
     }
 }

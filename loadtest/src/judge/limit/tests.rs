@@ -83,6 +83,20 @@ fn a_slow_refill_is_told_from_a_collapse_and_from_a_relapse() {
 }
 
 #[test]
+fn a_full_pool_from_which_no_fill_reaches_postgres_is_stuck() {
+    let mut scenario = ScenarioFile::find("metastable").unwrap().parse().unwrap();
+    scenario.duration = Duration::from_secs(22);
+    let mut history = history(22, down_from_the_fault);
+    history.instances = vec![InstanceSample { at: 20 * SECOND, waiting: 800, ..InstanceSample::default() }];
+    let judged = |history: &History| trial(history, &summarize(history), &scenario, 100.0, true);
+    let cut_off = judged(&history);
+    assert_eq!(cut_off.collapse, Some(Collapse::Stuck));
+    assert!(cut_off.causes[0].evidence.starts_with("100% of fills were cut off"));
+    history.queries = fills(|number| number);
+    assert_eq!(judged(&history).collapse, Some(Collapse::SlowToRefill));
+}
+
+#[test]
 fn a_trial_is_void_if_the_machine_or_the_generator_gave_out_or_nothing_was_lost() {
     let void = |history: &History| judged(history, true).void.unwrap_or_default();
     let mut busy = history(22, down_from_the_fault);
