@@ -168,6 +168,7 @@ pub struct Cause {
 named! {
     pub enum CauseKind {
         AbandonedFills = "abandoned-fills",
+        Expiry = "expiry",
         Retries = "retries",
         Queue = "queue",
         Errors = "errors",

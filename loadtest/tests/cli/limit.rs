@@ -146,7 +146,19 @@ fn fills_that_the_first_page_does_not_show_cost_the_origin_too() {
 }
 
 #[test]
-fn a_stand_in_for_a_missing_value_is_no_good_answer() {
+fn a_fill_costs_the_origin_though_warm_requests_run_its_query_for_another_row() {
+    let flags = "--path '/products/{2..200}' --query-time 100ms --at 60 --deadline 9s";
+    let ended = theirs("naive featured=1", flags).exits(1);
+    let before_the_fault =
+        |record: &Value| record["query_start"]["at"].as_i64().is_some_and(|at| at < 2_000_000);
+    assert!(!last_history(&ended).iter().any(before_the_fault));
+    theirs("naive featured=0", flags)
+        .exits(2)
+        .says("pages with 100% of the traffic have a fill whose queries");
+}
+
+#[test]
+fn a_stand_in_is_no_good_answer_though_one_warm_page_is_as_empty() {
     let flags = "--path '/products/{1..200}' --query-time 100ms --at 60 --deadline 9s";
     let ended = theirs("naive stand-in", flags).exits(1);
     assert!(last_history(&ended).iter().any(|record| record["request"]["failure"] == "wrong_answer"));

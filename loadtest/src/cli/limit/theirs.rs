@@ -26,8 +26,8 @@ pub fn main(args: &LimitArgs, typed: &Typed) -> Result<Status> {
     let mut scenario = ScenarioFile::find(&args.scenario)?.parse()?;
     flags.load.apply(&mut scenario);
     let (plan, traffic) = plan(args, typed, &mut scenario)?;
-    // Before anything starts, and again once it is known which pages answer.
-    let search = search_plan(args, &scenario, &plan, &traffic)?;
+    // Before anything starts, and again once it is known which pages answer and how many entries they have.
+    let search = search_plan(args, &scenario, &plan, &traffic, traffic.pages.len() as u64)?;
     let pages: Vec<_> = traffic.pages.iter().map(|page| (&page.request, page.requests)).collect();
     let AuditPlan { start, image, workers, setup, schema, env, headers, ok_statuses, matching, .. } = &plan;
     let decides = format!(
@@ -44,8 +44,10 @@ pub fn main(args: &LimitArgs, typed: &Typed) -> Result<Status> {
     let mut searches = Searches::new(args, &scenario, vec![subject(args, name, &search, &decides)], folder)?;
     let ended = Bench::with(&plan, &traffic, |bench| {
         bench.check(&scenario)?;
-        let mut search = search_plan(args, &scenario, &plan, &bench.survey.traffic)?;
-        search.notes.extend(bench.survey.notes.clone());
+        let survey = &bench.survey;
+        scenario.cache.ttl = survey.shortest_life();
+        let mut search = search_plan(args, &scenario, &plan, &survey.traffic, survey.entries)?;
+        search.notes.extend(survey.notes.clone());
         let seed = flags.load.seed.unwrap_or(1);
         searches.search(0, &search, |scenario, number, output| {
             bench.run(scenario, seed.wrapping_add(number << 8), output)
@@ -98,6 +100,7 @@ fn search_plan(
     scenario: &Scenario,
     plan: &AuditPlan,
     traffic: &Traffic,
+    entries: u64,
 ) -> Result<SearchPlan> {
     let mut scenario = scenario.clone();
     let is_spread = matches!(scenario.steady.keys, Spread::Zipf | Spread::EightyTwenty | Spread::NinetyTen);
@@ -107,10 +110,11 @@ fn search_plan(
     scenario.origin.products = traffic.requests().try_into().unwrap_or(u32::MAX);
     let keys = scenario.keys(Stream::Steady);
     let refill = Refill {
-        keys: traffic.pages.len() as u64,
+        keys: entries,
         capacity: f64::from(scenario.origin.cpus) / plan.query_time.as_secs_f64(),
         fill_takes: plan.query_time,
-        share_of_first: &|first| {
+        share_of_first: &|filled| {
+            let first = filled * traffic.pages.len() as f64 / entries.max(1) as f64;
             if traffic.is_even() { keys.share_of_first(first) } else { traffic.share_of_first(first) }
         },
     };

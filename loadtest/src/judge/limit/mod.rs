@@ -11,7 +11,7 @@ pub use gate::{check, requirement, status};
 
 use super::{generator, recovery};
 use crate::model::history::{
-    History, MarkKind, Micros, RECOVERY_WINDOW, SECOND, Stream, micros, millis, seconds,
+    Counting, History, MarkKind, Micros, RECOVERY_WINDOW, SECOND, Stream, micros, millis, seconds,
 };
 use crate::model::limit::{Second, Trial, percent};
 use crate::model::scenario::{Scenario, Target};
@@ -25,6 +25,7 @@ const FULL_CORES: f64 = 0.8;
 const FULL_POOL: f64 = 2.0;
 /// Where its pool bounds the origin, fills that are given up take some of that before they reach Postgres.
 const FULL_CAPACITY: f64 = 0.5;
+const MOST_CUT_OFF: f64 = 0.5;
 
 /// A history, with what was planned for it.
 struct Tried<'a> {
@@ -107,6 +108,12 @@ impl Tried<'_> {
         let has_filled = history.queries.iter().any(|query| query.start >= self.trigger);
         if faulted && is_good && loses_entries && !has_filled {
             return Some("the fault caused no fill, so the cache was not lost".into());
+        }
+        // Only our own service's answers are known to be right.
+        let may_have_stand_ins = history.header.rules.counting == Counting::RelayedByKey;
+        if is_good && may_have_stand_ins && self.is_origin_full() && self.cut_off_share() >= MOST_CUT_OFF {
+            let why = "the answers seemed good while most fills were cut off, so they may be stand-ins";
+            return Some(format!("{why}: give --expect a text that only a right answer holds"));
         }
         let window = self.last(RECOVERY_WINDOW);
         let busy = mean(history.machine.iter().filter(|it| window.contains(&it.at)).map(|it| it.busy))?;

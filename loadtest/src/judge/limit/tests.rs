@@ -68,6 +68,9 @@ fn a_slow_refill_is_told_from_a_collapse_and_from_a_relapse() {
     let down = |queries| History { queries, ..history(22, down_from_the_fault) };
     assert_eq!(found(down(fills(|number| number))), (Collapse::SlowToRefill, vec![]));
     assert_eq!(found(history(22, |second| 88 - 4 * second)), (Collapse::SlowToRefill, vec![]));
+    let mut late_but_stored = down(fills(|number| number));
+    late_but_stored.queries.iter_mut().for_each(|query| query.end = Some(query.start + 2 * SECOND));
+    assert_eq!(found(late_but_stored), (Collapse::SlowToRefill, vec![]));
     let in_vain = down(fills(|number| number % 500));
     assert_eq!(found(in_vain), (Collapse::Stuck, vec![CauseKind::AbandonedFills, CauseKind::Queue]));
 
@@ -80,6 +83,29 @@ fn a_slow_refill_is_told_from_a_collapse_and_from_a_relapse() {
         .iter_mut()
         .for_each(|request| request.failure = request.failure.and(Some(Failure::Status)));
     assert_eq!(found(refused), (Collapse::Relapsed, vec![CauseKind::Errors]));
+}
+
+#[test]
+fn fills_of_entries_that_have_expired_again_are_not_abandoned_ones() {
+    let mut scenario = ScenarioFile::find("cache-loss").unwrap().parse().unwrap();
+    scenario.duration = Duration::from_secs(22);
+    scenario.cache.ttl = Some(Duration::from_secs(4));
+    let history = History { queries: fills(|number| number % 500), ..history(22, down_from_the_fault) };
+    let trial = trial(&history, &summarize(&history), &scenario, 100.0, true);
+    assert_eq!(trial.collapse, Some(Collapse::Stuck));
+    assert_eq!(
+        trial.causes.iter().map(|it| it.kind).collect::<Vec<_>>(),
+        [CauseKind::Expiry, CauseKind::Queue]
+    );
+}
+
+#[test]
+fn good_answers_from_a_service_whose_fills_are_all_cut_off_earn_no_pass() {
+    let mut history = History { queries: fills(|number| number), ..history(22, |_| 0) };
+    history.header.rules.counting = Counting::RelayedByKey;
+    assert!(judged(&history, true).held);
+    history.queries.iter_mut().for_each(|query| query.error = Some("57014".into()));
+    assert!(judged(&history, true).void.unwrap().contains("may be stand-ins"));
 }
 
 #[test]

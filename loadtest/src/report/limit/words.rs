@@ -35,6 +35,7 @@ fn collapse(found: &Found) -> Option<&Trial> {
 fn failure(trial: &Trial) -> String {
     let cause = |kind| match kind {
         CauseKind::AbandonedFills => "abandoned fills",
+        CauseKind::Expiry => "entries that expire too soon",
         CauseKind::Retries => "retries",
         CauseKind::Queue => "a queue",
         CauseKind::Errors => "errors",

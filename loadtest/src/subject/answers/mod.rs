@@ -12,7 +12,8 @@ use bytes::Bytes;
 use http::header::LOCATION;
 use http::{HeaderMap, StatusCode};
 
-use shape::{Difference, Reference, Shape};
+pub use shape::Shape;
+use shape::{Difference, Reference};
 
 use crate::load::{Answer, Miscoded, Reading};
 use crate::model::history::{Failure, MISCODED, Record, Recorder};
@@ -137,6 +138,17 @@ impl Answers {
     pub fn needs_warm_answers(&self) -> bool {
         let unchecked = &lock(&self.state).unchecked;
         unchecked.len() > 1 || unchecked.keys().any(|shape| shape.has_unfilled_field)
+    }
+
+    /// Takes over what was wrong with the other's answers, so that each thing is said once.
+    pub fn take_findings_of(&self, other: &Self) {
+        let (mut own, mut other) = (lock(&self.state), lock(&other.state));
+        for (difference, answers) in std::mem::take(&mut other.differences) {
+            *own.differences.entry(difference).or_default() += answers;
+        }
+        own.redirect = other.redirect.take().or(own.redirect.take());
+        own.miscoded_warm = other.miscoded_warm.take().or(own.miscoded_warm.take());
+        own.unknown_coding = other.unknown_coding.take().or(own.unknown_coding.take());
     }
 
     /// Records what was wrong with the answers, and what was doubtful.

@@ -9,8 +9,9 @@
 //! `lazy` (connects on demand), `checks-users` (in Postgres), `needs-tables` and `makes-table` (as it starts), and
 //! `migrate` (makes the tables, empties Redis and exits). With `PRIMARY_URL` set, it writes to that database,
 //! and with `brief-writes` it does not connect until then.
-//! Of `/products/ID`: `two-sorts` (most have another query than the first), and `stand-in` (a miss gets an empty name,
-//! and is filled later unless another fill is running).
+//! Of `/products/ID`: `two-sorts` (most have another query than the first), `stand-in` (a miss gets an empty name,
+//! and is filled later unless another fill is running), and `featured=ID` (each request runs the fill's query for that
+//! product, or with 0 for its own mirror image). Product 77 has no name, and the others have a field that is filled by chance.
 //! It appends the time of each load to `loads`, and makes the file `logins` at a sign-in.
 
 use std::collections::HashMap;
@@ -150,6 +151,10 @@ async fn product(State(shop): State<Arc<Shop>>, Path(id): Path<i32>) -> Result<J
     };
     let pool = shop.pool.clone();
     let key = format!("product:{id}");
+    if let Some(featured) = shop.options.get("featured") {
+        let other = if *featured > 0 { *featured as i32 } else { 2001 - id };
+        sqlx::query(sql).bind(other).execute(&pool).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+    }
     if shop.options.contains_key("stand-in") && shop.cache.peek(&key).await.is_none() {
         tokio::spawn(async move {
             let Ok(_turn) = shop.turn.try_lock() else { return };
@@ -159,7 +164,9 @@ async fn product(State(shop): State<Arc<Shop>>, Path(id): Path<i32>) -> Result<J
     }
     let served = shop.cache.get_with(&key, move || load(pool.clone())).await;
     let rows = served.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?.value;
-    rows.first().map(|row| Json(json!({ "name": row.0 }))).ok_or(StatusCode::NOT_FOUND)
+    let name = &rows.first().ok_or(StatusCode::NOT_FOUND)?.0;
+    let offer = rand::random_bool(0.5).then_some("half price");
+    Ok(Json(if id == 77 { json!({ "name": "" }) } else { json!({ "name": name, "offer": offer }) }))
 }
 
 async fn job(pool: PgPool) {

@@ -1,11 +1,11 @@
 //! One trial of `limit` on many pages of the service, as the engine meets it.
 
 mod fills;
+mod likeness;
 mod survey;
 mod traffic;
 mod warming;
 
-use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Instant;
@@ -27,8 +27,8 @@ use crate::model::units::{count, shown};
 use crate::net::Toxic;
 use crate::net::resp::Key;
 use crate::rig::Part;
-use crate::subject::answers::Answers;
 use crate::subject::{Start, Subject};
+use likeness::Likeness;
 use warming::Visitor;
 
 /// Those that need neither a write nor the fill of one key.
@@ -55,8 +55,7 @@ pub struct ManyPages<'a> {
 struct Visits {
     site: Site,
     traffic: Traffic,
-    /// By the kind of page.
-    answers: HashMap<usize, Answers>,
+    likeness: Likeness,
 }
 
 /// One of our servers, behind the links of whichever instances there are when a fault strikes.
@@ -76,7 +75,7 @@ impl<'a> ManyPages<'a> {
         let visits = Arc::new(Visits {
             site: survey.site(stage, &*deployment.read().await),
             traffic: survey.traffic.clone(),
-            answers: survey.answers.iter().map(|(kind, answers)| (*kind, answers.anew())).collect(),
+            likeness: survey.likeness.anew(),
         });
         let [origin, store] = Service::ALL.map(|service| Server { stage, deployment, service });
         Self { stage, scenario, survey, deployment, visits, origin, store }
@@ -173,10 +172,9 @@ impl Subject for ManyPages<'_> {
                 recorder.note(format!("By itself, {} exited ({}).", node_name(node.number), exit.said));
             }
         }
-        self.visits
-            .answers
-            .values()
-            .for_each(|answers| answers.conclude(recorder, &self.stage.secrets.borrow()));
+        for answers in self.visits.likeness.gathered() {
+            answers.conclude(recorder, &self.stage.secrets.borrow());
+        }
         Ok(())
     }
 
@@ -222,7 +220,7 @@ impl load::Target for Visits {
     }
 
     fn read(&self, call: &Call, answer: &Answer) -> Reading {
-        self.answers[&self.traffic.page(call.key).kind].check(answer)
+        self.likeness.of(self.traffic.place(call.key)).check(answer)
     }
 }
 

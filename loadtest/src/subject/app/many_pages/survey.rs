@@ -1,10 +1,12 @@
 //! What a search must know of the pages before any load: which answer, which are cached, and what a warm answer is like.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+use std::time::Duration;
 
 use anyhow::Result;
 
-use super::fills::Fills;
+use super::fills::{Coverage, Fills};
+use super::likeness::Likeness;
 use super::traffic::{Traffic, Visited};
 use super::warming::Visitor;
 use crate::host::progress;
@@ -20,14 +22,18 @@ const LEAST_KEPT: f64 = 0.5;
 /// Fills for each request to pages that have all been asked for.
 const MOST_FILLS_WHEN_WARM: f64 = 0.5;
 const MOST_LESSONS: usize = 4;
+/// The share of the traffic that may go to pages whose fills cost the origin nothing.
+const MOST_FREE: f64 = 0.1;
+const INDISTINCT: &str = "have a fill whose queries warm requests run too, with other values";
 
 #[derive(Default)]
 pub struct Survey {
     pub traffic: Traffic,
     pub notes: Vec<String>,
     pub(super) fills: Fills,
-    /// For each kind of page, what its warm answers have in common.
-    pub(super) answers: HashMap<usize, Answers>,
+    /// How many fills it takes to warm all pages.
+    pub entries: u64,
+    pub(super) likeness: Likeness,
     pub(super) has_entries_per_session: bool,
 }
 
@@ -35,6 +41,10 @@ impl Survey {
     /// Whether some entries are kept in the memory of each process.
     pub fn outlives_redis(&self) -> bool {
         self.fills.outlive_redis
+    }
+
+    pub fn shortest_life(&self) -> Option<Duration> {
+        self.fills.shortest_life
     }
 }
 
@@ -50,7 +60,7 @@ impl Stage<'_> {
         let crawled =
             || Traffic::new(maps.iter().map(|page| vec![page.request.clone()]).collect(), Vec::new());
         let whole = if traffic.pages.is_empty() { crawled() } else { traffic.clone() };
-        let kinds_of = |is_wanted: fn(&Page) -> bool| -> HashSet<usize> {
+        let kinds_of = |is_wanted: &dyn Fn(&Page) -> bool| -> HashSet<usize> {
             let paths: HashSet<&str> =
                 maps.iter().filter(|it| is_wanted(it)).map(|it| it.request.path.as_str()).collect();
             whole
@@ -60,7 +70,7 @@ impl Stage<'_> {
                 .map(|page| page.kind)
                 .collect()
         };
-        let known = kinds_of(|_| true);
+        let known = kinds_of(&|_| true);
         let mut survey = Survey {
             traffic: Traffic::of(
                 whole.pages.iter().filter(|page| known.contains(&page.kind)).cloned().collect(),
@@ -72,18 +82,32 @@ impl Stage<'_> {
         survey.fills =
             self.fills_of(maps, &survey.traffic.pages, &Visitor::new(self, &survey, deployment)).await?;
         let visitor = Visitor::new(self, &survey, deployment);
+        let share_of = |is_wanted: &dyn Fn(&Page) -> bool| whole.share_of_kinds(&kinds_of(is_wanted));
+        let uncached = share_of(&|page| page.entries.is_empty() && !page.uncached.is_empty());
+        let too_cheap = share_of(&|page| survey.fills.coverage(self.plan, page).free > 0);
+        let free = share_of(&|page| {
+            matches!(survey.fills.coverage(self.plan, page), Coverage { free: 1.., charged: 0 })
+        });
+        self.warm_up_from_nothing().await?;
         let tried = async {
+            if free > MOST_FREE {
+                return Err(format!(
+                    "pages with {} of the traffic {INDISTINCT}, so the origin's capacity would not slow it. \
+                     Leave those pages out",
+                    percent(free)
+                ));
+            }
+            let fills = self.tap.fills();
             survey.keep_what_answers(whole.requests(), &visitor).await?;
+            // What a process remembers from the pages asked for so far is not filled again.
+            let least = if survey.outlives_redis() { survey.traffic.pages.len() as u64 } else { 1 };
+            survey.entries = (self.tap.fills() - fills).max(least);
             self.learn_answers(&mut survey, traffic.expected.clone(), &visitor).await
         };
         if let Err(why) = tried.await {
             return Err(self.refuse(deployment, why).await);
         }
 
-        let uncached = kinds_of(|page| page.entries.is_empty() && !page.uncached.is_empty());
-        let uncached = survey.traffic.pages.iter().filter(|page| uncached.contains(&page.kind));
-        let uncached =
-            uncached.map(|page| page.requests).sum::<u64>() as f64 / survey.traffic.requests() as f64;
         let notes = [
             (
                 uncached > 0.0,
@@ -94,7 +118,14 @@ impl Stage<'_> {
             ),
             (
                 maps.iter().any(|page| !page.uncached.is_empty()),
-                "Queries that warm requests run too take none of the origin's cores.".into(),
+                "The queries of warm requests take none of the origin's cores.".into(),
+            ),
+            (
+                too_cheap > 0.0,
+                format!(
+                    "Pages with {} of the traffic {INDISTINCT}. It takes none of the origin's cores.",
+                    percent(too_cheap)
+                ),
             ),
             (
                 survey.fills.unmapped > 0,
@@ -120,16 +151,11 @@ impl Stage<'_> {
                 100.0 * refills
             ));
         }
+        let unlearned = Answers::new(expected.clone(), self.plan.ok_statuses.clone());
         for _ in 0..MOST_LESSONS {
             let fills = self.tap.fills();
-            let mut refusal = None;
-            survey.answers.clear();
-            let learn = |page: &Visited, answer: Result<_, _>| {
-                let new = || Answers::new(expected.clone(), self.plan.ok_statuses.clone());
-                let answers = survey.answers.entry(page.kind).or_insert_with(new);
-                refusal = refusal.take().or(answer.and_then(|answer| answers.learn(&answer)).err());
-            };
-            visitor.ask_for(&survey.traffic.pages, learn).await;
+            let (likeness, refusal) = Likeness::learn(&survey.traffic.pages, visitor, &unlearned).await;
+            survey.likeness = likeness;
             if self.tap.fills() == fills {
                 return refusal.map_or(Ok(()), |why| Err(format!("a warm page {why}")));
             }
@@ -156,7 +182,7 @@ impl Survey {
             Ok(_) => answering.push(page.clone()),
             Err(why) => named_failures.extend(page.is_named.then(|| (page.request.path.clone(), why))),
         };
-        visitor.ask_for(&self.traffic.pages, sort).await;
+        visitor.ask_for(self.traffic.pages.iter(), sort).await;
         if let Some((path, why)) = named_failures.first() {
             let pages = count(named_failures.len() as u64, "page");
             let first = secrets::path(path.path(), path.query());

@@ -147,9 +147,17 @@ impl Traffic {
     }
 
     /// Keys number the recorded requests from 1, so that keys drawn evenly give the recording's popularity.
+    pub fn place(&self, key: Key) -> usize {
+        self.totals.partition_point(|total| *total < key.0.into()).min(self.pages.len() - 1)
+    }
+
     pub fn page(&self, key: Key) -> &Visited {
-        let place = self.totals.partition_point(|total| *total < key.0.into());
-        &self.pages[place.min(self.pages.len() - 1)]
+        &self.pages[self.place(key)]
+    }
+
+    pub fn share_of_kinds(&self, kinds: &HashSet<usize>) -> f64 {
+        let theirs = self.pages.iter().filter(|page| kinds.contains(&page.kind));
+        theirs.map(|page| page.requests).sum::<u64>() as f64 / self.requests() as f64
     }
 
     pub fn share_of_first(&self, pages: f64) -> f64 {

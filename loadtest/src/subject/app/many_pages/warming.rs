@@ -54,12 +54,16 @@ impl<'a> Visitor<'a> {
     }
 
     /// `hear` gets each page in turn, with its good answer or what was wrong.
-    pub async fn ask_for(&self, pages: &[Visited], mut hear: impl FnMut(&Visited, Result<Answer, String>)) {
+    pub async fn ask_for(
+        &self,
+        pages: impl Iterator<Item = &Visited>,
+        mut hear: impl FnMut(&Visited, Result<Answer, String>),
+    ) {
         let forget = |page: &Visited, answer| {
             self.stage.tap.take();
             hear(page, answer);
         };
-        self.ask_from(0, AT_ONCE, pages.iter(), forget).await;
+        self.ask_from(0, AT_ONCE, pages, forget).await;
     }
 
     /// What Postgres was asked for them. A page goes to the same instance each time.
