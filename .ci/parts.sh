@@ -93,9 +93,8 @@ part_tests() { make test; }
 
 part_containers() {
   find_images
-  # Every strategy has kept the contract on a local Redis, and a container is slow to start.
-  STAMPEDE_BACKEND=docker make test ARGS='--test cache -- --skip contract::'
-  STAMPEDE_BACKEND=docker make test ARGS='--test cache -- contract::naive:: contract::shield::'
+  # All have passed on a local Redis, and a container is slow to start. These use each way of starting one.
+  STAMPEDE_BACKEND=docker make test ARGS='--test cache -- contract::naive:: contract::shield:: outages:: setup:: tls:: additions::'
   # Those that start, count at, break and stop containers.
   STAMPEDE_BACKEND=docker make test ARGS='--test cli -- run::cleanup run::serve audit::gate audit::leftovers naive_fills each_server'
   make test ARGS='--test cli -- --ignored audit::pages::'

@@ -20,8 +20,12 @@ pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
     done
 }
 
+pub fn is_quiet() -> bool {
+    IS_QUIET.load(Ordering::Relaxed)
+}
+
 pub fn step(what: impl Display) {
-    if IS_QUIET.load(Ordering::Relaxed) {
+    if is_quiet() {
         return;
     }
     // The live view may lie below the cursor. It draws itself again under this line.

@@ -34,22 +34,20 @@ fn last_history(ended: &Ended) -> Vec<Value> {
 
 #[test]
 fn naive_is_stuck_after_losing_its_cache_and_the_gate_says_so() {
-    // It opens 600 connections a second, which a busy machine sends late.
-    crate::sharing::alone();
-    let flags = "--strategy naive --at 600 --deadline 12s --junit limit.xml --markdown limit.md --out out";
-    let ended = stampede(&format!("{OURS} {flags}")).exits(1).says("does not recover from 600/s");
+    let flags = "--strategy naive --pool 2 --at 120 --deadline 12s --junit limit.xml --markdown limit.md --out out";
+    let ended = stampede(&format!("{OURS} {flags}")).exits(1).says("does not recover from 120/s");
     let ended = ended.says("it is stuck, held down by abandoned fills and a queue");
     let trial = trials(&ended).last().unwrap();
     assert_eq!(
         [&trial["rate"], &trial["faulted"], &trial["held"]],
-        [&json!(600), &json!(true), &json!(false)]
+        [&json!(120), &json!(true), &json!(false)]
     );
     assert_eq!(
         trial["seconds"].as_array().unwrap().iter().map(|it| &it["due"]).collect::<Vec<_>>(),
-        [600; 14]
+        [120; 14]
     );
     assert!(ended.file("limit.xml").contains(r#"failures="1""#));
-    assert!(ended.file("limit.md").contains("| naive | – | under 600/s | – |"), "{}", ended.file("limit.md"));
+    assert!(ended.file("limit.md").contains("| naive | – | under 120/s | – |"), "{}", ended.file("limit.md"));
     let again = stampede(&format!("report --json '{}'", ended.path("out").display())).exits(1);
     assert_eq!(again.summary, ended.summary);
 }

@@ -51,7 +51,8 @@ impl Watcher for Charts {
 
     fn finish(&mut self) {
         self.scene.finish(self.now);
-        self.draw(true);
+        // Unless it is drawn as the last, the next step takes its place.
+        self.draw(!progress::is_quiet());
     }
 }
 
