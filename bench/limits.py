@@ -40,6 +40,7 @@ SEARCHES = {
     "cure": APPLICATION,
     "naive-2": [*OURS["naive"], "--max-rate", "500", "--seed", "2"],
     "naive-3": [*OURS["naive"], "--max-rate", "600", "--seed", "3"],
+    **{f"{name}-beyond": [*OURS[name], "--at", "16000"] for name in ("singleflight", "mutex", "shield")},
     "metastable": ["metastable", "--strategy", "naive"],
     "metastable-shield": ["metastable", "--strategy", "shield"],
     "metastable-naive-patiently": ["metastable", "--strategy", "naive", *PATIENTLY],
@@ -57,7 +58,7 @@ def search(name: str, folder: Path) -> Any:
             run("python3", ROOT / "scripts/field_guide", "--install", name)
         os.chdir(ROOT / "examples" / name if name in EXAMPLES else folder)
         began = time.monotonic()
-        found = json.loads(run(STAMPEDE, "limit", *SEARCHES[name], "--json", "--out", folder / name, statuses=(0, 1)).output)
+        found = json.loads(run(STAMPEDE, "limit", *SEARCHES[name], "--json", "--out", folder / name, statuses=(0, 1, 3)).output)
         kept.write_text(json.dumps(found["results"][0] | {"seconds": time.monotonic() - began}))
     return json.loads(kept.read_text())
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use stampede_cache::{BuildError, Strategy};
 use stampede_service::{Config, Service};
+use tokio::runtime::Builder;
 
 use super::seed::DatabaseArgs;
 use crate::host::interrupt;
@@ -58,6 +59,9 @@ pub struct Args {
     /// The user's own query, as the harness prepared it
     #[arg(long, hide = true, requires = "control")]
     own_query: Option<PathBuf>,
+    /// Serve on one thread, so as to leave the other CPUs to Postgres
+    #[arg(long, hide = true)]
+    one_thread: bool,
     #[command(flatten)]
     cache: Tuning,
 }
@@ -82,7 +86,9 @@ pub fn main(args: &Args) -> Result<Status> {
         control: args.control,
         own_query: own_query.map(|file| serde_json::from_slice(&file)).transpose()?,
     };
-    tokio::runtime::Runtime::new()?.block_on(async {
+    let mut runtime =
+        if args.one_thread { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    runtime.enable_all().build()?.block_on(async {
         let listener = stampede_service::listen(args.listen)?;
         let service = interrupt::unless(Service::connect(config)).await.map_err(|error| {
             if matches!(error.downcast_ref(), Some(BuildError::Invalid(_))) {

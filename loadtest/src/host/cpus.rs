@@ -42,11 +42,15 @@ impl Cpus {
     /// For the service and Redis. Beside the generator on one or two CPUs they would queue while Postgres's
     /// is idle, and that wait would be reported as the strategy's. So there they may use all.
     pub fn shared(&self) -> Vec<usize> {
-        if self.others.len() < ROOM_FOR_ALL {
+        if self.are_shared_with_postgres() {
             [&self.others[..], &self.database].concat()
         } else {
             self.others.clone()
         }
+    }
+
+    pub fn are_shared_with_postgres(&self) -> bool {
+        !self.database.is_empty() && self.others.len() < ROOM_FOR_ALL
     }
 
     /// Keeps this thread, and the threads and processes that it starts, off Postgres's CPUs.

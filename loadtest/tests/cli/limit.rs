@@ -34,7 +34,8 @@ fn last_history(ended: &Ended) -> Vec<Value> {
 
 #[test]
 fn naive_is_stuck_after_losing_its_cache_and_the_gate_says_so() {
-    let flags = "--strategy naive --pool 2 --at 120 --deadline 12s --junit limit.xml --markdown limit.md --out out";
+    let flags =
+        "--strategy naive --pool 2 --at 120 --deadline 12s --junit limit.xml --markdown limit.md --out out";
     let ended = stampede(&format!("{OURS} {flags}")).exits(1).says("does not recover from 120/s");
     let ended = ended.says("it is stuck, held down by abandoned fills and a queue");
     let trial = trials(&ended).last().unwrap();

@@ -118,8 +118,8 @@ fn ratio(found: &Found) -> Option<String> {
     let (least, most) = found.ratio_range();
     match (found.warm.is_closed(), found.recovery.is_closed()) {
         (true, true) => found.ratio.map(|ratio| ratio.to_string()),
-        (true, false) => Some(format!("at least {}", (least * 1e4).floor() / 1e4)),
-        (false, true) => Some(format!("at most {}", (most * 1e4).ceil() / 1e4)),
+        (true, false) => Some(format!("at least {}", (least * 1e4 + 1e-6).floor() / 1e4)),
+        (false, true) => Some(format!("at most {}", (most * 1e4 - 1e-6).ceil() / 1e4)),
         (false, false) => None,
     }
 }

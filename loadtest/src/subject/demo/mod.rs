@@ -90,6 +90,10 @@ impl Demo {
         ));
         let mut flags = plan.serve_flags();
         flags.extend(own.as_ref().map(|own| own.flag.clone()));
+        // In a collapse it takes every CPU that it may, and a search would then measure an origin with less than its own.
+        if plan.scenario.limit_trial.is_some() && cpus.are_shared_with_postgres() {
+            flags.push("--one-thread".into());
+        }
         let instances = interrupt::unless(Instance::start(&servers, wanted, &flags)).await?;
         let endpoints = instances.iter().map(|instance| Endpoint::new(instance.address.get(), None));
         let routes = Arc::new(Routes(Fleet(endpoints.collect())));
