@@ -70,7 +70,7 @@ stands expiry xfetch "$soon $quick" origin.queries==1
 falls cold-start swr "$quick" outcome==stampede
 falls fleet singleflight "$soon $few --acquire-timeout 3s" origin.queries==20
 stands fleet mutex "$soon $quick" origin.queries==1
-falls max-connections naive '--users 500 --recovery-wait 4s --query-time 250ms' 'origin.refused>0'
+falls max-connections naive '--users 500 --recovery-wait 4s' 'origin.refused>0'
 falls collapse naive "$soon --pool 20 --acquire-timeout 3s --timeout 1500ms --recovery-wait 10s" recovered==false
 falls retry-storm naive "$soon $quick --pool 20" 'herd.amplification>2'
 falls impatient-lock mutex "$soon $quick --pool 20" outcome==stampede
