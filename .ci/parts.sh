@@ -8,7 +8,7 @@ export STAMPEDE_BACKEND=local
 # A copy, so that these parts neither wait for cargo's lock nor lose their binary to another build.
 binary=$PWD/.tools/ci/stampede
 
-make_without_building() { make --assume-old=build STAMPEDE="$binary" "$@"; }
+make_without_building() { make --assume-old=quick STAMPEDE="$binary" "$@"; }
 
 # Where there is no image registry, this builds images from Debian's servers.
 find_images() {
@@ -30,8 +30,8 @@ part_tools() {
 }
 
 part_build() {
-  make build
-  install -D "${CARGO_TARGET_DIR:-target}/release/stampede" "$binary"
+  make quick
+  install -D "${CARGO_TARGET_DIR:-target}/quick/stampede" "$binary"
 }
 
 part_style() {
@@ -43,14 +43,14 @@ part_style() {
 }
 
 part_test_build() {
-  cargo test --locked --release --workspace --tests --no-run
-  cargo build --locked --release --workspace --example service
+  cargo test --locked --profile quick --workspace --tests --no-run
+  cargo build --locked --profile quick --workspace --example service
 }
 
 part_lints() {
-  # With --release, they share the tests' build of the macros and the C libraries.
-  cargo clippy --locked --release --workspace --all-targets -- -D warnings
-  RUSTDOCFLAGS='-D warnings' cargo doc --locked --release --no-deps
+  # In this profile they share the tests' build of the macros and the C libraries.
+  cargo clippy --locked --profile quick --workspace --all-targets -- -D warnings
+  RUSTDOCFLAGS='-D warnings' cargo doc --locked --profile quick --no-deps
 }
 
 part_types() {
@@ -62,7 +62,12 @@ part_types() {
   done
 }
 
-part_package() { scripts/check-cache.sh package git; }
+# Unoptimised, since the release profile would take a quarter of the time that all the checks have.
+part_dist() { CARGO_PROFILE_DEV_DEBUG=false scripts/dist.sh .tools/ci/dist dev; }
+
+part_wheel() { scripts/check-dist.sh .tools/ci/dist; }
+
+part_library() { make_without_building check-outside ARGS=library::; }
 
 part_fuzz() { fuzz/run.sh 15; }
 
@@ -100,9 +105,4 @@ part_containers() {
   make test ARGS='--test cli -- --ignored audit::pages::'
 }
 
-part_library() { scripts/check-cache.sh example rolling; }
-
-part_installing() {
-  scripts/check-install.sh archive
-  scripts/check-install.sh git
-}
+part_installing() { make_without_building check-outside ARGS='example:: install::'; }

@@ -1,16 +1,15 @@
-"""The audit's relay beside PgBouncer, under `pgbench -S`."""
+"""The audit's relay beside PgBouncer under `pgbench -S`, and beside HAProxy under `redis-benchmark`."""
 
 import os
 import re
-import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from programs import BASELINES, Command, Figures, Spoiled, background, run
+from programs import BASELINES, Command, Figures, Spoiled, background, free_port, redis, run
 
 CLIENTS = 8
 SECONDS = 4
@@ -27,11 +26,20 @@ auth_type = trust
 auth_file = {folder}/users
 pool_mode = session
 """
+GETS = 200_000
+VALUE_BYTES = 1000
+HAPROXY = """
+listen redis
+    mode tcp
+    timeout connect 10s
+    timeout client 10s
+    timeout server 10s
+    bind 127.0.0.1:{port}
+    server redis 127.0.0.1:{redis}
+"""
 
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+# Sends load to a port. Returns its figures, and how many operations the relay should have counted.
+Load = Callable[[int], tuple[Figures, int]]
 
 
 def address(port: int) -> str:
@@ -66,11 +74,28 @@ def postgres() -> Iterator[tuple[int, Path]]:
 
 
 def pgbench(port: int) -> tuple[Figures, int]:
-    """The rate, and how many transactions there were."""
     said = run("pgbench", "-S", "-n", "-c", CLIENTS, "-T", SECONDS, address(port)).output
     if not (found := re.search(r"processed: (\d+).*tps = ([\d.]+)", said, re.DOTALL)):
         raise Spoiled(f"pgbench gave no rate:\n{said}")
-    return {"rate": float(found[2])}, int(found[1])
+    # It first asks for its scale and its partitions.
+    return {"rate": float(found[2])}, int(found[1]) + 2
+
+
+def redis_benchmark(port: int) -> tuple[Figures, int]:
+    said = run("redis-benchmark", "-p", port, "-c", CLIENTS, "-n", GETS, "--csv", "GET", "top").output
+    if not (found := re.search(r'"GET top","([\d.]+)"', said)):
+        raise Spoiled(f"redis-benchmark gave no rate:\n{said}")
+    return {"rate": float(found[1])}, GETS
+
+
+def relayed(kind: str, server: int, load: Load) -> Figures:
+    with background([BASELINES, "relay", kind, server]) as relay:
+        assert relay.stdout
+        figures, made = load(int(relay.stdout.readline().split(":")[1]))
+        relay.terminate()
+        if (counted := int(relay.stdout.readline())) != made:
+            raise Spoiled(f"the relay counted {counted} operations of {made}")
+        return figures
 
 
 def select_only(contender: str) -> Figures:
@@ -81,11 +106,20 @@ def select_only(contender: str) -> Figures:
             (folder / "pgbouncer.ini").write_text(PGBOUNCER.format(postgres=server, port=port, folder=folder))
             with serving(port, ["pgbouncer", folder / "pgbouncer.ini"]):
                 return pgbench(port)[0]
-        with background([BASELINES, "relay", server]) as relay:
-            assert relay.stdout
-            figures, transactions = pgbench(int(relay.stdout.readline().split(":")[1]))
-            relay.terminate()
-            # pgbench first asks for its scale and its partitions.
-            if (counted := int(relay.stdout.readline())) != transactions + 2:
-                raise Spoiled(f"the relay counted {counted} executions for {transactions} transactions")
-            return figures
+        return relayed("postgres", server, pgbench)
+
+
+def redis_gets(contender: str) -> Figures:
+    with redis() as url, tempfile.NamedTemporaryFile("w") as settings:
+        server = int(url.rpartition(":")[2])
+        run("redis-cli", "-p", server, "SET", "top", "x" * VALUE_BYTES)
+        if contender == "relay":
+            return relayed("redis", server, redis_benchmark)
+        port = free_port()
+        print(HAPROXY.format(port=port, redis=server), file=settings, flush=True)
+        with background(["haproxy", "-q", "-db", "-f", settings.name]) as haproxy:
+            while "PONG" not in run("redis-cli", "-p", port, "PING", statuses=(0, 1)).output:
+                if haproxy.poll() is not None:
+                    raise Spoiled("haproxy did not start")
+                time.sleep(0.05)
+            return redis_benchmark(port)[0]

@@ -34,6 +34,10 @@ def in_process(cache: str) -> Figures:
         return {"time": float(run(BASELINES, "memory", cache, redis_url).output)}
 
 
+def on_every_core(cache: str) -> Figures:
+    return {"time": float(run(BASELINES, "mix", cache).output)}
+
+
 def cold_herd(strategy: str) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--strategy", strategy, "--instances", 4, "--users", USERS, "--backend", "local"]

@@ -4,19 +4,48 @@ import json
 import math
 import resource
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from programs import BASELINES, BENCH, STAMPEDE, Ended, Figures, Spoiled, epoch_us, fetch, records, run, server
 
 USERS = 10_000
 K6_LEAD_MS = 8000
+K6_TLS_LEAD_MS = 20_000
 
 LATE_MS = 10
 SECONDS = 2
 SETTLING = 0.25  # The share of a trial that is left out, while connections open.
 CONNECTIONS = 50  # Both peers hold a higher rate with this many than with 500.
-SLOWEST, FASTEST, HALVINGS = 1000, 128_000, 6
+SLOWEST, FASTEST, HALVINGS = 2000, 512_000, 7
+
+
+@dataclass
+class Sink:
+    address: str
+    certificate: Path | None
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self.certificate else 'http'}://{self.address}"
+
+    def arrivals(self) -> dict[str, list[int]]:
+        return dict(json.loads(fetch(f"{self.url}/arrivals", self.certificate)))
+
+
+@contextmanager
+def new_sink(has_tls: bool = False) -> Iterator[Sink]:
+    with tempfile.TemporaryDirectory() as folder:
+        identity = Path(folder, "identity.pem") if has_tls else None
+        if identity:
+            key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", identity]
+            names = ["-subj", "/CN=sink", "-addext", "subjectAltName=IP:127.0.0.1"]
+            leaf = ["-addext", "basicConstraints=critical,CA:FALSE"]
+            run("openssl", "req", "-x509", *key, *names, *leaf, "-out", identity)
+        with server(BASELINES, "sink", *filter(None, [identity])) as address:
+            yield Sink(address, identity)
 
 
 def p99_lateness_ms(planned: Sequence[float], arrived: Sequence[float]) -> float:
@@ -34,21 +63,23 @@ def holds(rate: int, arrived: Sequence[int]) -> bool:
     return p99_lateness_ms([start + turn * 1e6 / rate for turn in range(len(settled))], settled) < LATE_MS
 
 
-def k6(script: str, sink: str, **settings: int) -> Ended:
-    variables = [f"--env={name}={value}" for name, value in {"SINK": f"http://{sink}", **settings}.items()]
-    return run("k6", "run", "--quiet", "--no-usage-report", "--address=", *variables, BENCH / "k6" / script)
+def k6(script: str, sink: Sink, **settings: int) -> Ended:
+    variables = [f"--env={name}={value}" for name, value in {"SINK": sink.url, **settings}.items()]
+    flags = ["--quiet", "--no-usage-report", "--address=", "--insecure-skip-tls-verify"]
+    return run("k6", "run", *flags, *variables, BENCH / "k6" / script)
 
 
-def attack(sink: str, folder: str, *flags: object) -> Ended:
+def attack(sink: Sink, folder: str, *flags: object) -> Ended:
     # Status 1 is a run with slow or failed requests, and 3 one that doubts its own timing. Both are measured here.
     common = ["--require", "requests.scheduled>0", "--timeout", "5s", "--out", folder]
-    ended = run(STAMPEDE, "attack", f"http://{sink}/hit", *common, *flags, statuses=(0, 1, 3))
+    trust = ["--ca-cert", sink.certificate] if sink.certificate else []
+    ended = run(STAMPEDE, "attack", f"{sink.url}/hit", *common, *trust, *flags, statuses=(0, 1, 3))
     if not Path(folder, "summary.json").exists():
         raise Spoiled("stampede attack made no run")
     return ended
 
 
-def release(generator: str, sink: str, window_ms: int) -> tuple[Ended, list[float]]:
+def release(generator: str, sink: Sink, window_ms: int) -> tuple[Ended, list[float]]:
     """Sends a herd, and returns when each of its requests was planned."""
     if generator == "stampede":
         with tempfile.TemporaryDirectory() as folder:
@@ -56,16 +87,17 @@ def release(generator: str, sink: str, window_ms: int) -> tuple[Ended, list[floa
             zero = epoch_us(Path(folder))
             return ended, [zero + request["planned"] for _, request in records(Path(folder), "request")]
     if generator == "k6":
-        ended = k6("herd.js", sink, USERS=USERS, WINDOW_MS=window_ms, LEAD_MS=K6_LEAD_MS)
+        lead_ms = K6_TLS_LEAD_MS if sink.certificate else K6_LEAD_MS
+        ended = k6("herd.js", sink, USERS=USERS, WINDOW_MS=window_ms, LEAD_MS=lead_ms)
     else:
-        ended = run(BASELINES, "sockets", sink, USERS, window_ms)
+        ended = run(BASELINES, "sockets", sink.address, USERS, window_ms)
     return ended, [int(ended.output) + 1000 * window_ms * user / USERS for user in range(USERS)]
 
 
-def herd(generator: str, window_ms: int = 500) -> Figures:
-    with server(BASELINES, "sink") as sink:
+def herd(generator: str, window_ms: int = 500, has_tls: bool = False) -> Figures:
+    with new_sink(has_tls) as sink:
         ended, planned = release(generator, sink, window_ms)
-        arrivals = json.loads(fetch(f"http://{sink}/arrivals"))
+        arrivals = sink.arrivals()
     warm, hit = arrivals["warm"], arrivals["hit"]
     if (len(warm), len(hit)) != (USERS, USERS):
         raise Spoiled(f"of {USERS} users, {len(warm)} connected and {len(hit)} sent")
@@ -82,28 +114,32 @@ def herd(generator: str, window_ms: int = 500) -> Figures:
     return figures
 
 
+def over_https(generator: str) -> Figures:
+    return herd(generator, has_tls=True)
+
+
 def instant(generator: str) -> Figures:
     return herd(generator, window_ms=0)
 
 
 def connecting(users: str) -> Figures:
-    with server(BASELINES, "sink") as sink, tempfile.TemporaryDirectory() as folder:
+    with new_sink() as sink, tempfile.TemporaryDirectory() as folder:
         attack(sink, folder, "--users", users.replace(",", ""), "--warm-url", "/warm")
-        if len(json.loads(fetch(f"http://{sink}/arrivals"))["warm"]) != int(users.replace(",", "")):
+        if len(sink.arrivals()["warm"]) != int(users.replace(",", "")):
             raise Spoiled("not every user connected")
         return {"time": json.loads(Path(folder, "summary.json").read_text())["generator"]["connect_ms"]}
 
 
 def steady(generator: str, rate: int) -> list[int]:
-    with server(BASELINES, "sink") as sink, tempfile.TemporaryDirectory() as folder:
+    with new_sink() as sink, tempfile.TemporaryDirectory() as folder:
         if generator == "stampede":
             attack(sink, folder, "--users", 0, "--rate", rate, "--duration", f"{SECONDS}s")
         elif generator == "k6":
             k6("rate.js", sink, RATE=rate, SECONDS=SECONDS, CONNECTIONS=CONNECTIONS)
         else:
             load = ["-q", rate, "-z", f"{SECONDS}s", "-c", CONNECTIONS, "--latency-correction"]
-            run("oha", "--no-tui", *load, f"http://{sink}/hit")
-        return list(json.loads(fetch(f"http://{sink}/arrivals"))["hit"])
+            run("oha", "--no-tui", *load, f"{sink.url}/hit")
+        return sink.arrivals()["hit"]
 
 
 def highest_rate(generator: str) -> Figures:

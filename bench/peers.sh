@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the programs that the benchmark measures against: wrk and PgBouncer with apt, k6 and oha into .tools/peers.
+# Installs the programs that the benchmark measures against: wrk, PgBouncer and HAProxy with apt, k6 and oha into .tools/peers.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/asking.sh
@@ -8,8 +8,8 @@ peers=$PWD/.tools/peers
 PATH=$PATH:$peers/bin:/usr/sbin
 mkdir -p "$peers/bin"
 
-if ! command -v wrk >/dev/null || ! command -v pgbouncer >/dev/null; then
-  apt_install wrk pgbouncer
+if ! command -v wrk >/dev/null || ! command -v pgbouncer >/dev/null || ! command -v haproxy >/dev/null; then
+  apt_install wrk pgbouncer haproxy
 fi
 if ! command -v k6 >/dev/null; then
   conda=$(command -v micromamba || command -v conda) || give_up "Install k6, or micromamba so that this can."

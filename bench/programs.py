@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import ssl
 import subprocess
 import tempfile
 import time
@@ -17,7 +18,6 @@ BENCH = Path(__file__).resolve().parent
 RELEASE = Path(os.environ.get("CARGO_TARGET_DIR", BENCH.parent / "target"), "release")
 STAMPEDE = RELEASE / "stampede"
 BASELINES = RELEASE / "stampede-bench"
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # Where peers.sh puts the peers.
 os.environ["PATH"] += f"{os.pathsep}{BENCH.parent}/.tools/peers/bin{os.pathsep}/usr/sbin"
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
@@ -72,18 +72,23 @@ def server(*command: object) -> Iterator[str]:
         yield address
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 @contextmanager
 def redis(*prefix: object) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with background([*prefix, "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]) as child:
         if not any("Ready to accept" in line for line in child.stdout or ()):
             raise Spoiled("redis-server did not start")
         yield f"redis://127.0.0.1:{port}"
 
 
-def fetch(url: str) -> bytes:
-    with DIRECT.open(url, timeout=30) as answer:
+def fetch(url: str, authority: Path | None = None) -> bytes:
+    trusting = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=authority) if authority else None)
+    with urllib.request.build_opener(urllib.request.ProxyHandler({}), trusting).open(url, timeout=30) as answer:
         return bytes(answer.read())
 
 

@@ -26,6 +26,8 @@ class Row:
 ROWS = [
     Row("lateness", "10,000 users in 500 ms, p99 send lateness",
         generators.herd, "lateness", "ms", "stampede", {"k6": "≤ 1/20", "sockets": "≤ 2"}),
+    Row("https", "The same over HTTPS",
+        generators.over_https, "lateness", "ms", "stampede", {"k6": "≤ 1/20"}),
     Row("memory", "10,000 users in 500 ms, peak memory",
         generators.herd, "memory", "MB", "stampede", {"k6": "≤ 1/10"}),
     Row("connect", "10,000 users, launch until all are connected",
@@ -42,12 +44,16 @@ ROWS = [
         caches.over_http, "rate", "/s", "redis", {"deadpool": "≥ 2"}),
     Row("memory-hit", "`shield` memory hit in process",
         caches.in_process, "time", "ns", "shield", {"moka": "≤ 1.2"}),
+    Row("memory-mix", "The same on every core, 5,000 keys, 1% writes",
+        caches.on_every_core, "time", "ns", "shield", {"moka": "≤ 1.2"}),
     Row("cold-commands", "Cold herd of 3,000 on 4 instances, Redis commands",
         caches.cold_herd, "commands", "", "shield", {"mutex": "≤ 1/100"}),
     Row("cold-release", "The same, query's end to last answer",
         caches.cold_herd, "release", "ms", "shield", {"mutex": "< 1", "singleflight": "≤ 1.2"}),
     Row("relay", "`pgbench -S`, 8 clients, through the audit's relay",
-        audits.select_only, "rate", "/s", "relay", {"pgbouncer": "≥ 0.9"}),
+        audits.select_only, "rate", "/s", "relay", {"pgbouncer": "≥ 1"}),
+    Row("redis-relay", "`GET` of 1 kB, 8 clients, through the audit's relay",
+        audits.redis_gets, "rate", "/s", "relay", {"haproxy": "≥ 0.9"}),
 ]
 # fmt: on
 
@@ -60,4 +66,6 @@ def programs(trial: Trial, contender: str) -> list[str]:
         return ["redis-server"]
     if trial is audits.select_only:
         return ["pgbench", "pgbouncer"]
+    if trial is audits.redis_gets:
+        return ["redis-server", "redis-benchmark", "redis-cli", "haproxy"]
     return [contender] if contender in ("k6", "oha") else []

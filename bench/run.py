@@ -27,8 +27,9 @@ def machine(needed: set[str]) -> str:
     model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
     parts = [f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}"]
     parts.append(platform.freedesktop_os_release()["PRETTY_NAME"])
-    for program in [str(STAMPEDE), *sorted(needed - {"taskset"})]:
-        version = re.search(r"\d+(\.\d+)+", run(program, "--version", statuses=(0, 1)).output)
+    for program in [str(STAMPEDE), *sorted(needed - {"taskset", "redis-benchmark", "redis-cli"})]:
+        flag = "-v" if program == "haproxy" else "--version"
+        version = re.search(r"\d+(\.\d+)+", run(program, flag, statuses=(0, 1)).output)
         parts.append(f"{Path(program).name} {version[0] if version else ''}")
     return ", ".join(parts)
 

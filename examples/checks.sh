@@ -2,7 +2,7 @@
 # What both check scripts share: a scratch folder, servers that end with the script, and assertions.
 
 examples=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-stampede=$(realpath "${STAMPEDE:-$examples/../target/release/stampede}")
+stampede=$(realpath "${STAMPEDE:-$examples/../target/quick/stampede}")
 work=$(mktemp -d)
 # Servers that drop root must be able to enter it.
 chmod 755 "$work"
@@ -25,7 +25,7 @@ need() {
   local program missing=()
   for program; do command -v "$program" >/dev/null || missing+=("$program"); done
   ((${#missing[@]} == 0)) || fail "install these, or put them on PATH: ${missing[*]}"
-  [[ -x $stampede ]] || fail "run \`cargo build --release\`, or set STAMPEDE to the binary"
+  [[ -x $stampede ]] || fail "run \`make quick\`, or set STAMPEDE to the binary"
 }
 
 # Below the range of outgoing ports, so that no connection takes one before its server does, and below stampede's own.

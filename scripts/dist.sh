@@ -1,24 +1,45 @@
 #!/usr/bin/env bash
-# Packs this machine's release binary into dist/, with a checksum, and prints the archive's path.
+# Builds a wheel and an archive of one binary for this kind of machine, with checksums.
+#
+#   dist.sh [FOLDER [PROFILE]]     dist/ and release, unless they are given
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+out=${1:-dist}
+profile=${2:-release}
 
-cargo build --release --locked --workspace --bin stampede
-binary=${CARGO_TARGET_DIR:-target}/release/stampede
-version=$("$binary" --version)
-name=stampede-${version#stampede }-$(rustc -vV | sed -n 's/^host: //p')
+packages=(maturin==1.17.3)
+portable=()
+if [ "$(uname)" = Linux ]; then
+  # zig links against glibc 2.28, whichever this machine has. maturin refuses a binary that needs a later one.
+  packages+=(ziglang==0.17.1)
+  portable=(--zig --compatibility manylinux_2_28)
+fi
+tools=$PWD/.tools/dist
+[ -x "$tools/bin/pip" ] || python3 -m venv "$tools"
+"$tools/bin/pip" install --quiet --disable-pip-version-check "${packages[@]}"
 
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
-mkdir -p dist "$stage/$name/completions"
-cp -R "$binary" LICENSE README.md docs "$stage/$name"
-strip "$stage/$name/stampede"
-"$binary" completions bash >"$stage/$name/completions/stampede.bash"
-"$binary" completions zsh >"$stage/$name/completions/_stampede"
-"$binary" completions fish >"$stage/$name/completions/stampede.fish"
+PATH=$tools/bin:$PATH maturin build --profile "$profile" ${portable[@]+"${portable[@]}"} --out "$stage/files"
 
+python3 -m zipfile --extract "$stage"/files/*.whl "$stage/wheel"
+install "$stage"/wheel/*.data/scripts/stampede "$stage"
+version=$("$stage/stampede" --version)
+name=stampede-${version#stampede }-$(rustc --print host-tuple)
+mkdir -p "$stage/$name/"{completions,cache}
+cp -R "$stage/stampede" LICENSE README.md CHANGELOG.md docs "$stage/$name"
+cp cache/README.md "$stage/$name/cache"
+"$stage/stampede" completions bash >"$stage/$name/completions/stampede.bash"
+"$stage/stampede" completions zsh >"$stage/$name/completions/_stampede"
+"$stage/stampede" completions fish >"$stage/$name/completions/stampede.fish"
 # The variable keeps macOS's tar from adding ._ files.
-COPYFILE_DISABLE=1 tar -C "$stage" -czf "dist/$name.tar.gz" "$name"
+COPYFILE_DISABLE=1 tar -C "$stage" -czf "$stage/files/$name.tar.gz" "$name"
+
 if command -v sha256sum >/dev/null; then sum=(sha256sum); else sum=(shasum -a 256); fi
-(cd dist && "${sum[@]}" "$name.tar.gz" >"$name.tar.gz.sha256")
-echo "dist/$name.tar.gz"
+mkdir -p "$out"
+for file in "$stage"/files/*; do
+  file=${file##*/}
+  mv "$stage/files/$file" "$out"
+  (cd "$out" && "${sum[@]}" "$file" >"$file.sha256")
+  echo "$out/$file"
+done

@@ -38,7 +38,7 @@ fi
 # The tests mostly wait, so more go at once than a small machine has cores.
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-8}
 echo "Testing on the $STAMPEDE_BACKEND backend"
-cargo_test() { cargo test --locked --release --workspace "$@"; }
+cargo_test() { cargo test --locked --profile quick --workspace "$@"; }
 if (($#)); then
   cargo_test "$@"
 else

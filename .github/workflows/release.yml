@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 builds a binary for each system, tries it, and drafts a release of them all.
+# A tag such as v0.1.0 builds a wheel and an archive for each system, tries them, and drafts a release of them all.
 name: release
 
 on:
@@ -12,19 +12,18 @@ jobs:
   build:
     strategy:
       matrix:
-        # The oldest Ubuntu that will stay, because a binary needs a glibc at least as new as its builder's.
         runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, macos-15-intel]
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install stable --profile minimal && rustup default stable
       - run: make dist
       - name: The tag is the binary's version
-        run: test "$(target/release/stampede --version)" = "stampede ${GITHUB_REF_NAME#v}"
-      - name: The archive's binary makes a run
+        run: test "$(pipx run --spec dist/*.whl stampede --version)" = "stampede ${GITHUB_REF_NAME#v}"
+      - name: The wheel makes a run and an audit
         if: runner.os == 'Linux'
-        run: scripts/check-install.sh archive
+        run: scripts/check-dist.sh dist
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}

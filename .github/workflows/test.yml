@@ -18,6 +18,9 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The crate is tested beside its earlier releases.
+          fetch-depth: 0
       - name: Install the servers that the tests start
         run: |
           sudo apt-get update
@@ -32,8 +35,7 @@ jobs:
       - run: make cure
       - run: python3 -m unittest discover bench
       - run: python3 scripts/dashboards/check.py
-      - run: scripts/check-install.sh archive
-      - run: scripts/check-install.sh git
+      - run: make check-outside
 
   macos:
     runs-on: macos-15

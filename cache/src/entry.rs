@@ -1,15 +1,17 @@
 //! A cached value with its deadlines, which are stamped when it is stored, and its form in Redis.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Micros;
-use crate::json;
+use crate::{json, lock};
 
 /// The version of the stored form. An entry of any other is a miss.
 const FORMAT: u32 = 1;
+/// A larger entry is not kept for the next reader, since nothing limits how long it would stay.
+const LARGEST_REMEMBERED: usize = 256 << 10;
 
 /// What a cache can hold: anything that serde can write as JSON and read back.
 pub trait Value: Serialize + DeserializeOwned + Send + Sync + 'static {}
@@ -66,8 +68,29 @@ impl<V: Value> Entry<V> {
         json::encode(&Stored { format: FORMAT, life: self.life, value: Vec::from_iter(&self.value) })
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
+    fn decode(bytes: &[u8]) -> Option<Self> {
         let Stored { format, life, mut value } = serde_json::from_slice(bytes).ok()?;
         (format == FORMAT).then(|| Self { value: value.pop(), life })
+    }
+}
+
+/// The readers of a hot key get the same bytes from Redis one after the other, and so share one decoding.
+pub struct Decoder<V>(Mutex<Option<(Vec<u8>, Entry<V>)>>);
+
+impl<V: Value> Decoder<V> {
+    pub fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    pub fn decode(&self, bytes: Vec<u8>) -> Option<Entry<V>> {
+        if let Some((_, entry)) = lock(&self.0).as_ref().filter(|(last, _)| *last == bytes) {
+            return Some(entry.clone());
+        }
+        let entry = Entry::decode(&bytes)?;
+        if bytes.len() <= LARGEST_REMEMBERED {
+            // Freed after the lock.
+            let _earlier = lock(&self.0).replace((bytes, entry.clone()));
+        }
+        Some(entry)
     }
 }

@@ -2,23 +2,36 @@
 //!
 //! It evicts by CLOCK: a hand goes round, and takes the first entry that was not read since it last came by.
 //! So a read changes one flag and no list, and a new entry is always admitted.
+//!
+//! Readers lock only their key's shard, so those of different keys seldom meet. Writers take turns, which keeps the
+//! limits exact for the table as a whole.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{PoisonError, RwLock, RwLockWriteGuard};
+use std::sync::{Mutex, PoisonError, RwLock, RwLockWriteGuard};
 
 use indexmap::IndexMap;
+use indexmap::map::RawEntryApiV1;
+
+use crate::lock;
+
+const SHARDS: usize = 64;
 
 pub struct Table<T> {
     capacity: u64,
     limit: u64,
-    ring: RwLock<Ring<T>>,
+    /// Every shard's too, so that a read hashes its key once.
+    hasher: RandomState,
+    shards: Box<[Shard<T>]>,
+    /// Taken before any shard, to add or remove an entry.
+    totals: Mutex<Totals>,
 }
 
-struct Ring<T> {
-    slots: IndexMap<Box<str>, Slot<T>>,
-    weight: u64,
-    hand: usize,
-}
+/// On cache lines of its own, or the cores would pass its neighbours' locks around with it.
+#[repr(align(128))]
+struct Shard<T>(RwLock<Slots<T>>);
+
+type Slots<T> = IndexMap<Box<str>, Slot<T>>;
 
 struct Slot<T> {
     value: T,
@@ -26,7 +39,21 @@ struct Slot<T> {
     was_used: AtomicBool,
 }
 
-/// Values that leave are dropped after the lock, since freeing a large one would keep readers waiting.
+#[derive(Default)]
+struct Totals {
+    entries: u64,
+    weight: u64,
+    hand: Place,
+}
+
+/// A point on the way round all the entries. The default is its start.
+#[derive(Clone, Copy, Default)]
+pub struct Place {
+    shard: usize,
+    index: usize,
+}
+
+/// Values that leave are dropped after the locks, since freeing a large one would keep others waiting.
 impl<T> Table<T> {
     pub fn new(capacity: u64) -> Self {
         Self::weighed(capacity, u64::MAX)
@@ -34,13 +61,15 @@ impl<T> Table<T> {
 
     /// `capacity` is at least 1.
     pub fn weighed(capacity: u64, limit: u64) -> Self {
-        Self { capacity, limit, ring: RwLock::new(Ring { slots: IndexMap::new(), weight: 0, hand: 0 }) }
+        let hasher = RandomState::new();
+        let shards = (0..SHARDS).map(|_| Shard(IndexMap::with_hasher(hasher.clone()).into())).collect();
+        Self { capacity, limit, hasher, shards, totals: Mutex::default() }
     }
 
-    #[inline]
     pub fn read<R>(&self, key: &str, look: impl FnOnce(&T) -> Option<R>) -> Option<R> {
-        let ring = self.ring.read().unwrap_or_else(PoisonError::into_inner);
-        let slot = ring.slots.get(key)?;
+        let hash = self.hasher.hash_one(key);
+        let slots = self.shard(hash).0.read().unwrap_or_else(PoisonError::into_inner);
+        let (_, slot) = slots.raw_entry_v1().from_key_hashed_nocheck(hash, key)?;
         // A store by every reader of a hot key would pass its cache line from core to core.
         if !slot.was_used.load(Ordering::Relaxed) {
             slot.was_used.store(true, Ordering::Relaxed);
@@ -56,62 +85,110 @@ impl<T> Table<T> {
     }
 
     pub fn change(&self, key: &str, change: impl FnOnce(&mut T)) {
-        if let Some(slot) = self.write().slots.get_mut(key) {
+        if let Some(slot) = self.shard_of(key).write().get_mut(key) {
             change(&mut slot.value);
         }
     }
 
     /// A value that outweighs the limit is not kept, and neither is the one that it replaces.
     pub fn insert(&self, key: &str, value: T, weight: u64) {
-        let mut ring = self.write();
-        let mut gone = Vec::from_iter(ring.slots.get_index_of(key).and_then(|index| ring.take(index)));
-        if let Some(room) = self.limit.checked_sub(weight) {
-            while ring.weight > room || ring.slots.len() as u64 >= self.capacity {
-                gone.extend(ring.turn());
+        let Some(room) = self.limit.checked_sub(weight) else { return self.remove(key) };
+        let shard = self.shard_of(key);
+        let mut gone = Vec::new();
+        let mut totals = lock(&self.totals);
+        // The old value goes only as the new one comes, so that no reader misses in between.
+        let mut slots = loop {
+            let slots = shard.write();
+            let (entries, replaced) = slots.get(key).map_or((0, 0), |old| (1, old.weight));
+            if totals.weight - replaced <= room && totals.entries - entries < self.capacity {
+                break slots;
             }
-            ring.weight += weight;
-            ring.slots.insert(key.into(), Slot { value, weight, was_used: true.into() });
-        }
-        drop(ring);
+            drop(slots);
+            gone.push(self.evict(&mut totals));
+        };
+        let replaced = slots.insert(key.into(), Slot { value, weight, was_used: true.into() });
+        let _replaced = replaced.map(|slot| totals.subtract(slot));
+        totals.entries += 1;
+        totals.weight += weight;
+        drop((slots, totals));
     }
 
     pub fn remove(&self, key: &str) {
-        let mut ring = self.write();
-        let _gone = ring.slots.get_index_of(key).and_then(|index| ring.take(index));
-        drop(ring);
+        let shard = self.shard_of(key);
+        let mut totals = lock(&self.totals);
+        let _gone = shard.write().swap_remove(key).map(|slot| totals.subtract(slot));
+        drop(totals);
     }
 
-    /// Removes the dead among `count` entries from `start` on. Returns where to go on, or `None` at the end.
-    pub fn sweep(&self, start: usize, count: usize, is_dead: impl Fn(&T) -> bool) -> Option<usize> {
-        let (mut gone, mut ring, mut index) = (Vec::new(), self.write(), start);
+    /// Removes the dead among `count` entries from `place` on. Returns where to go on, or `None` at the end.
+    pub fn sweep(&self, mut place: Place, count: usize, is_dead: impl Fn(&T) -> bool) -> Option<Place> {
+        let mut gone = Vec::new();
+        let mut totals = lock(&self.totals);
         for _ in 0..count {
-            match is_dead(&ring.slots.get_index(index)?.1.value) {
-                true => gone.extend(ring.take(index)),
-                false => index += 1,
+            gone.extend(
+                self.visit(&mut place, |slot| is_dead(&slot.value))?.map(|slot| totals.subtract(slot)),
+            );
+        }
+        Some(place)
+    }
+
+    /// Moves the hand on to an entry that was not used, and takes it. The table must not be empty.
+    fn evict(&self, totals: &mut Totals) -> T {
+        // Readers could mark every entry again before the hand comes back, for ever.
+        let mut spared = 0;
+        let most_spared = totals.entries;
+        loop {
+            let is_unused =
+                |slot: &mut Slot<T>| !std::mem::take(slot.was_used.get_mut()) || spared >= most_spared;
+            match self.visit(&mut totals.hand, is_unused) {
+                None => totals.hand = Place::default(),
+                Some(None) => spared += 1,
+                Some(Some(slot)) => {
+                    // The newest entry of the shard has moved into its place, and is left for the next round.
+                    totals.hand.index += 1;
+                    return totals.subtract(slot);
+                }
             }
         }
-        Some(index)
     }
 
-    fn write(&self) -> RwLockWriteGuard<'_, Ring<T>> {
-        self.ring.write().unwrap_or_else(PoisonError::into_inner)
+    /// Takes the next entry if it `leaves`, and else moves past it. `None` if there is no next.
+    fn visit(&self, place: &mut Place, leaves: impl FnOnce(&mut Slot<T>) -> bool) -> Option<Option<Slot<T>>> {
+        loop {
+            let mut slots = self.shards.get(place.shard)?.write();
+            let Some((_, slot)) = slots.get_index_mut(place.index) else {
+                *place = Place { shard: place.shard + 1, index: 0 };
+                continue;
+            };
+            if leaves(slot) {
+                return Some(slots.swap_remove_index(place.index).map(|(_, slot)| slot));
+            }
+            place.index += 1;
+            return Some(None);
+        }
+    }
+
+    fn shard_of(&self, key: &str) -> &Shard<T> {
+        self.shard(self.hasher.hash_one(key))
+    }
+
+    fn shard(&self, hash: u64) -> &Shard<T> {
+        // A shard's own map goes by the lowest bits and the highest.
+        &self.shards[(hash >> 32) as usize % SHARDS]
     }
 }
 
-impl<T> Ring<T> {
-    /// The last entry moves into its place.
-    fn take(&mut self, index: usize) -> Option<T> {
-        let (_, slot) = self.slots.swap_remove_index(index)?;
-        self.weight -= slot.weight;
-        Some(slot.value)
+impl<T> Shard<T> {
+    fn write(&self) -> RwLockWriteGuard<'_, Slots<T>> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
     }
+}
 
-    /// Moves the hand on by one entry, and evicts that if it was not used.
-    fn turn(&mut self) -> Option<T> {
-        let index = if self.hand < self.slots.len() { self.hand } else { 0 };
-        self.hand = index + 1;
-        let was_used = std::mem::take(self.slots[index].was_used.get_mut());
-        if was_used { None } else { self.take(index) }
+impl Totals {
+    fn subtract<T>(&mut self, slot: Slot<T>) -> T {
+        self.entries -= 1;
+        self.weight -= slot.weight;
+        slot.value
     }
 }
 
@@ -152,7 +229,11 @@ mod tests {
             match key {
                 100 => table.insert("hot", 7, 1),
                 101.. => {
-                    assert_eq!((get(&table, "hot"), table.write().slots.len()), (Some(7), 50), "after {key}")
+                    assert_eq!(
+                        (get(&table, "hot"), lock(&table.totals).entries),
+                        (Some(7), 50),
+                        "after {key}"
+                    )
                 }
                 _ => {}
             }
@@ -161,7 +242,7 @@ mod tests {
 
     #[test]
     fn a_sweep_in_steps_removes_all_the_dead() {
-        let (table, mut next) = (Table::new(100), Some(0));
+        let (table, mut next) = (Table::new(100), Some(Place::default()));
         (0..100).for_each(|key| table.insert(&key.to_string(), key, 1));
         while let Some(start) = next {
             next = table.sweep(start, 7, |value| value % 10 > 0);
@@ -170,6 +251,6 @@ mod tests {
             Vec::from_iter((0..100).filter_map(|key| get(&table, key))),
             Vec::from_iter((0..100).step_by(10))
         );
-        assert_eq!(table.write().weight, 10);
+        assert_eq!(lock(&table.totals).weight, 10);
     }
 }

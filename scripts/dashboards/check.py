@@ -1,6 +1,6 @@
 """Checks the dashboards without Grafana: their schema, and every query against two real runs and a trial.
 
-    python3 scripts/dashboards/check.py --schemas DIR [--binary target/release/stampede]
+    python3 scripts/dashboards/check.py --schemas DIR [--binary target/quick/stampede]
 
 It needs Docker with Compose, promtool, and Python's jsonschema. Without --schemas, it says so and checks the rest.
 """
@@ -215,7 +215,7 @@ def check_against_runs(binary: str) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--schemas", type=Path, help="the JSON Schemas of grafana-foundation-sdk")
-    parser.add_argument("--binary", default=str(ROOT / "target/release/stampede"))
+    parser.add_argument("--binary", default=str(ROOT / "target/quick/stampede"))
     arguments = parser.parse_args()
     shell("promtool", "test", "rules", ROOT / "grafana/prometheus/alerts.test.yml")
     problems = list(schema.problems(arguments.schemas)) if arguments.schemas else []

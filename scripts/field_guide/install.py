@@ -14,15 +14,15 @@ from libraries import EXAMPLES, ROOT, Library
 TOOLS = ROOT / ".tools"
 PYTHON = TOOLS / "examples"
 UNPACKED = TOOLS / "debian"
-RELEASE = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"), "release").resolve()
-STAMPEDE = Path(os.environ.get("STAMPEDE", RELEASE / "stampede")).resolve()
+BUILT = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"), "quick").resolve()
+STAMPEDE = Path(os.environ.get("STAMPEDE", BUILT / "stampede")).resolve()
 NODE_PACKAGES = ("node-lru-cache", "node-pg", "node-split2", "node-xtend")
 # npm carries a later lru-cache than Debian's, which fails the readers of an entry that is deleted.
 NPM_MODULES = [str(Path(npm).resolve().parents[1] / "node_modules")] if (npm := shutil.which("npm")) else []
 JARS = ("/usr/share/java/caffeine.jar", "/usr/share/java/postgresql.jar")
 
 ENVIRONMENT = os.environ | {
-    "PATH": os.pathsep.join([str(PYTHON / "bin"), str(TOOLS / "bin"), os.environ["PATH"], str(RELEASE)]),
+    "PATH": os.pathsep.join([str(PYTHON / "bin"), str(TOOLS / "bin"), os.environ["PATH"], str(BUILT)]),
     "NODE_PATH": os.pathsep.join([*NPM_MODULES, str(UNPACKED / "usr/share/nodejs")]),
     "CLASSPATH": os.pathsep.join([str(TOOLS / "java"), *JARS]),
 }
@@ -98,7 +98,7 @@ def install(library: Library) -> str:
         case "JavaScript":
             return node_packages()
         case "Rust":
-            run("cargo", "build", "--locked", "--release", "--workspace", "--bin", f"{library.name}-shop")
+            run("cargo", "build", "--locked", "--profile=quick", "--workspace", "--bin", f"{library.name}-shop")
             return crate_version(library.package)
         case "Proxy":
             python_packages()

@@ -18,7 +18,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use axum::serve::ListenerExt;
-use futures_util::future::BoxFuture;
 use sqlx::postgres::PgConnectOptions;
 use stampede_cache::Strategy;
 use tokio::net::{TcpListener, TcpSocket};
@@ -57,24 +56,8 @@ pub struct Service {
     control: bool,
 }
 
-/// The futures are boxed so that their code is compiled in this crate, which is fully optimised, and not in the caller's.
 impl Service {
-    #[inline(never)]
-    pub fn connect(config: Config) -> BoxFuture<'static, Result<Self>> {
-        Box::pin(Self::open(config))
-    }
-
-    /// Serves until `shutdown`, then finishes the requests under way and flushes queued writes.
-    #[inline(never)]
-    pub fn serve(
-        self,
-        listener: TcpListener,
-        shutdown: BoxFuture<'static, ()>,
-    ) -> BoxFuture<'static, Result<()>> {
-        Box::pin(self.serve_until(listener, shutdown))
-    }
-
-    async fn open(config: Config) -> Result<Self> {
+    pub async fn connect(config: Config) -> Result<Self> {
         let catalog = Arc::new(Catalog::open(&config).await?);
         // The harness starts the warmer itself, when its load begins.
         if !config.control {
@@ -83,7 +66,8 @@ impl Service {
         Ok(Self { catalog, control: config.control })
     }
 
-    async fn serve_until(self, listener: TcpListener, shutdown: BoxFuture<'static, ()>) -> Result<()> {
+    /// Serves until `shutdown`, then finishes the requests under way and flushes queued writes.
+    pub async fn serve(self, listener: TcpListener, shutdown: impl Future<Output = ()>) -> Result<()> {
         let mut routes = api::routes(self.catalog.origin.has_products());
         if self.control {
             ensure!(listener.local_addr()?.ip().is_loopback(), "the control routes are for loopback only");

@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 
 use crate::clock::{Micros, Tick};
 use crate::entry::{Entry, Life, Value};
-use crate::table::Table;
+use crate::table::{Place, Table};
 use crate::{Strategy, json, lock};
 
 /// What an entry takes beside its key and its value.
@@ -143,7 +143,7 @@ impl<V: Value> Memory<V> {
 
     /// Frees the entries that can never be served again. Returns about how many it looked at.
     pub async fn sweep(&self, is_dead: impl Fn(&Life) -> bool) -> usize {
-        let (mut seen, mut start) = (0, 0);
+        let (mut seen, mut start) = (0, Place::default());
         while let Some(next) = self.entries.sweep(start, SWEPT_AT_ONCE, |held| is_dead(&held.entry.life)) {
             (seen, start) = (seen + SWEPT_AT_ONCE, next);
             tokio::task::yield_now().await;

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{RedisResult, Value, cmd};
+use redis::{Cmd, RedisResult, Value, cmd};
 
 use super::batch::Batches;
 use super::link::{Link, is_allowed, is_unheard, is_wrong_type};
@@ -111,8 +111,11 @@ impl Redis {
 
     /// With a witness, only a server that has it answers.
     pub async fn look(&self, key: &str, witness: Option<&Witness>) -> RedisResult<Record> {
-        let mut look = witness.map_or_else(|| cmd("HMGET"), |witness| witness.call().arg(1).take());
-        look.arg(self.names.entry(key)).arg(&FIELDS);
+        let name = self.names.entry(key);
+        // With room for all of it, since growing is much of what a look-up allocates.
+        let plain = || Cmd::with_capacity(2 + FIELDS.len(), 64 + name.len()).arg("HMGET").take();
+        let mut look = witness.map_or_else(plain, |witness| witness.call().arg(1).take());
+        look.arg(name).arg(&FIELDS);
         match self.lookups.query(look).await {
             Err(error) if is_wrong_type(&error) => Ok(Record::default()),
             reply => Ok(redis::from_redis_value::<Fields>(reply?)?.into()),

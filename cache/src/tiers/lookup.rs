@@ -173,7 +173,7 @@ impl<V: Value> Tiers<V> {
         let namespace = self.namespace();
         let mut lookup = Lookup {
             versions: Versions { generation: record.generation, namespace, at },
-            entry: self.decode(key, &record).zip(record.stamp.map(Some)),
+            entry: self.decode(key, &mut record).zip(record.stamp.map(Some)),
             source: Source::Redis,
             bridged: None,
             changed_at: record.generation.filter(|_| record.invalidated).unwrap_or(0).max(namespace),
@@ -202,8 +202,8 @@ impl<V: Value> Tiers<V> {
         (!is_replaced && self.is_bridged(&life, known_at, now)).then_some(expired)
     }
 
-    fn decode(&self, key: &str, record: &Record) -> Option<Entry<V>> {
-        let Some(Entry { value, life }) = Entry::decode(record.entry.as_ref()?) else {
+    fn decode(&self, key: &str, record: &mut Record) -> Option<Entry<V>> {
+        let Some(Entry { value, life }) = self.decoder.decode(record.entry.take()?) else {
             self.events.emit(Event::Unreadable, key);
             return None;
         };

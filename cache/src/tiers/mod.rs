@@ -14,7 +14,7 @@ use namespace::Namespace;
 pub use store::{Kept, Start};
 
 use crate::clock::{Clock, Micros, Tick, duration};
-use crate::entry::Value;
+use crate::entry::{Decoder, Value};
 use crate::event::Events;
 use crate::memory::{Memory, Ticket, Trust};
 use crate::redis::{Outage, Redis};
@@ -30,6 +30,7 @@ pub struct Tiers<V> {
     pub redis: Option<Redis>,
     /// Only for a strategy that rides outages out.
     pub outage: Option<Outage>,
+    decoder: Decoder<V>,
     namespace: Namespace,
     /// Whether invalidations are to be heard, rather than asked for.
     subscribes: AtomicBool,
@@ -51,6 +52,7 @@ impl<V: Value> Tiers<V> {
         Self {
             memory: has_memory.then(|| Memory::new(&strategy)),
             outage: outage.map(|redis| Outage::new(redis.link.clone())),
+            decoder: Decoder::new(),
             namespace: Namespace::default(),
             subscribes: AtomicBool::new(false),
             doubted: AtomicU64::new(0),

@@ -2,6 +2,7 @@
 
 mod attack;
 mod audit;
+mod brief;
 mod compare;
 mod doctor;
 mod export;
@@ -28,6 +29,7 @@ use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::error::ErrorKind::{DisplayHelp, DisplayHelpOnMissingArgumentOrSubcommand};
 use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
@@ -40,9 +42,8 @@ const AFTER_HELP: &str = "\
 Examples:
   stampede run --strategy naive          see a stampede
   stampede run --strategy xfetch         see it stopped
-  stampede compare                       rank six strategies
   stampede audit --start './serve --port $PORT' --schema dump.sql --path /hot
-  stampede limit --strategy naive        find the traffic that it cannot come back from
+  stampede limit --start './serve --port $PORT' --schema dump.sql --path '/products/{1..2000}'
   stampede attack http://127.0.0.1:8080/hot --trigger './purge.sh'
 
 Exit status: 0 every requirement held, 1 one failed, 2 bad input, 3 no run or an inconclusive one.";
@@ -57,29 +58,25 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a scenario under one strategy, on disposable servers
+    /// See a stampede, or a strategy that stops it, on disposable servers
     Run(Box<run::Args>),
+    /// Start your service, in any language, and try every scenario on it
+    Audit(Box<audit::AuditArgs>),
+    /// Find the traffic from which a service cannot recover its cache
+    Limit(Box<limit::LimitArgs>),
+    /// Send one herd at a service that already runs
+    Attack(Box<attack::AttackArgs>),
     /// Rank several strategies on one scenario
     Compare(Box<compare::Args>),
     /// Plot what a setting does, over several of its values
     Sweep(Box<sweep::Args>),
     /// Run strategies against scenarios, and name the simplest that survives them all
     Matrix(Box<matrix::Args>),
-    /// Start a service of your own, in any language, and try every scenario on it
-    Audit(Box<audit::AuditArgs>),
-    /// Find the traffic from which a service cannot come back once its cache is lost
-    Limit(Box<limit::LimitArgs>),
-    /// Test a service of your own, in any language, against a stampede
-    Attack(Box<attack::AttackArgs>),
-    /// Print a completion script for your shell
-    #[command(after_help = "Example:
-  stampede completions bash > ~/.local/share/bash-completion/completions/stampede")]
-    Completions { shell: clap_complete::Shell },
     /// Draw a saved run again, merge its shards, or compare several runs
     Report(report::Args),
     /// Compare cache-aside, write-through and write-behind on a slow database
     Lab(lab::Args),
-    /// Describe the strategies and scenarios, or print one scenario's file
+    /// Describe the strategies and scenarios, or print a scenario's file
     List(list::Args),
     /// Check this machine's servers and limits
     Doctor(doctor::Args),
@@ -87,6 +84,10 @@ enum Command {
     Seed(seed::Args),
     /// Run the demonstration service alone
     Serve(Box<serve::Args>),
+    /// Print a completion script for your shell
+    #[command(after_help = "Example:
+  stampede completions bash > ~/.local/share/bash-completion/completions/stampede")]
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -104,8 +105,23 @@ impl Command {
     }
 }
 
+fn parse() -> Command {
+    let mut words = std::env::args_os().skip(1);
+    let wants_brief = words.len() == 0 || words.any(|word| word == "-h");
+    match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(error)
+            if wants_brief
+                && matches!(error.kind(), DisplayHelp | DisplayHelpOnMissingArgumentOrSubcommand) =>
+        {
+            brief::shorten(Cli::command()).try_get_matches().err().unwrap_or(error).exit()
+        }
+        Err(error) => error.exit(),
+    }
+}
+
 fn dispatch() -> Result<Status> {
-    let command = Cli::parse().command;
+    let command = parse();
     let abandoned = scratch::abandoned();
     let may_use_docker = command.may_use_docker() || !abandoned.is_empty();
     if may_use_docker

@@ -16,7 +16,7 @@ pub const REQUEST: &str = "The request";
 
 #[derive(clap::Args, serde::Deserialize)]
 pub struct RequestArgs {
-    /// [default: GET, or POST with a body]
+    /// The method of a request to the cached endpoint [default: GET, or POST with a body]
     #[arg(long, help_heading = REQUEST)]
     method: Option<String>,
     /// A header for every request, in which {env.NAME} is that variable; may be repeated

@@ -100,7 +100,7 @@ pub fn main(args: &Args) -> Result<Status> {
         // The harness reads the port from this line.
         super::print(format_args!("{} is listening on http://{}", args.strategy, listener.local_addr()?));
         // In a task, so that accepting needs no hop between threads.
-        tokio::spawn(service.serve(listener, Box::pin(interrupt::signalled()))).await??;
+        tokio::spawn(service.serve(listener, interrupt::signalled())).await??;
         Ok(Status::Held)
     })
 }

@@ -1,8 +1,10 @@
 //! This machine and this process.
 
+pub mod alarm;
 pub mod connections;
 pub mod cpus;
 pub mod dotenv;
+pub mod event_loop;
 pub mod folder;
 pub mod interrupt;
 pub mod limits;

@@ -12,7 +12,9 @@ use tokio::sync::watch;
 
 use super::coding;
 use super::connection::Broken;
+use super::lane::Lane;
 use super::pending::Pending;
+use super::pool::Pool;
 use super::{Answer, Call, Connection, Reading, Target};
 use crate::model::history::{Failure, MarkKind, Micros, Record, Recorder, Request, SentSample, Stream};
 use crate::model::pace::Arrival;
@@ -110,6 +112,17 @@ impl Client {
         stream: Stream,
         start: Micros,
         arrival: Arrival,
+        held: Option<(usize, Connection)>,
+    ) -> impl Future<Output = Request> + Send {
+        self.send_from(Lane::default(), stream, start, arrival, held)
+    }
+
+    pub(super) fn send_from(
+        self: Arc<Self>,
+        lane: Lane,
+        stream: Stream,
+        start: Micros,
+        arrival: Arrival,
         mut held: Option<(usize, Connection)>,
     ) -> impl Future<Output = Request> + Send {
         let planned = start + arrival.offset;
@@ -123,7 +136,7 @@ impl Client {
                 Request { stream, key: call.key, shard: self.shard, planned, sent, ..Request::default() };
             loop {
                 let turn = arrival.index + u64::from(request.retries);
-                let fate = self.attempt(&call, turn, held.take(), &mut request).await;
+                let fate = self.attempt(&lane, &call, turn, held.take(), &mut request).await;
                 request.reconnected |= fate.reconnected;
                 // A retry would hide that the generator ran out of sockets.
                 let is_final = matches!(request.failure, None | Some(Failure::Generator));
@@ -145,6 +158,7 @@ impl Client {
 
     async fn attempt(
         &self,
+        lane: &Lane,
         call: &Call,
         turn: u64,
         held: Option<(usize, Connection)>,
@@ -154,12 +168,12 @@ impl Client {
         let instance = fleet.route(turn);
         let endpoint = &fleet.0[instance];
         let changes = endpoint.changes();
-        let kept =
-            held.filter(|(to, _)| *to == instance).map(|(_, kept)| kept).or_else(|| endpoint.take_idle());
+        let pool = lane.pool(fleet, instance);
+        let kept = held.filter(|(to, _)| *to == instance).map(|(_, kept)| kept).or_else(|| pool.take());
         self.attempts[call.stream as usize].fetch_add(1, Ordering::Relaxed);
 
         let mut fate = Fate::default();
-        let exchange = self.exchange(call, instance, kept, &mut fate);
+        let exchange = self.exchange(call, instance, pool, kept, &mut fate);
         let mut answer =
             tokio::time::timeout(self.policy.timeout, exchange).await.unwrap_or(Err(Failure::Timeout));
         // The time that we take to decode and check the answer is not the service's.
@@ -186,15 +200,12 @@ impl Client {
         &self,
         call: &Call,
         instance: usize,
+        pool: &Pool,
         mut kept: Option<Connection>,
         fate: &mut Fate,
     ) -> Result<Answer, Failure> {
         let endpoint = &self.target.fleet(call.stream).0[instance];
         let began = self.recorder.clock.now();
-        // A herd's users each have a connection of their own.
-        if kept.is_none() && call.stream != Stream::Herd {
-            kept = endpoint.take_freed().await;
-        }
         let request = self.target.request(call, instance);
         // A user's write may be a GET.
         let is_safe = request.is_safe && call.stream != Stream::Write;
@@ -209,7 +220,7 @@ impl Client {
             };
             let broken = match connection.exchange_keeping(request.clone(), self.target.body_limit()).await {
                 Ok(answer) => {
-                    endpoint.keep_idle(connection, self.recorder.clock.now());
+                    pool.keep(connection, self.recorder.clock.now());
                     return Ok(answer);
                 }
                 Err(broken) => broken,

@@ -15,6 +15,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::task::unconstrained;
 
 use super::{Client, Connection, Target, users};
+use crate::host::alarm::Alarm;
 use crate::model::history::{Micros, Request, Stream};
 use crate::model::lock;
 use crate::model::pace::Arrival;
@@ -102,9 +103,10 @@ async fn send_in_turn(client: Arc<Client>, start: Micros, lane: Vec<Waiting>) {
         (start + arrival.offset, client.clone().send(Stream::Herd, start, arrival, connection).boxed(), user)
     };
     let clock = client.recorder.clock;
+    let mut alarm = Alarm::new();
     let mut requests = lane.into_iter().map(prepare).collect::<Vec<_>>().into_iter().peekable();
     while let Some((next, ..)) = requests.peek() {
-        clock.sleep_until(*next).await;
+        alarm.sleep_until(clock.instant(*next)).await;
         let mut sent = Vec::new();
         while let Some((_, mut request, user)) = requests.next_if(|(planned, ..)| *planned <= clock.now()) {
             // The first poll writes it. Unconstrained, or tokio would put off all but the first hundred writes.

@@ -5,7 +5,9 @@ mod coding;
 mod connection;
 mod fleet;
 mod herd;
+mod lane;
 mod pending;
+mod pool;
 mod steady;
 #[cfg(test)]
 mod tests;

@@ -90,17 +90,27 @@ pub struct Arrival {
 }
 
 /// `users` arrivals within `window`.
-pub fn herd(users: u32, window: Duration, keys: Keys, seed: u64) -> impl Iterator<Item = Arrival> + use<> {
+pub fn herd(
+    users: u32,
+    window: Duration,
+    keys: Keys,
+    seed: u64,
+) -> impl Iterator<Item = Arrival> + Clone + use<> {
     let slot = micros(window) as f64 / f64::from(users.max(1));
     slots(Stream::Herd, slot, keys, seed).take(users as usize)
 }
 
 /// `rate` arrivals a second, without end. The rate must be above zero.
-pub fn stream(stream: Stream, rate: f64, keys: Keys, seed: u64) -> impl Iterator<Item = Arrival> + use<> {
+pub fn stream(
+    stream: Stream,
+    rate: f64,
+    keys: Keys,
+    seed: u64,
+) -> impl Iterator<Item = Arrival> + Clone + use<> {
     slots(stream, SECOND as f64 / rate, keys, seed)
 }
 
-fn slots(stream: Stream, slot: f64, keys: Keys, seed: u64) -> impl Iterator<Item = Arrival> + use<> {
+fn slots(stream: Stream, slot: f64, keys: Keys, seed: u64) -> impl Iterator<Item = Arrival> + Clone + use<> {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(seed ^ ((stream as u64) << 56));
     (0..).map(move |index| Arrival {
         index,
@@ -110,7 +120,10 @@ fn slots(stream: Stream, slot: f64, keys: Keys, seed: u64) -> impl Iterator<Item
 }
 
 /// Every `count`th arrival, so that each shard's share covers the whole window.
-pub fn share(shard: Option<Shard>, arrivals: impl Iterator<Item = Arrival>) -> impl Iterator<Item = Arrival> {
+pub fn share(
+    shard: Option<Shard>,
+    arrivals: impl Iterator<Item = Arrival> + Clone,
+) -> impl Iterator<Item = Arrival> + Clone {
     let Shard { index, count } = shard.unwrap_or(Shard { index: 0, count: 1 });
     arrivals.skip(index.into()).step_by(count.into())
 }

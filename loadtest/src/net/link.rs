@@ -14,6 +14,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::protocol::Protocol;
 use super::pump;
+use crate::host::event_loop::EventLoop;
 
 const BACKLOG: u32 = 4096;
 
@@ -61,6 +62,7 @@ pub struct Link {
     pub port: u16,
     shared: Arc<Shared>,
     accepting: Mutex<Option<(DropGuard, JoinHandle<()>)>>,
+    event_loop: EventLoop,
 }
 
 pub(super) struct Shared {
@@ -83,6 +85,8 @@ impl Drop for Counted {
 impl Link {
     /// A link that is to be cut needs a port that no outgoing connection can take meanwhile. Else 0 will do.
     pub fn open(port: u16, server: u16, protocol: impl Protocol, client: Client) -> io::Result<Self> {
+        let event_loop = EventLoop::start("link")?;
+        let _within = event_loop.handle.enter();
         let listener = listen(port)?;
         let shared = Arc::new(Shared {
             protocol: Box::new(protocol),
@@ -92,7 +96,8 @@ impl Link {
             connections: 0.into(),
         });
         let port = listener.local_addr()?.port();
-        Ok(Self { port, accepting: Mutex::new(Some(accept(listener, shared.clone()))), shared })
+        let accepting = Mutex::new(Some(accept(listener, shared.clone())));
+        Ok(Self { port, accepting, shared, event_loop })
     }
 
     pub fn connections(&self) -> usize {
@@ -126,6 +131,7 @@ impl Link {
         }
         let listens_again = toxic == Toxic::Refuse || (toxic == Toxic::Cut && !is_on);
         if listens_again && accepting.is_none() {
+            let _within = self.event_loop.handle.enter();
             *accepting = Some(accept(listen(self.port)?, self.shared.clone()));
         }
         Ok(())

@@ -16,11 +16,17 @@ use crate::host::cpus::Cpus;
 use crate::host::output::Output;
 use crate::host::process::{Placement, Process};
 
-pub const INSTALL: &str = if cfg!(target_os = "macos") {
-    "brew install postgresql@17 redis"
-} else {
-    "sudo apt-get install postgresql redis-server"
-};
+/// Each package manager, and how it installs both servers. `{sudo}` is nothing for root.
+const INSTALLS: [(&str, &str); 8] = [
+    ("apt-get", "{sudo}apt-get update && {sudo}apt-get install -y postgresql redis-server"),
+    ("dnf", "{sudo}dnf install -y postgresql-server postgresql-contrib redis"),
+    ("zypper", "{sudo}zypper install -y postgresql-server postgresql-contrib redis"),
+    ("pacman", "{sudo}pacman -S postgresql valkey"),
+    ("brew", "brew install postgresql@17 redis"),
+    ("micromamba", "micromamba install -y -c conda-forge postgresql redis-server"),
+    ("mamba", "mamba install -y -c conda-forge postgresql redis-server"),
+    ("conda", "conda install -y -c conda-forge postgresql redis-server"),
+];
 
 /// Debian, Red Hat and Homebrew keep each version's programs off the PATH, in `PARENT/PREFIX*/bin`.
 const POSTGRES_HOMES: [(&str, &str); 4] = [
@@ -56,7 +62,16 @@ pub fn find_redis() -> Result<PathBuf> {
 }
 
 fn missing(server: &str) -> String {
-    format!("{server} is not installed: run `{INSTALL}`, or start Docker")
+    format!("{server} is not installed: {}, or start Docker", remedy())
+}
+
+/// What installs the servers on this system.
+fn remedy() -> String {
+    let sudo = if Uid::effective().is_root() { "" } else { "sudo " };
+    match INSTALLS.iter().find(|(manager, _)| which::which(manager).is_ok()) {
+        Some((_, command)) => format!("run `{}`", command.replace("{sudo}", sudo)),
+        None => "install PostgreSQL's and Redis's server programs".into(),
+    }
 }
 
 /// Also returns whether it is pinned.

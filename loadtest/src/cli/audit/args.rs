@@ -20,7 +20,7 @@ Examples:
 Scenarios: cold-start, expiry, holder-dies, holder-pauses, short-lease, caller-leaves, retry-storm, \
 redis-restart, redis-hang, origin-down, write-warm, write-race, write-in-outage, write-after-outage, other-users.
 
-An instance gets PORT, DATABASE_URL, PGHOST, PGPORT, PGUSER, PGPASSWORD, PGDATABASE and REDIS_URL.
+An instance gets PORT, DATABASE_URL, PGHOST, PGPORT, PGUSER, PGPASSWORD, PGDATABASE, PGSSLMODE and REDIS_URL.
 
 Exit status, without the accepted scenarios: 1 one was lost, or is worse than in --baseline; else 3 one is inconclusive, one that was named \
 does not apply, or none applied; else 0. 2 is bad input.";
@@ -61,7 +61,7 @@ pub struct AuditArgs {
     /// One more variable, such as 'DB_PORT={pg_port}'; may be repeated
     #[arg(long, value_name = "NAME=VALUE", help_heading = SERVICE)]
     pub env: Vec<String>,
-    /// [default: 3]
+    /// Instances of the service [default: 3]
     #[arg(long, value_name = "N", help_heading = SERVICE)]
     pub instances: Option<Instances>,
     /// An uncached path that succeeds once an instance is ready

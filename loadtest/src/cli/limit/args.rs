@@ -21,6 +21,8 @@ Examples:
   stampede limit --start ./serve --path '/products/{1..2000}' --origin-cores 4 --query-time 40ms
   stampede limit --paths access.log --at 400      one trial, with the rest in stampede.toml
 
+In a folder that has stampede.toml, it tests that service unless you give --strategy.
+
 Exit status: 0 every requirement held, 1 one failed or the trial of --at did, 2 bad input, 3 the trials left it open.";
 
 const RESULTS: &str = "Results";
@@ -130,8 +132,7 @@ fn borrowed() -> Vec<Arg> {
     let borrow = |((flag, heading), order): ((&Arg, &'static str), usize)| {
         let help = HELP.iter().filter(|(name, _)| *name == long(flag));
         let flag = flag.clone().help_heading(heading).display_order(order);
-        // They would fill the page, and `run` explains them.
-        help.fold(flag.hide_short_help(heading == OURS), |flag, (_, help)| flag.help(help))
+        help.fold(flag, |flag, (_, help)| flag.help(help))
     };
     either.chain(theirs).chain(ours).zip(100..).map(borrow).collect()
 }

@@ -42,10 +42,13 @@ impl Clock {
         self.at_anchor + after - before
     }
 
-    /// Ends at once if `at` was before the clock was made.
+    /// When the clock was made, if `at` was before that.
+    pub fn instant(&self, at: Micros) -> Instant {
+        self.anchor + Duration::from_micros((at - self.at_anchor).max(0).unsigned_abs())
+    }
+
     pub fn sleep_until(&self, at: Micros) -> tokio::time::Sleep {
-        let instant = self.anchor + Duration::from_micros((at - self.at_anchor).max(0).unsigned_abs());
-        tokio::time::sleep_until(instant.into())
+        tokio::time::sleep_until(self.instant(at).into())
     }
 }
 

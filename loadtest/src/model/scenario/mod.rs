@@ -15,6 +15,7 @@ mod tuning;
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 pub use stampede_service::control::Prime;
 use stampede_service::seed::Query;
 
@@ -66,6 +67,8 @@ pub struct Scenario {
     pub audit: Option<Audit>,
     /// Fields that take the place of those above under `--small`.
     pub small: Option<toml::Table>,
+    /// What the project's own tests require of a built-in scenario.
+    pub self_test: IgnoredAny,
     #[serde(skip)]
     pub limit_trial: Option<LimitTrial>,
 }
@@ -298,6 +301,7 @@ impl Default for Scenario {
             judge: Judge::default(),
             audit: None,
             small: None,
+            self_test: IgnoredAny,
             limit_trial: None,
         }
     }

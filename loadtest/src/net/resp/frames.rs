@@ -86,14 +86,21 @@ impl Frames {
         let end = input.iter().position(|byte| *byte == b'\n');
         let (taken, rest) = input.split_at(end.map_or(input.len(), |end| end + 1));
         *input = rest;
-        self.line.extend_from_slice(taken);
-        if self.line.len() > LONGEST_LINE {
+        if self.line.len() + taken.len() > LONGEST_LINE {
             return Err(Malformed);
         }
+        if end.is_some() && self.line.is_empty() {
+            return self.end_line(taken);
+        }
+        self.line.extend_from_slice(taken);
         if end.is_none() {
             return Ok(false);
         }
         let line = std::mem::take(&mut self.line);
+        self.end_line(&line)
+    }
+
+    fn end_line(&mut self, line: &[u8]) -> Result<bool, Malformed> {
         let line = line.trim_ascii_end();
         if self.takes_inline && self.open.is_empty() && !line.starts_with(b"*") {
             let words = words(line).into_iter();

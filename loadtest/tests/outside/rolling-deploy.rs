@@ -1,5 +1,5 @@
 //! An instance of an earlier release and one of this checkout on one Redis, as in a rolling deploy.
-//! `check-cache.sh rolling` builds it against both, and every test runs with each in either role.
+//! `library.rs` builds it against both, and every test runs with each in either role.
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::SeqCst;

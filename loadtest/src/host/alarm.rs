@@ -1,0 +1,66 @@
+//! Sleeps to within microseconds, where the system can. tokio's own timers wake up to two milliseconds late.
+
+use std::time::Instant;
+
+#[cfg(target_os = "linux")]
+use exact::Timer;
+
+pub struct Alarm {
+    #[cfg(target_os = "linux")]
+    timer: std::io::Result<Timer>,
+}
+
+impl Alarm {
+    pub fn new() -> Self {
+        Self {
+            #[cfg(target_os = "linux")]
+            timer: Timer::new(),
+        }
+    }
+
+    pub async fn sleep_until(&mut self, due: Instant) {
+        #[cfg(target_os = "linux")]
+        if let Ok(timer) = &self.timer
+            && timer.sleep_until(due).await.is_ok()
+        {
+            return;
+        }
+        tokio::time::sleep_until(due.into()).await;
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod exact {
+    use std::io;
+    use std::os::fd::{AsFd, OwnedFd};
+    use std::time::Instant;
+
+    use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+    use tokio::io::Interest;
+    use tokio::io::unix::AsyncFd;
+
+    pub struct Timer {
+        timer: TimerFd,
+        rings: AsyncFd<OwnedFd>,
+    }
+
+    impl Timer {
+        pub fn new() -> io::Result<Self> {
+            let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
+            let copy = timer.as_fd().try_clone_to_owned()?;
+            // SAFETY: it owns this descriptor, which nothing else can close or replace.
+            let rings = unsafe { AsyncFd::register_with_interest(copy, Interest::READABLE) }?;
+            Ok(Self { timer, rings })
+        }
+
+        pub async fn sleep_until(&self, due: Instant) -> io::Result<()> {
+            // A time of zero would turn the timer off.
+            while let Some(left) = Some(due - Instant::now()).filter(|left| !left.is_zero()) {
+                // Setting it forgets that it rang, so it is never read.
+                self.timer.set(Expiration::OneShot(left.into()), TimerSetTimeFlags::empty())?;
+                self.rings.readable().await?.clear_ready();
+            }
+            Ok(())
+        }
+    }
+}
