@@ -1,7 +1,8 @@
 """Audits the services under examples/, and writes the grid. The same command goes on after a stop.
 
-The rows of those libraries go into docs/field-guide.md and docs/field-guide.svg.
-It exits with 1 if a count differs from the service's own, or a run is inconclusive.
+The rows of those libraries go into examples/field-guide.json, from which the table in docs/field-guide.md and its
+two pictures are drawn.
+It exits with 1 if a count differs from the service's own (≠), or a run is inconclusive (?).
 """
 
 import argparse
@@ -22,6 +23,7 @@ from install import ENVIRONMENT, STAMPEDE, install
 from libraries import EXAMPLES, LIBRARIES, ROOT, Library
 
 RUNS = 3
+RESULTS = EXAMPLES / "field-guide.json"
 GUIDE = ROOT / "docs/field-guide.md"
 GRID = re.compile(r"(?<=<!-- grid -->\n).*(?=<!-- end of grid -->)", re.DOTALL)
 
@@ -35,7 +37,14 @@ class Audited:
 
 
 def published() -> grid.Grid:
-    return grid.parse(GRID.findall(GUIDE.read_text())[0])
+    return grid.from_json(RESULTS.read_text())
+
+
+def publish(whole: grid.Grid) -> None:
+    RESULTS.write_text(grid.to_json(whole))
+    GUIDE.write_text(GRID.sub(lambda _: grid.markdown(whole), GUIDE.read_text()))
+    GUIDE.with_name("field-guide.svg").write_text(picture.safest(whole))
+    GUIDE.with_name("field-guide-full.svg").write_text(picture.full(whole))
 
 
 def measure(libraries: list[Library], runs: int, jobs: int, folder: Path) -> list[Audited]:
@@ -74,13 +83,11 @@ def write(libraries: list[Library], runs: int, jobs: int) -> list[str]:
     rows = measure(libraries, runs, jobs, folder)
     print(f"Each audit's report is in {folder.relative_to(ROOT)}/LIBRARY/SETTINGS-RUN/audit/report.html.\n")
     new = {(row.library, row.settings): grid.measured(row.version, row.audits) for row in rows}
-    print(grid.markdown(new), end="")
-    (folder / "grid.md").write_text(grid.markdown(new))
+    print(grid.text(new), end="")
+    (folder / "grid.json").write_text(grid.to_json(new))
     if odd := {scenario for row in new.values() for scenario in set(row.cells) ^ set(SCENARIOS)}:
         return [*troubles(rows), f"The guide is unchanged: the audit and THEMES differ in {', '.join(sorted(odd))}."]
-    whole = published() | new
-    GUIDE.write_text(GRID.sub(lambda _: grid.markdown(whole), GUIDE.read_text()))
-    GUIDE.with_suffix(".svg").write_text(picture.svg(whole))
+    publish(published() | new)
     return troubles(rows)
 
 
@@ -120,6 +127,7 @@ def main() -> None:
     mode.add_argument("--check", action="store_true", help="make one run of each, and hold it to the published grid")
     mode.add_argument("--show", action="store_true", help="only run `stampede audit` in the first one's folder")
     mode.add_argument("--install", action="store_true", help="only install what they need")
+    mode.add_argument("--draw", action="store_true", help="only draw the table and pictures from the saved results")
     arguments = parser.parse_args()
     names = " ".join(arguments.names).replace(",", " ").split() or list(LIBRARIES)
     if unknown := set(names) - set(LIBRARIES):
@@ -129,6 +137,8 @@ def main() -> None:
     libraries = [LIBRARIES[name] for name in dict.fromkeys(names)]
     if arguments.install:
         print("\n".join(f"{library.title} {install(library)}" for library in libraries))
+    elif arguments.draw:
+        publish(published())
     elif arguments.show:
         install(libraries[0])
         os.chdir(EXAMPLES / libraries[0].name)

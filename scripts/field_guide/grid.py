@@ -1,13 +1,11 @@
-"""The grid, made from audits or read back from the guide, and written as Markdown."""
+"""The grid, made from audits or read back from its JSON, and written as JSON, text or the guide's table."""
 
-import re
+import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
-from audits import SCENARIOS, THEMES, Audit, Outcome
+from audits import SCENARIOS, Audit, Outcome
 from libraries import LIBRARIES, Library
-
-NAME = re.compile(r"\]\(#([\w-]+)\)")
 
 
 @dataclass
@@ -18,7 +16,11 @@ class Row:
     """By scenario. One that was not run has none."""
 
     def signs(self, scenario: str) -> str:
-        return self.cells.get(scenario, "").partition("\N{NO-BREAK SPACE}")[0]
+        return self.cells.get(scenario, "").partition(" ")[0]
+
+    def cost(self, scenario: str) -> str:
+        """What a loss cost: a count of queries, or one of `HARMS`, `wrong` or `other`."""
+        return self.cells.get(scenario, "").partition(" ")[2]
 
 
 Grid = dict[tuple[Library, str], Row]
@@ -35,7 +37,7 @@ def cell(runs: list[Outcome]) -> str:
     harm = next((harm for harm in runs[0].harms if all(harm in run.harms for run in runs)), runs[0].harms[0])
     counts = sorted({run.queries or 0 for run in runs})
     queries = f"{counts[0]}–{counts[-1]}" if len(counts) > 1 else str(counts[0])
-    return f"{sign}\N{NO-BREAK SPACE}{queries if harm == 'queries' else harm}"
+    return f"{sign} {queries if harm == 'queries' else harm}"
 
 
 def measured(version: str, audits: list[Audit]) -> Row:
@@ -47,8 +49,12 @@ def in_order(grid: Grid) -> Grid:
     return {key: grid[key] for key in keys if key in grid}
 
 
-def link(library: Library) -> str:
-    return f"[{library.title}](#{library.name})"
+def score(row: Row | None) -> str:
+    """How many scenarios every run survived, of those that apply."""
+    if not row:
+        return ""
+    applied = [signs for scenario in SCENARIOS if (signs := row.signs(scenario)) not in ("", "–")]
+    return f"{applied.count('✓')} of {len(applied)}"
 
 
 def runs_line(grid: Grid) -> str:
@@ -57,39 +63,39 @@ def runs_line(grid: Grid) -> str:
     (usual, _), *others = Counter(runs.values()).most_common()
     line = f"Each cell had {usual} run{'s' * (usual > 1)}"
     for count, _ in others:
-        line += f"; those of {', '.join(link(it) for it in runs if runs[it] == count)} had {count}"
+        line += f"; those of {', '.join(it.title for it in runs if runs[it] == count)} had {count}"
     return line + ".\n"
 
 
-def table(grid: Grid, theme: str) -> str:
-    lines = [["Library", "Settings", *THEMES[theme]], ["---"] * (2 + len(THEMES[theme]))]
-    for (library, settings), row in grid.items():
-        name = f"{link(library)} {row.version}" if settings == "first" else ""
-        lines.append([name, settings, *(row.cells.get(scenario, "") for scenario in THEMES[theme])])
-    return f"### {theme}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-
 def markdown(grid: Grid) -> str:
-    grid = in_order(grid)
-    return "\n".join([runs_line(grid), *(table(grid, theme) for theme in THEMES), ""])
+    """One line for each library. The cells themselves are in the pictures."""
+    lines = ["| Library | Survived, as `first` | As `safest` |", "|---|--:|--:|"]
+    for library, row in {library: row for (library, _), row in in_order(grid).items()}.items():
+        link = f"[{library.title}](../examples/{library.name}/{library.source})"
+        first, safest = (score(grid.get((library, settings))) for settings in ("first", "safest"))
+        lines.append(f"| {link} {row.version} | {first} | {safest} |")
+    return "\n".join([*lines, "", runs_line(grid)])
 
 
-def parse(text: str) -> Grid:
-    """What `markdown` wrote."""
-    usual, *others = text.partition("\n")[0].split(";")
-    runs = dict.fromkeys(LIBRARIES, int(usual.split()[3]))
-    runs |= {name: int(part.split()[-1].rstrip(".")) for part in others for name in NAME.findall(part)}
-    grid: Grid = {}
-    scenarios: list[str] = []
-    name = version = ""
-    for line in re.findall(r"^\|(?! ---)(.*)\|$", text, re.MULTILINE):
-        first, settings, *cells = (part.strip() for part in line.split("|"))
-        if first == "Library":
-            scenarios = cells
-            continue
-        if first:
-            name, version = NAME.findall(first)[0], first.split()[-1]
-        if name in LIBRARIES:
-            row = grid.setdefault((LIBRARIES[name], settings), Row(version, runs[name], {}))
-            row.cells |= {it: words for it, words in zip(scenarios, cells, strict=True) if words and it in SCENARIOS}
-    return grid
+def text(grid: Grid) -> str:
+    """Every cell, for a terminal."""
+    return "".join(
+        f"{library.title} {row.version}, {settings}\n" + "".join(f"  {it:19} {row.cells[it]}\n" for it in row.cells)
+        for (library, settings), row in in_order(grid).items()
+    )
+
+
+def to_json(grid: Grid) -> str:
+    rows = [{"library": it.name, "settings": settings, **asdict(row)} for (it, settings), row in in_order(grid).items()]
+    return json.dumps(rows, indent=2, ensure_ascii=False) + "\n"
+
+
+def from_json(saved: str) -> Grid:
+    """Leaves out libraries and scenarios that are no longer audited."""
+    return {
+        (LIBRARIES[row["library"]], row["settings"]): Row(
+            row["version"], row["runs"], {it: words for it, words in row["cells"].items() if it in SCENARIOS}
+        )
+        for row in json.loads(saved)
+        if row["library"] in LIBRARIES
+    }
