@@ -1,4 +1,4 @@
-# Prometheus and Grafana for watching runs: `make up`, `make down`. See docs/dashboards.md.
+# Prometheus and Grafana for watching runs: `make up`, `make down`. See docs/demonstration.md.
 # Nothing here has a login, so every port stays on loopback.
 services:
   prometheus:

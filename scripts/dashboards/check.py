@@ -171,7 +171,7 @@ def check_limit(prometheus: str, runs: list[Run], trial: Trial) -> Iterator[str]
 
 def check_names(prometheus: str) -> Iterator[str]:
     """The manual lists every metric that was sent, and promtool finds no fault with that list."""
-    manual = (ROOT / "docs/dashboards.md").read_text()
+    manual = (ROOT / "docs/demonstration.md").read_text()
     rows = re.findall(r"^\| `(stampede_\w+)` \| (\w+) \|[^|]*\| (.+) \|$", manual, re.MULTILINE)
     text = ""
     for name, kind, meaning in rows:
@@ -180,7 +180,7 @@ def check_names(prometheus: str) -> Iterator[str]:
     shell("promtool", "check", "metrics", text=text)
     for name in ask(prometheus, "label/__name__/values", {"match[]": '{__name__=~"stampede_.*"}'}):
         if re.sub("_(bucket|count|sum)$", "", name) not in {row[0] for row in rows}:
-            yield f"docs/dashboards.md does not list {name}"
+            yield f"docs/demonstration.md does not list {name}"
 
 
 def check_alerts(prometheus: str, trial: Trial) -> Iterator[str]:
