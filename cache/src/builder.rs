@@ -91,6 +91,50 @@ impl<V: Value> Builder<V> {
     /// redis+sentinel://[USER:PASSWORD@]HOST:PORT[,HOST:PORT…]/NAME[/DB][?sentinel_password=…]
     /// redis+cluster://[USER:PASSWORD@]HOST:PORT[,HOST:PORT…]
     /// ```
+    ///
+    /// Percent-encode special characters in a password. In a Sentinel URL the login before the `@` is the primary's,
+    /// and the options `sentinel_password` and `sentinel_username` are the Sentinels' own. TLS uses the system's
+    /// authorities, or those in `SSL_CERT_FILE`.
+    ///
+    /// A Cluster's nodes may announce an IP address while their certificate has only a host name, as Azure's do. If
+    /// the name in your URL leads to that one address, the cache calls them by the name, and still checks the
+    /// certificate in full.
+    ///
+    /// # Finding the primary
+    ///
+    /// Every third of `memory_lag`, an instance checks that it still talks to the primary. It never reads from a
+    /// replica.
+    ///
+    /// - One address, as a managed service has: it leaves the old primary when it falls silent, closes the
+    ///   connection, or has become a replica. Also when the address leads to another server, which is asked every 5 s
+    ///   and needs `INFO`.
+    /// - Sentinel: it leaves the old primary when it falls silent or has become a replica, or the Sentinel with the
+    ///   newest configuration names another.
+    /// - Cluster: it leaves the old primary when it falls silent, or the Cluster lists other primaries. Slots that
+    ///   move are followed, and are no outage.
+    ///
+    /// Until it has a primary again, `shield` rides out an outage: no read fails, and invalidations return
+    /// `Error::Redis` and are sent later. In a Cluster, one dead primary is an outage for all keys.
+    ///
+    /// # When Redis goes back in time
+    ///
+    /// A server that restarts from a snapshot, or a replica that is promoted, may lack the last invalidations. Its
+    /// data does not show that. But Redis neither saves nor replicates scripts, so the cache leaves a script on each
+    /// primary as a **witness**. On a primary that lacks it, the cache drops every entry before it reads one. This
+    /// holds for `shield`, `write-through` and `write-behind`, needs no right to `INFO`, and works when no instance
+    /// from before is left.
+    ///
+    /// So a restart, a failover, a new primary in a Cluster, or `SCRIPT FLUSH` costs one load of each key that is
+    /// read. A lost connection to the same server costs none. Under `shield` those loads are locked and capped as
+    /// always. For 10 s, memory answers with what it has meanwhile, marked `Unverified`.
+    ///
+    /// For a moment, an old primary can go on taking writes beside the new one. So each instance remembers its
+    /// invalidations of the last 10 s, up to 100,000, and repeats them when it comes to the new primary. If it dies
+    /// in that moment, they are lost.
+    ///
+    /// Without `INFO`, the cache cannot tell that a running primary was made a replica and then a primary again. Nor
+    /// can it tell when data is put back into a running server by hand, as with `RESTORE`. Call `invalidate_all`
+    /// after that.
     pub fn redis_url(self, url: impl Into<String>) -> Self {
         Self { url: Some(url.into()), ..self }
     }
@@ -117,6 +161,10 @@ impl<V: Value> Builder<V> {
 
     /// What every Redis key and channel begins with. A cache on Redis needs one. Caches with the same prefix
     /// share their keys, so give each service and each type of value its own.
+    ///
+    /// When a value's type changes incompatibly, use a new prefix, and let the old write-behind queue drain. While
+    /// both builds run, invalidate under both prefixes. Channels span database numbers, so caches in two databases
+    /// need two prefixes too.
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
         Self { prefix: Some(prefix.into()), ..self }
     }
@@ -151,6 +199,41 @@ impl<V: Value> Builder<V> {
     /// Redis must answer now, so that a wrong address shows, unless [`start_without_redis`](Self::start_without_redis)
     /// is set. If it lacks room or rights, that is a warning through `tracing`. Write-behind is refused where
     /// eviction could take its queue.
+    ///
+    /// # What is checked
+    ///
+    /// No finding lets an old value pass for current. `CONFIG` is never sent, and where `INFO` is forbidden, the
+    /// eviction policy is not checked.
+    ///
+    /// - The user lacks a command or the prefix's keys. The cache then acts as in an outage.
+    /// - The user may not use the channel, as is the default for new users since Redis 7. The cache then keeps its
+    ///   promises by polling. After each of its invalidations, other instances check their whole memory against
+    ///   Redis.
+    /// - Redis is full, is a replica, lacks replicas or cannot save. The cache then acts as in an outage, until Redis
+    ///   takes writes.
+    /// - The eviction policy would take something other than an old entry. The cache then works, with the risk below.
+    ///
+    /// This user is enough for the prefix `shop`. Add `+info` to have the eviction policy checked.
+    ///
+    /// ```text
+    /// ACL SETUSER app on >PASSWORD ~shop:* &shop:events* +@all -@admin -@dangerous
+    /// ```
+    ///
+    /// # Eviction
+    ///
+    /// What each `maxmemory-policy` takes, of what the cache keeps:
+    ///
+    /// - `volatile-lru` takes the entries read longest ago, which does no harm. Use this one.
+    /// - `allkeys-lru` takes those, and then a warmer's time of last success. Write-behind is refused, as under every
+    ///   `allkeys` policy.
+    /// - `volatile-ttl` takes locks, which expire soonest, so a key is loaded twice.
+    /// - `…-lfu` takes the newest keys, which are the locks and generations of loads under way, with the same harm.
+    /// - `…-random` takes locks as readily as entries. Under `allkeys` it can also take the namespace's version,
+    ///   which empties the whole cache.
+    /// - `noeviction` takes nothing, so a full Redis is an outage.
+    ///
+    /// No eviction brings an invalidated value back. Where scripts may not publish, as on ElastiCache Serverless, the
+    /// cache publishes with a command of its own.
     pub async fn build(mut self) -> Result<Cache<V>, BuildError> {
         self.strategy.ttl = self.ttl.unwrap_or(self.strategy.ttl);
         self.strategy.validate()?;

@@ -93,6 +93,29 @@ impl<V: Value> Cache<V> {
     /// assert_eq!(*served.value, 12);
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Loaders that read a cache
+    ///
+    /// A loader may read other keys, of any cache and to any depth. That cache first hears every invalidation that
+    /// came before the load began, so nesting adds nothing to `memory_lag`. If a loader is given an `Unverified`
+    /// value, its own is marked too, and is not shared. One that reads its own key gets `Error::Recursive`. Two that
+    /// read each other's keys wait until `load_deadline`.
+    ///
+    /// A loader has no turn while its read waits. A task that it spawns on its own runtime cannot be told from other
+    /// tasks for certain, so:
+    ///
+    /// - Its reads go to the head of the queue. If no load has ended for `queue_wait`, the loader lends its turn. On
+    ///   a runtime with several threads, that can mistake another task, so a stalled origin can get loads over
+    ///   `max_loads`: four at most, until one ends.
+    /// - With no stated cap, once a loader has turned out to wait for such a read, loaders lend their turns at once.
+    ///   That ends at the first mistake. Until then, or under a stated cap, a chain of such reads can be four deep
+    ///   when every turn is taken.
+    /// - With no stated cap, up to nine turns are added while no load ends, one a second. That also frees reads that
+    ///   a loader has handed to some other task, or on which it blocks its thread. Under a stated cap, those wait
+    ///   until `load_deadline`. If other loads do end, an added turn stays in place of each load that hangs.
+    /// - Its reads are up to date for caches on the same Redis. They pass an `Unverified` mark on, and a task that is
+    ///   mistaken for the loader's costs one more load. A task that it spawns in turn, or on another runtime, passes
+    ///   no mark on.
     pub async fn get_with<F, E>(
         &self,
         key: &str,

@@ -19,6 +19,35 @@ const UNBOUNDED_LOAD: Duration = Duration::from_secs(600);
 /// strategy.ttl = Duration::from_secs(300);
 /// assert!(strategy.validate().is_ok());
 /// ```
+///
+/// # Defaults
+///
+/// While Redis is out, every textbook preset sends its reads to the origin, and only `singleflight` still shares
+/// them. They start from the values of `naive`.
+///
+/// | Field | `naive` | `shield` |
+/// |---|---|---|
+/// | `ttl` | 60 s | 60 s |
+/// | `missing_ttl` | 5 s | 5 s |
+/// | `jitter` | 0 | 0.1 |
+/// | `sliding` | off | off |
+/// | `beta` | 1 | 1 |
+/// | `stale_for` | 0 | 60 s |
+/// | `refresh_wait` | 0 | 250 ms |
+/// | `lease` | 10 s | 1 s |
+/// | `lock_wait` | 15 s | 5 min |
+/// | `lock_poll` | 50 ms | 250 ms |
+/// | `max_loads` | none | none |
+/// | `follow_origin` | off | on |
+/// | `queue_wait` | 500 ms | 500 ms |
+/// | `load_deadline` | none | 30 s |
+/// | `memory_ttl` | 30 s | 30 s |
+/// | `memory_capacity` | 10,000 | 10,000 |
+/// | `memory_bytes` | 64 MiB | 64 MiB |
+/// | `memory_lag` | 1 s | 1 s |
+/// | `redis_timeout` | 2 s | 500 ms |
+/// | `flush_every`, `queue_limit` | 100 ms, 10,000 | the same |
+/// | `warm_every` | ¾ of `ttl` | ¾ of `ttl` |
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Strategy {
@@ -47,6 +76,9 @@ pub struct Strategy {
     /// What keeps instances from loading one key at once.
     pub lock: Lock,
     /// How long a lock lasts unless it is renewed or released.
+    ///
+    /// One that is not renewed must outlast the slowest load on a busy database. A renewed one need only outlast a
+    /// pause of its holder and a round trip to Redis, so raise it only if your processes stall for longer.
     pub lease: Duration,
     /// How long a reader waits for another holder, or for a turn under `max_loads`.
     pub lock_wait: Duration,
@@ -68,13 +100,18 @@ pub struct Strategy {
     pub load_deadline: Option<Duration>,
     /// How long memory keeps a value before asking Redis again.
     pub memory_ttl: Duration,
-    /// The most entries in memory.
+    /// The most entries in memory. When it is full, one that has not been read lately makes room.
     pub memory_capacity: u64,
     /// The most bytes in memory, where an entry counts as its key, its value as JSON, and 200 more.
+    ///
+    /// A larger value is kept in Redis only.
     pub memory_bytes: Option<u64>,
     /// The longest that this instance may remain unaware of another's invalidation.
     pub memory_lag: Duration,
-    /// When a Redis command is given up.
+    /// How long Redis may be silent before a command is given up. The wait behind other commands does not count.
+    /// While Redis answers on a second connection, a large value gets up to ten timeouts. A connection that has died
+    /// silently is given up when its heartbeat is missed, or after those ten timeouts under a strategy that does not
+    /// subscribe.
     pub redis_timeout: Duration,
     /// Whether a Redis that fails is left alone until it takes writes again, with memory answering meanwhile.
     pub ride_out_outages: bool,
