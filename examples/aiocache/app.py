@@ -1,4 +1,18 @@
-"""aiocache on Redis."""
+"""aiocache on Redis.
+
+What it loses in the audit, and why ("every herd" is `cold-start`, `expiry`, `holder-dies`, `caller-leaves`
+and `retry-storm`):
+
+- Every herd, with `cached`: It has no lock, so every request that misses runs the query.
+- Every herd, with `cached_stampede`: The lock is in Redis, but waiters wait for an event in their own
+  process. Other instances have no such event, so all their users query at once. In `caller-leaves`, the lock
+  was also deleted before its holder had stored the value.
+- `short-lease`: Waiters wait for one lease at most, and then each runs the query.
+- `redis-restart`, `redis-hang`: An error from a read counts as a miss. The command that takes the lock raises
+  its error, and ignores `timeout`.
+- `origin-down`: Nothing is kept after the expiry.
+- `write-race`, `holder-pauses`: The overtaken result is stored after the deletion.
+"""
 
 import os
 from urllib.parse import urlsplit

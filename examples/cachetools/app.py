@@ -1,4 +1,18 @@
-"""cachetools, in the process's memory."""
+"""cachetools, in the process's memory.
+
+What it loses in the audit, and why ("every herd" is `cold-start`, `expiry`, `holder-dies`, `caller-leaves`
+and `retry-storm`):
+
+- Every herd, by default: Every thread that misses runs the query.
+- Every herd, with `condition`: Each process has its own cache, and fills it with one query.
+- `origin-down`: Nothing is kept after the expiry.
+- `write-warm`, `write-race`, `write-after-outage`, `holder-pauses`: `cache_clear` reaches only the process
+  that handled the write. Even there, a running call stores its result afterwards.
+
+Its caches are not thread-safe without `lock` or `condition`. `lock` guards only the cache, and the query runs
+outside it. `condition` also makes callers wait for a running call with the same key, and the documentation
+offers it against stampedes.
+"""
 
 from threading import Condition
 

@@ -1,3 +1,17 @@
+// Caffeine's LoadingCache, in each process's memory.
+//
+// What it loses in the audit, and why ("every herd" is `cold-start`, `expiry`, `holder-dies`, `caller-leaves`
+// and `retry-storm`):
+//
+// - Every herd: Each process has its own cache, and fills it with one query.
+// - `origin-down`, by default: `expireAfterWrite` drops the value, so a failed load has nothing to fall back
+//   on.
+// - `write-warm`, `write-race`, `write-after-outage`, `holder-pauses`: `invalidate` reaches only the process
+//   that handled the write.
+//
+// With a refresh that comes before the expiry, users get the old value while it loads, and while loading
+// fails.
+
 import com.github.benmanes.caffeine.cache.Caffeine;
 import com.github.benmanes.caffeine.cache.LoadingCache;
 import com.sun.net.httpserver.HttpExchange;

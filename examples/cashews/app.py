@@ -1,4 +1,20 @@
-"""cashews on Redis."""
+"""cashews on Redis.
+
+What it loses in the audit, and why ("every herd" is `cold-start`, `expiry`, `holder-dies`, `caller-leaves`
+and `retry-storm`):
+
+- Every herd, by default: Callers share one query only within a process.
+- `redis-restart`, by default: Each process runs the query during the outage, and again after it, because the
+  first result could not be stored.
+- `origin-down`, by default: The plain decorator keeps nothing after the expiry.
+- `short-lease`: `locked` does not renew its lock, so a second instance starts the query.
+- `write-race`, `holder-pauses`, with `delete`: The overtaken result is stored after the deletion.
+- `write-in-outage`: It suppresses Redis's errors, so the write is acknowledged though its invalidation was
+  lost.
+
+Tags alone lose `write-race`, because `delete_tags` deletes only the keys that are already stored. Its
+documentation describes key templates, and a version as a prefix for changes of code.
+"""
 
 import os
 import secrets

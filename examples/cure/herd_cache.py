@@ -10,6 +10,16 @@ Only the holder of a lease in Redis loads. The lease is short and renewed, so a 
 and a slow one is not. Meanwhile others get the expired value, or wait if there is none. A load that a write
 overtakes is not stored, so no read that begins after `invalidate` has returned gets the old value.
 
+- When a value has expired, one reader refreshes it. For `stale_for` (300 s), the others get the old value,
+  and so does that reader if the load fails.
+- When a load with no old value fails, its caller gets the error, and a waiter takes over. Those who have
+  waited through two failures, and for 1 s, get `LoadFailed`.
+- When a load hangs, after `longest_load` (30 s), another reader starts one. Waiters get `LoadFailed` after
+  twice that.
+- When Redis is away, each process loads a key once, and keeps it until Redis is back. `invalidate` tries for
+  3 s and raises, and the process sends it when it can.
+- When Redis is full, leases and invalidations still work, and new values are kept for 1 s.
+
 Limits:
 - A process that has lost Redis loads each key for itself, and hears of no other's writes until it is back in
   touch, which it tries every 25 ms. Its `invalidate` raises after 3 s, and is sent later if the process lives.

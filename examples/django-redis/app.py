@@ -1,4 +1,20 @@
-"""django-redis without the rest of Django: `get_or_set` inside `cache.lock`."""
+"""django-redis without the rest of Django: `get_or_set` inside `cache.lock`.
+
+What it loses in the audit, and why:
+
+- `holder-dies`, by default: The lock has no lease unless it is given a `timeout`. A dead holder's lock stays,
+  and every later miss waits for it.
+- `short-lease`: The lock is not renewed, so a second reader takes it, and a holder who outlasts it gets an
+  error on releasing it.
+- `redis-restart`, `redis-hang`: Redis's errors reach your view. With no timeout, users wait for a silent
+  Redis.
+- `origin-down`: Redis deletes the entry when it expires, so there is no old value to serve.
+- `write-race`, with `delete`: The write does not take the lock, so the overtaken result is stored after the
+  deletion.
+
+Its documentation shows the lock alone, so putting it around a query is our doing. The version is Django's
+argument, which is documented for changes of code.
+"""
 
 import os
 import secrets

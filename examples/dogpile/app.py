@@ -1,4 +1,19 @@
-"""dogpile.cache on Redis."""
+"""dogpile.cache on Redis.
+
+What it loses in the audit, and why ("every herd" is `cold-start`, `expiry`, `holder-dies`, `caller-leaves`
+and `retry-storm`):
+
+- Every herd, by default: Its default lock is a mutex in the process, so each instance runs the query once.
+- `origin-down`, by default: The user who takes the lock refreshes the value, and gets the query's error.
+- `short-lease`: Its lock in Redis is never renewed, so a second reader takes it, and the first gets an error
+  on releasing it.
+- `redis-restart`, `redis-hang`: Redis's errors reach the caller. With no timeout, users wait for a silent
+  Redis.
+- `write-race`, `holder-pauses`: The overtaken result is stored after the deletion.
+
+The `safest` row can also lose `expiry` and `origin-down`, by chance. A reader who has an old value does not
+look again after taking the lock, so may repeat a refresh that has just ended.
+"""
 
 import os
 from collections.abc import Callable

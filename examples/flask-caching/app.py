@@ -1,4 +1,19 @@
-"""Flask-Caching on Redis: a `cached` view, or a `memoize`d function, whose key has a version."""
+"""Flask-Caching on Redis: a `cached` view, or a `memoize`d function, whose key has a version.
+
+What it loses in the audit, and why ("every herd" is `cold-start`, `expiry`, `holder-dies`, `caller-leaves`
+and `retry-storm`):
+
+- Every herd: Neither decorator has a lock, so every thread that misses runs the query.
+- `redis-hang`, by default: It sets no timeout, so users wait for Redis.
+- `redis-restart`, and `redis-hang` with a timeout: After an error from Redis, it calls your function, so
+  every request runs the query.
+- `origin-down`: Nothing is kept after the expiry.
+- `write-race`, `holder-pauses`, with `cached`: The overtaken result is stored after the deletion.
+
+The version is set by a read and then a write. So threads that meet an empty cache can each make one, and then
+query again. Each fill also writes the version back, which would undo an invalidation that fell between those
+two commands.
+"""
 
 import os
 

@@ -1,4 +1,18 @@
 // lru-cache's `fetch`, which keeps its values in this process.
+//
+// What it loses in the audit, and why ("every herd" is `cold-start`, `expiry`, `holder-dies`, `caller-leaves`
+// and `retry-storm`):
+//
+// - Every herd: Each process has its own cache, and fills it with one query.
+// - `origin-down`, by default: Callers wait for the refresh of an expired entry, and get its error.
+// - `write-warm`, `write-race`, `write-after-outage`, `holder-pauses`: `delete` reaches only the process that
+//   handled the write. That one does not store the overtaken value, but the others keep theirs.
+// - `holder-pauses` with errors too, by default: From 7.16.2 on, `delete` aborts a running fetch, and every
+//   reader who waits for it fails.
+//
+// With `ignoreFetchAbort`, from 7.17 on, those readers get the fetch's result, which is still not stored.
+//
+// The guide's version is the one that npm 10.8 carries. Without npm, this runs on Debian 12's, which is 7.14.
 const { appendFileSync, readFileSync } = require("node:fs");
 const { createServer } = require("node:http");
 // Before version 9, the module is the class.

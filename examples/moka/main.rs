@@ -1,4 +1,17 @@
 //! moka's asynchronous cache, in each process's memory.
+//!
+//! What it loses in the audit, and why ("every herd" is `cold-start`, `expiry`, `holder-dies`,
+//! `caller-leaves` and `retry-storm`):
+//!
+//! - Every herd: Each process has its own cache, and fills it with one query.
+//! - `origin-down`: `time_to_live` drops the value, so callers wait for a load that cannot reach Postgres,
+//!   until they time out.
+//! - `write-warm`, `write-race`, `write-after-outage`, `holder-pauses`: `invalidate` reaches only the process
+//!   that handled the write. Even there, a running load stores its result afterwards.
+//!
+//! Use `try_get_with` or `get_with`, which merge concurrent loads of a key, and not `get` and then `insert`.
+//! The load runs in the first caller's future. If that is dropped, a waiter starts the query again, hence the
+//! fourth query in `caller-leaves`.
 
 use std::env;
 use std::fs::File;

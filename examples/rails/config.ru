@@ -1,4 +1,25 @@
 # Rails's cache without the rest of Rails: `fetch`, and after a write `delete` or a new version.
+#
+# What it loses in the audit, and why:
+#
+# - `cold-start`, `holder-dies`, `caller-leaves`, `retry-storm`: `fetch` has no lock, and `race_condition_ttl`
+#   helps only where an expired entry is still there.
+# - `expiry`, by default: Without `race_condition_ttl`, every thread that finds the entry expired runs the
+#   query.
+# - `redis-restart`, `redis-hang`: The store turns each error from Redis into a miss, so every request runs
+#   the query.
+# - `origin-down`: The user who refreshes the entry gets the query's error, even while others get the old
+#   value.
+# - `write-race`, `holder-pauses`, with `delete`: The overtaken result is stored after the deletion. Under a
+#   versioned key, nobody reads it.
+# - `write-in-outage`: `delete` and `write` do not raise Redis's errors, so the write is acknowledged though
+#   its invalidation was lost.
+#
+# The 15 queries are our 3 instances of 5 threads. `race_condition_ttl` extends the entry by a read and then a
+# write, so two threads can still both refresh it.
+#
+# Active Record's `cache_key_with_version` makes a versioned key from `updated_at`, which for a relation takes
+# a query. Our service has no Active Record, so it keeps a version in the cache, and each write replaces that.
 require "active_support"
 require "active_support/cache"
 require "active_support/core_ext/numeric/time"

@@ -1,4 +1,7 @@
 //! stampede-cache on Redis, with its default strategy, `shield`.
+//!
+//! It loses no scenario of the audit. The safest settings tell it the size of the pool, and let it start
+//! while Redis is away. The documentation of `Strategy::shield` says what it does not promise.
 
 use std::env;
 use std::fs::File;

@@ -1,4 +1,15 @@
 // Go's singleflight before Redis. singleflight has no cache of its own, so the reads and writes of Redis are ours.
+//
+// What it loses in the audit, and why ("every herd" is `cold-start`, `expiry`, `holder-dies`, `caller-leaves`
+// and `retry-storm`):
+//
+// - Every herd: It merges calls within one process, and claims no more, so each instance runs the query once.
+// - `redis-restart`: It forgets a result as soon as the call ends, so a result that Redis could not store is
+//   queried again.
+// - `redis-hang`, by default: Our Redis client, redigo, has no read timeout unless it is given one.
+// - `origin-down`: It keeps no old value, and gives the query's error to every caller.
+// - `write-race`, `holder-pauses`: The overtaken result is stored after the deletion. `Forget` does not stop
+//   a running call.
 package main
 
 import (

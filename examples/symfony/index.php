@@ -1,5 +1,27 @@
 <?php
 // Symfony Cache on Redis, through its Contracts API, whose lock and early expiration are on by default.
+//
+// What it loses in the audit, and why ("every herd" is `cold-start`, `expiry`, `holder-dies`, `caller-leaves`
+// and `retry-storm`):
+//
+// - Every herd: Its lock is a file lock, which holds within one host. We gave each instance its own file, as
+//   separate hosts would have.
+// - `redis-hang`, by default: It has no short timeout, so users wait for Redis.
+// - `redis-restart`, and `redis-hang` with timeouts: Waiters look in Redis for the holder's value, find none,
+//   and run the query one after another.
+// - `origin-down`: It serves no old value when the callback fails.
+// - `write-race`, `holder-pauses`, with `delete`: The overtaken result is stored after the deletion.
+// - `write-in-outage`, with timeouts: `save` returns `false` when Redis fails. Our service does not check
+//   that, so it acknowledges the write with the old version in place.
+//
+// Its lock and its early refresh are on by default. The early refresh is random, so it saves `expiry` in some
+// runs, though not in the grid's. It does not claim that the lock holds across hosts.
+//
+// The framework connects lazily, and so do both rows. With the component alone, pass `lazy` yourself, or
+// every request throws while Redis is away.
+//
+// Tags lose `write-race`. `TagAwareAdapter` reads a tag's version when it saves the item, which is after the
+// query, so an overtaken result gets the new version. Put a version of your own in the key.
 
 use Symfony\Component\Cache\Adapter\RedisAdapter;
 use Symfony\Component\Cache\LockRegistry;

@@ -1,4 +1,17 @@
-"""Django's cache: `get_or_set`, and after a write `delete` or a new version."""
+"""Django's cache: `get_or_set`, and after a write `delete` or a new version.
+
+What it loses in the audit, and why ("every herd" is `cold-start`, `expiry`, `holder-dies`, `caller-leaves`
+and `retry-storm`):
+
+- Every herd: `get_or_set` reads, calls your function and adds the result, with no lock, so every thread that
+  misses runs the query.
+- `redis-restart`, `redis-hang`: The backend passes Redis's errors on to your view. It sets no timeout, so
+  redis-py's default applies, which is 5 s in 8.2.
+- `origin-down`: Redis deletes the entry when it expires, so there is no old value to serve.
+- `write-race`, `holder-pauses`, with `delete`: The overtaken result is stored after the deletion.
+
+The 24 queries are our 3 instances of 8 threads. A timeout turns a hang into quick errors.
+"""
 
 import os
 import secrets
