@@ -3,6 +3,18 @@
     python3 scripts/dashboards/check.py --schemas DIR [--binary target/release/stampede]
 
 It needs Docker with Compose, promtool, and Python's jsonschema. Without --schemas, it says so and checks the rest.
+DIR holds the JSON Schemas of grafana-foundation-sdk.
+
+- Each dashboard, panel, option and target is valid by Grafana's schemas.
+- `promtool test rules` passes, and `promtool check metrics` accepts the manual's table of metrics, which lists all
+  that is sent.
+- Prometheus starts from the Compose file and is fed a `naive` and an `xfetch` run. Every query of every panel,
+  variable and mark is run against it. Totals and peaks equal `summary.json`, the area under each rate is within 10%
+  of its total, and percentiles lie in the right buckets. `CacheStampede` and `PoolExhausted` fire for `naive` alone.
+- One trial of `limit` runs beside them. Limit must show it alone, and agree with its `limit.json`.
+- Each chart is asked at every step from 200 ms to 2 s that Grafana can choose, and at 30 s. No window is empty, and
+  no peak, mean or mark is lost.
+- `$__interval` is shortened by 1 ms to leave out its left edge, as Prometheus 3 does.
 """
 
 import argparse

@@ -1,5 +1,9 @@
 //! Makes the origin query slow by locking a table that it reads. Nothing is written, and the
 //! lock goes with the connection, or by the server's own timeout if this process freezes.
+//!
+//! If this process freezes, Postgres ends its sessions within about four seconds of the planned time. It waits at
+//! most 2 s to get the lock. Behind PgBouncer it needs up to three server connections, and one more to watch. Queries
+//! that wait in PgBouncer have not reached Postgres, so `origin.peak_concurrent` is at most the size of its pool.
 
 use std::time::Duration;
 

@@ -1,5 +1,12 @@
 //! Gives Postgres CPUs of its own. Priority is not enough: each backend is a scheduling group to itself,
 //! so twenty of them would starve the load generator.
+//!
+//! The service and Redis run at a lower priority than the generator. On a machine with fewer than four CPUs they may
+//! also use Postgres's CPU. Otherwise their wait for a CPU would be reported as the strategy's latency.
+//!
+//! A report says "This machine was the limit" if such waits, or late sends, could explain half of the herd's p99. It
+//! also says when the system cannot pin a process to a CPU. Two runs at once would share Postgres's CPU, so measure
+//! one at a time.
 
 use std::io;
 use std::sync::LazyLock;

@@ -2,6 +2,14 @@
 //!
 //! A version is *replaced* once a write that began after its own was acknowledged is itself
 //! acknowledged. Writes that overlap may take effect in either order, so neither replaces the other.
+//!
+//! A write that failed may still take effect later, so it makes no read stale. Each violation has the few events that
+//! prove its worst case:
+//!
+//! - `stale_read`: a read began after a write was acknowledged, and returned a version that the write had replaced.
+//! - `old_over_new`: an instance served the new version from its cache, and later the old one.
+//! - `lost_write`: once queues had drained, Postgres held a version that an acknowledged write had replaced.
+//! - `overlapping_loads`: more queries for one key ran at once than the origin budget allows.
 
 use std::collections::HashMap;
 

@@ -2,6 +2,13 @@
 //!
 //! Each worker may keep a counter of its own, and nothing need tell them apart. So the count is an upper bound only
 //! if the same pages counted as many requests as were sent. A counter that rose by more counts something else.
+//!
+//! The counter of requests has `request`, `req`, `response`, `http`, `served`, `handled`, `hits`, `reads` or
+//! `lookups` as a word of its name; a histogram's `_count` will do. stampede's own scrapes are taken off, and 2% more
+//! are allowed for health checks. stampede also reads the page 16 times at once, before and after the load. It gives
+//! up the count if any counter falls, or `process_start_time_seconds` changes.
+//!
+//! A page may be up to 32 MB. One with no counter of requests can fail a service, but cannot pass one.
 
 use crate::model::history::{Doubt, History, Stream};
 use crate::model::units::count;

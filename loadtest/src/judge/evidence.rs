@@ -1,7 +1,63 @@
-//! The rules of evidence, for every command. `docs/evidence.md` gives them in words.
+//! The rules of evidence, for every command.
 //!
 //! Each figure is taken as the range of values that the history leaves possible. A term is decided only if it
 //! comes out the same over that whole range, so a pass needs an upper bound and a failure needs a lower one.
+//!
+//! 1. **A pass needs an upper bound.** "At least 1 query" does not prove "at most 1". A source that can miss a query
+//!    can fail a service, but cannot pass one.
+//! 2. **A failure needs a lower bound.** A query is not held against a service if it may have been counted twice, or
+//!    may be another client's.
+//! 3. **The scenario must really have happened.** Its **premise** says what the history has to show. For example, a
+//!    lock has not been tested unless a crowd arrived while the query ran.
+//! 4. **A fault that touches nothing does not apply.** Stopping a warmer says nothing about a strategy that has none.
+//!    This is decided before rule 5. The run's `outcome` is `null`, and the matrix advises from the other scenarios.
+//!    If only some of a scenario's faults touch nothing, the run is judged on the rest, with a note.
+//! 5. **Harm that was seen stands.** Failed, wrong or stale answers beyond the terms lose the run, even if the count
+//!    of queries is in doubt. Slow answers do so only if the SLO was given or the query was timed.
+//! 6. **A success status is not yet an answer.** `subject/answers` says what is.
+//! 7. **What was not tested is `null`,** never 0, and passes no requirement. Without a write and a later read, there
+//!    is no figure for stale reads.
+//! 8. **Terms are the users', not a strategy's.** They and the SLO are printed before the load.
+//! 9. **A fault is proved by its effect.** In an audit, a killed or frozen instance must have stopped answering, and
+//!    an outage must outlast what the terms let a user wait. An emptied cache must miss, and a racing write must land
+//!    inside the fill.
+//! 10. **A pass covers all that the page did.** An audit puts every statement and store down to an entry, to uncached
+//!     work, to set-up or to a timer. What is left over is named, and the page does not pass. Its entries keep their
+//!     own results.
+//! 11. **Harm counts wherever it is seen.** An old value after a plain write loses the scenarios about writes, though
+//!     no race was needed. An entry that is never filled again is a loss, and not a missing premise.
+//! 12. **Surviving includes coming back.** After an audit's outage, the service must answer, use Redis again and
+//!     share its fills again.
+//! 13. **A cause is shown by events, or is not given.** It cites the operations that prove it. Where they prove none,
+//!     it is `unknown`.
+//!
+//! Harm is set aside only if stampede's own load was at fault. That is so if the run was cut short, a shard is
+//! missing, the generator ran out of descriptors or ports, or it sent late.
+//!
+//! Sending is late if its p99 is over 50 ms behind the plan. With a generous `--slo`, it may be behind by 2% of the
+//! tightest limit on latency, up to 1 s. So small a share cannot change the result.
+//!
+//! The default SLO is three times the query's time, and at least 1 s. Under `--stall` it is also at least three times
+//! the stall. `attack` cannot time the query first, so it prints that rule before the load and the figure afterwards.
+//!
+//! # What each count proves
+//!
+//! `origin.queries` is what was counted. The true number lies from `origin.at_least` to `origin.at_most`, which is
+//! `null` where there is no upper bound.
+//!
+//! - Postgres's statement log, under `run` on its own Postgres, is exact.
+//! - The relay, under `audit`, gives an upper bound unless it met a message that it cannot read, or two entries run
+//!   the very same statement.
+//! - Samples of our own sessions, under `run --database-url`, are bounded by the number of queries that the service
+//!   sent.
+//! - `pg_stat_statements`, under `attack --match`, gives an upper bound unless it was reset, hides another role's
+//!   queries, or lacks a query that samples saw.
+//! - Where that is not installed, the waits for the table of `--stall` give one, unless a matching query did not
+//!   wait, or ran again within one transaction.
+//! - Samples of `pg_stat_activity`, each 10 ms, never give one: they miss queries under about 30 ms.
+//! - The service's counter, under `attack --origin-metric`, gives one if the same pages counted the whole load.
+//!
+//! `observe/` describes how each count is made, and what can mislead it.
 
 use serde_json::Value;
 

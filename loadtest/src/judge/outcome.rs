@@ -1,4 +1,10 @@
 //! The outcome: whether the origin was overrun, and whether users were hurt.
+//!
+//! The database was overrun if more queries for one key ran at once than `--origin-budget` allows, which is 1 by
+//! default. It was also overrun if those queries filled a pool until other requests timed out. `attack` cannot tell
+//! keys apart, so there the budget limits all matching queries.
+//!
+//! If users were hurt and an overrun could be neither shown nor ruled out, the outcome is `degraded`.
 
 use super::{origin, spans};
 use crate::model::history::{History, Stream};

@@ -1,4 +1,10 @@
 //! Whether the service recovered: each of the load's last seconds must be a good one, so that a relapse shows.
+//!
+//! Recovery is the time from the scenario's trigger, such as the expiry, until its trouble ended. A service has
+//! recovered if, in each of the load's last 5 s, 99% of the requests got a good answer, so a relapse shows. An answer
+//! is good unless it fails, is too slow, or has a value that was replaced over 1 s before. Seconds before a later
+//! fault or repair do not count. If the load ends after two to four good seconds, as an `attack` or an audit may,
+//! recovery is not measured.
 
 use crate::model::history::{History, LULL, MarkKind, Micros, RECOVERY_WINDOW, Request, SECOND, Stream};
 use crate::model::limit::Second;

@@ -2,6 +2,17 @@
 //!
 //! The default, `outcome==protected`, has three parts: the origin's budget, no failed request, and each stream's p99
 //! within the SLO. With a requirement on a figure, those that remain become terms of their own.
+//!
+//! Each part is replaced by a requirement on these:
+//!
+//! - Queries within the origin budget: `origin.queries`; under `run`, also `origin.peak_per_key`.
+//! - No failed request: `requests.failed`; for one stream or one kind alone, such as `herd.failed` or
+//!   `herd.failures.timeout`.
+//! - Each stream's p99 within the SLO: `requests.p99_ms`; for one stream alone, such as `herd.p99_ms`.
+//! - All three: `outcome`.
+//!
+//! Under `attack` the parts that remain also decide the exit status, unless `result` is required. If the origin is
+//! not watched, a run with requirements is judged on failures and latency alone.
 
 use super::outcome;
 use crate::model::history::{Doubt, Failure, History, Stream};

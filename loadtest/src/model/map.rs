@@ -28,13 +28,22 @@ pub struct Observation {
 
 named! {
     pub enum ObservationKind {
+        /// A lock has no lease, or gets it from a second command.
         LockWithoutLease = "lock-without-lease",
+        /// An entry's key never expires.
         NoExpiry = "no-expiry",
+        /// Each read gives the key a new life.
         RenewedByReads = "renewed-by-reads",
+        /// No two instances share the entry, or the two sessions that were tried do not.
         NotShared = "not-shared",
+        /// Every request misses a key and then aggregates, or queries on a page with no entry, and none stores it.
         NeverStored = "never-stored",
+        /// An entry is in process memory, and each warm answer is longer than the last.
         AnswersGrow = "answers-grow",
+        /// A timer deletes the entry before it has the new value. This shows only once a scenario has met the timer.
         DeletedByTimer = "deleted-by-timer",
+        /// `--write` leaves the entry's keys alone, and no fill follows. An inner entry is named only if a request
+        /// then read it. This needs a scenario that writes.
         UntouchedByWrites = "untouched-by-writes",
     }
 }

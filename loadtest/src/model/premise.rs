@@ -1,4 +1,6 @@
 //! What a history must show before its terms count as tested.
+//!
+//! `scenarios/incident.toml` says what each means. `attack` always needs `crowd` where it counts queries.
 
 use std::str::FromStr;
 

@@ -1,4 +1,18 @@
 //! Watches the servers during a run, and records what it sees. Only the turnstile makes them wait.
+//!
+//! How the figures of a run of our own service are measured:
+//!
+//! - **Origin queries** are read from Postgres's own statement log, each with its key, instance, start, end and
+//!   error. A query counts even if its caller gave up. Queries that fill the cache before the load do not. The run
+//!   waits for the last one to end.
+//! - **Query time.** The query adds up generated orders, and stampede adjusts their number until it takes the time
+//!   that you asked for. `query_ms` is what it then took on an idle database. The report notes a difference of over
+//!   20%.
+//! - **The pool.** Each instance reports its peaks since the last sample, so no spike is missed. A connection counts
+//!   as in use while it is being opened, and until its query ends, even if the caller has left.
+//! - **Redis commands** are Redis's own count over all nodes, less those of stampede itself. A script counts as one,
+//!   plus each command within it. When Redis is killed, up to 100 ms of commands go uncounted.
+//! - **Postgres's CPU** is the time of all its processes, read five times a second. It needs Linux or containers.
 
 mod clock;
 mod database;

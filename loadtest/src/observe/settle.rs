@@ -2,6 +2,13 @@
 //!
 //! Before the load, a control looks at the origin with none of our requests on it. After the load, the watch goes on
 //! until the origin has been quiet for a while, since a service may have queued its refreshes.
+//!
+//! Before the load, `attack` watches the database for 2 s, and for up to 6 s if matching queries keep coming. If they
+//! do not stop, they are someone else's, and twice their rate is taken off the lower bound. If several different
+//! statements match, the lower bound counts only the rarest, since the others may not be the cached one.
+//!
+//! After the load, stampede goes on watching until the database has been quiet for three query times, and at least
+//! 2 s. `--settle` sets that time. If it is still not quiet 30 s later, there is no upper bound.
 
 use std::time::{Duration, Instant};
 

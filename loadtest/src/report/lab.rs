@@ -1,4 +1,8 @@
 //! The pattern lab's figures and its tables.
+//!
+//! Of the 1,000 products, a fifth get four fifths of the reads. Unlike a scenario's users, each caller waits for an
+//! answer before it asks again. The lab exits with 1 if Postgres lacks a write at the end, and saves `lab.json`
+//! beside each pattern's run.
 
 use serde::Serialize;
 

@@ -1,4 +1,8 @@
 //! Tests of the `stampede` binary, as a user runs it. One test binary, because linking is slow.
+//!
+//! Each test has servers of its own, and eight tests go at once. So a test asserts counts and values, and never
+//! speed. One whose result depends on a query's time calls `sharing::alone()`, as the helper `run` does, and then no
+//! other test of the command runs beside it.
 
 mod attack;
 mod audit;

@@ -1,4 +1,13 @@
 //! Tells a service that is slow to refill from one that is stuck, and says what keeps it so.
+//!
+//! The evidence for each cause, in the last 10 s:
+//!
+//! - Abandoned fills: the origin was busy, and 5% of fills were cut off or had been made before. One that outlasts
+//!   its reader counts if any are made again.
+//! - Expiry: the origin was full, and a quarter of fills were of entries that had expired again.
+//! - Retries: there was a retry for every four requests.
+//! - A queue: most bad requests had waited too long.
+//! - Errors: most bad requests got an error or a wrong answer.
 
 use std::collections::HashMap;
 

@@ -1,6 +1,35 @@
 //! What happened in a run. Every number and report is a pure function of it.
 //!
 //! On disk it is `history.jsonl`: a header, then one record a line, in no promised order.
+//!
+//! The header has `format` (1), what was run, its settings and versions, and the `rules` by which it is judged. Times
+//! are microseconds since its `epoch_us`, the planned start of load. Key 0 is the hot key. A request leaves out
+//! fields that are zero or absent.
+//!
+//! ```text
+//! {"request":{"stream":"herd","planned":12000,"sent":12400,"done":3015000,"status":503,"failure":"pool_timeout"}}
+//! {"query_start":{"id":7,"at":3000,"key":0,"instance":0}}
+//! ```
+//!
+//! - `request`: `stream`, `key`, `instance`, `shard`, `planned`, `sent`, `done`, `status`, `failure`, `source`,
+//!   `age_ms`, the data's `version`, `retries`, `reconnected`, `caught`, `shape`.
+//! - `wrong_shape`: the `shape` of answers that were found to be wrong after the load.
+//! - `query_start`, `query_end`: one execution at the origin, joined by `id`, with its `error` if it failed.
+//! - `mark`: the `trigger`, the `load_end`, and `finished`; a history without the last was cut short.
+//! - `fault`, `untouched`: a fault or repair that took effect, and the kind of one that had nothing to break.
+//! - `refusal`: a connection that Postgres turned away.
+//! - `instance`, `database`, `redis`, `sent`: samples. An instance's levels are peaks since its last sample, so no
+//!   spike falls between two.
+//! - `stored`: the version that Postgres held for a written key at the end.
+//! - `origin_count`, `generator`: how the origin was counted, and the generator's account of itself.
+//! - `doubt`, `note`: as in the summary.
+//!
+//! `record.rs` has their fields, and the further records of audits and trials. To check a figure yourself:
+//!
+//! ```text
+//! jq -s 'map(.request | select(.failure and (.caught | not))) | length' history.jsonl   # requests.failed
+//! grep -c '^{"query_start"' history.jsonl                                               # origin.queries
+//! ```
 
 mod header;
 mod migrate;

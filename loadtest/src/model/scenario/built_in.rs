@@ -1,4 +1,8 @@
 //! The scenarios that ship in the binary. They are files like any other.
+//!
+//! Each has a `[small]` table, which keeps the premise and the terms, except that `collapse`'s limit on recovery
+//! shrinks with its client timeout. Scenarios of one hot key mostly get 200 users, a 300 ms query and a pool of 5.
+//! Scenarios of many keys keep their load, and end sooner.
 
 use super::{Scenario, ScenarioFile};
 

@@ -1,5 +1,17 @@
 //! The values that we were given or made, which are taken out of what other programs say.
 //! A value is hidden for where it came from, whatever its name or its look.
+//!
+//! These become `***` in an audited service's output, keys and statements:
+//!
+//! - the values of `--env`, `--header`, the bodies, query strings and `{env.NAME}`, and the variables and options in
+//!   your commands;
+//! - the inherited environment and `.env` files, but for a few variables such as `PATH` and a CI job's branch, and
+//!   paths that exist;
+//! - what the sign-in sends, keeps, and gets as cookies;
+//! - their parts, such as a URL's password or a field of JSON, and their escaped, Base64 and hexadecimal forms.
+//!
+//! Any URL also loses its login and its query's values. Of a key's name, only plain words and small numbers are
+//! shown.
 
 use std::collections::BTreeSet;
 use std::ops::Range;

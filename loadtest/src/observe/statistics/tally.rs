@@ -2,6 +2,17 @@
 //!
 //! Samples give a lower bound. An upper one comes from `pg_stat_statements`, if nothing shows that it left a query
 //! out, or from the turnstile, if every query had to pass it.
+//!
+//! Some drivers prepare a statement in one or two transactions before they run it, and each of those waits for the
+//! table too. So for the lower bound, up to three brief waits in a row on one session count as one query. For the
+//! upper bound each wait counts. The exception is when users were waiting throughout the later step and none was
+//! answered, which shows that the steps were one fill.
+//!
+//! `pg_stat_statements` leaves out a query that fails, and stampede notices that only if it ran for about 200 ms or
+//! on a session of its own.
+//!
+//! `pg_stat_statements` counts statements that differ only by a comment as one. So where the text is in a comment, or
+//! several comments are seen, its count can clear a service but not convict it.
 
 use std::collections::HashMap;
 

@@ -2,6 +2,9 @@
 //!
 //! Two sessions lock the table in turn. Postgres grants locks in the order of asking, so once the second has asked,
 //! the first can let go: those already waiting pass, and anyone later waits behind the second.
+//!
+//! A transaction usually waits for 10 to 30 ms. The locking stops once 20 queries too many have been seen, or if a
+//! long transaction makes others wait for half a second.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,9 @@
 //! The instances on which an audit's runs are made. They are used again unless a run has left them unfit.
+//!
+//! Each scenario warms the instances up, and then empties the cache. Instances are used again, unless an outage, a
+//! kill or a failed request may have left them unfit. If the service also keeps values in process memory, each
+//! scenario gets new instances and does not warm them, because the audit could not empty that. If stampede itself
+//! falls behind in sending the load, it tries the scenario again on new instances, up to twice.
 
 use std::path::Path;
 

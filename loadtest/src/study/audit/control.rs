@@ -1,4 +1,7 @@
 //! The control: a scenario's load on a warm cache. It is lowered until the service bears it with nothing wrong.
+//!
+//! No answer may take over a third of the SLO. The herd is lowered to no fewer than 36 users. If that
+//! is not enough, the default SLO is raised, by up to two and a half times. `--slo` is never changed.
 
 use std::path::Path;
 use std::time::Duration;

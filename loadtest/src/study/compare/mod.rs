@@ -1,4 +1,22 @@
 //! Sets runs side by side and ranks them. A comparison is a pure function of its runs' histories.
+//!
+//! Each strategy runs on a fresh Postgres and Redis, with the same data and the same arrivals. If a run cannot be
+//! made, the finished ones are still compared. A comparison or a sweep may have up to 100 runs, and draws the
+//! first 12. A note warns if the herds differed in size, or the query's time by more than a quarter.
+//!
+//! `--repeat N` goes through the strategies N times, so that a slow minute on the machine does not fall on one of
+//! them alone. Each figure is then a median with its range, and the result is that of the worst repeat. An
+//! inconclusive repeat is named and left out.
+//!
+//! The figures, by their names in CSV and JSON:
+//!
+//! - `origin_queries`: queries that reached the database. `≥` marks an estimate.
+//! - `failed`: failed requests of all streams.
+//! - `p99_ms`: that of the slowest stream.
+//! - `max_age_ms`: the age of the oldest value that was served.
+//! - `stale_reads`: reads of a value that a write had replaced.
+//! - `redis_commands`: over the whole run, so a run that takes longer to recover has more.
+//! - `recovery_ms`: `never` if the run ended without a recovery.
 
 mod figure;
 mod rank;

@@ -1,5 +1,28 @@
 //! The limits of one subject: the warm limit, then the recovery limit below it, then how far a collapse must be shed.
 //! What comes next follows from the trials so far and nothing else, so a search that was stopped can go on.
+//!
+//! 1. Each trial starts warm and calm, and its requests arrive on schedule whatever the service does. One without the
+//!    fault lasts 10 s.
+//! 2. The rate is doubled or halved until one trial has held and one has failed. That bracket is halved until it is
+//!    within 10%.
+//! 3. Both edges are tried again. If the two trials of an edge disagree, a third decides, and the search goes on from
+//!    there.
+//! 4. The recovery limit is sought in the same way, up to the warm limit.
+//! 5. The service is collapsed at twice the rate that failed. After the deadline, the rate goes to the recovery
+//!    limit, and down by a tenth each 5 s until it heals.
+//!
+//! On Linux, each of our own service's fills sums orders until it has had its CPU time. So the origin's capacity
+//! holds still on a machine whose speed does not. With few CPUs the service may use Postgres's too. It then has one
+//! thread, or a collapse would take the origin's core away.
+//!
+//! A limit is at least so much where this machine gave out first. A trial is then void: the generator fell behind, or
+//! the service failed while the CPUs were 85% busy and the origin was not full. In a collapse every request needs a
+//! new connection, so a search also ends at 2,000 requests a second for each CPU, or sooner if ports or file
+//! descriptors are few. `--max-rate` sets another end.
+//!
+//! The SLO and the client's timeout are 1 s, or three query times if that is more. If the keys that could be filled
+//! before the deadline carry under a tenth of the traffic, the search is refused. A process that is far behind on its
+//! CPUs can take Redis for silent: `shield` then keeps its fills in memory, and makes them again later.
 
 mod bench;
 mod plan;

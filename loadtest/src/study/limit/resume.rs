@@ -1,4 +1,8 @@
 //! The folder of a search, from whose `limit.json` a second start goes on. No trial's folder is ever written over.
+//!
+//! A search that was stopped goes on if you repeat the command with the same `--out`. One of our service also does
+//! without that, for six hours. A finished search of your service is never reused, since the service may have
+//! changed. Its result is kept as `limit-1.json`, as is that of any other search in the folder.
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};

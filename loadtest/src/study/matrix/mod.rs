@@ -1,4 +1,20 @@
 //! Strategies against scenarios: one grid, and the advice that follows from it.
+//!
+//! The advice names the simplest strategy that survived all that apply to it, and simplest means first in
+//! `stampede list`.
+//!
+//! A scenario of one instance runs on three here, so that a lock within one process cannot pass for a shared one. Any
+//! setting that you give, `--instances` included, overrides every scenario. The matrix does not take `--sql`.
+//!
+//! Runs of one scenario share a Postgres, unless the scenario writes to it or stops it. Redis and the instances are
+//! new each time. With `--small`, a run is not made at all if its faults have nothing to break in that strategy.
+//!
+//! The same command again runs only the cells that have no verdict, inconclusive ones included. A saved run is used
+//! only if its scenario, strategy, settings and version of stampede are the same. So you can also build a matrix up
+//! in parts. The query is calibrated again at each start. `--again` runs the chosen cells anew, as you would after
+//! changing the code.
+//!
+//! If a run cannot be made, its cell has no verdict. Three such runs in a row stop the matrix.
 
 mod resume;
 

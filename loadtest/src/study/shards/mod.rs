@@ -1,4 +1,47 @@
 //! Makes one history of those of several machines, which each sent a share of one schedule.
+//!
+//! If shard 0 fails, the others still send their share. The herd lands 1 s after `--start-at`. A `--trigger` has the
+//! 500 ms before that, and so has `--stall` if the herd is the only load. Otherwise the miss has 100 ms.
+//! `--fresh-for` cannot be sharded.
+//!
+//! A merged run is inconclusive in these cases:
+//!
+//! - A shard is missing, or its history is cut short. Read its log.
+//! - A shard was not ready by `--start-at`; it then sends none of its share. Start later, or pull the image
+//!   beforehand.
+//! - The miss came after the herd landed. Use `--expire`, or a quicker `--trigger`.
+//! - The shards' clocks are over 1,050 ms apart. Synchronise them.
+//!
+//! Each shard compares its clock with the target's, by watching for the moment at which the `Date` header changes.
+//! The report shows each offset with its error, and `generator.clock_offset_ms` is the widest gap between shards.
+//! Times are not corrected by it.
+//!
+//! A gap between 50 and 1,050 ms gets only a note, because a server's workers may each renew `Date` once a second, at
+//! moments of their own. Clocks cannot be compared if the service sends no `Date`, or is cold and has no
+//! `--warm-url`.
+//!
+//! # A million users, on paper
+//!
+//! These figures are arithmetic, for `--window 2s`.
+//!
+//! | | Each shard | 50 shards |
+//! |---|---|---|
+//! | Users, and so connections and local ports | 20,000, of Linux's default 28,232 ports | 1,000,000 |
+//! | Requests a second | 10,000 | 500,000 |
+//! | What the Job requests | 1 CPU, 1,378 MiB | 50 CPUs, 67 GiB |
+//! | Starts connecting | 22 s before the start | 45,000 connections a second, or faster |
+//! | History | 2 MB | 100 MB |
+//! | Answers of 2 kB | 160 Mbit/s | 8 Gbit/s |
+//!
+//! The target must hold a million idle connections for 25 s, or users reconnect as they send. Each connection opens
+//! with one request, so give `--warm-url` a cheap route. Pods that leave a node through NAT share its ports, and each
+//! connection takes an entry in `nf_conntrack` wherever it is tracked. A shard uses one address of the target's name,
+//! so list a load balancer's addresses as separate URLs, or check that DNS spreads them. Try one shard's share alone
+//! first, and read `generator.late_p99_ms`.
+//!
+//! In a Kubernetes Job each pod prints its history as it ends, so no volume is shared. A request takes about 100
+//! bytes, and a kubelet rotates a log at 10 MiB by default. The Job meets the `restricted` Pod Security Standard, and
+//! takes `{env.NAME}` from its Secret's key `env.NAME`.
 
 #[cfg(test)]
 mod tests;

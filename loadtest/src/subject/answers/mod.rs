@@ -1,5 +1,33 @@
 //! Checks the answers of someone else's service. A success status is not yet an answer: the body must hold the
 //! expected text, and what every answer from the warm cache held.
+//!
+//! stampede learns what a right answer looks like from the warm cache, before the load. An answer with a 2xx status
+//! is wrong, and counts as failed, if it:
+//!
+//! - lacks the text of `--expect`;
+//! - is not encoded as its head says;
+//! - is empty, and no warm answer was;
+//! - has null, `""`, `[]`, `{}` or nothing in a JSON field that every warm answer filled;
+//! - has one object twice in such a field's list, and no warm answer did.
+//!
+//! Values, added fields, the lengths and other contents of lists, and keys that look like ids or dates make no
+//! difference. An answer is doubted if its status or media type is new, or if it is not JSON and is under half or
+//! over four times the size of the warm ones. That makes the run inconclusive, unless `--expect` is given to decide.
+//! A status that only `--ok-status` allows is not checked, and neither are bystanders. The first 8 MiB of a body are
+//! read.
+//!
+//! A service that starts cold has given no warm answer before the load. If the herd's answers differ in shape, or
+//! have an empty field, stampede asks for up to 20 warm answers afterwards and compares with those.
+//!
+//! Bodies in `gzip`, `deflate`, `br` and `zstd` are decoded, up to 8 MiB, before anything reads them. That time is
+//! not part of the latency.
+//!
+//! - An answer that claims an encoding, and does not decode, is wrong.
+//! - An answer that is compressed, with no `Content-Encoding` for that, and whose type is not an archive's or
+//!   `application/octet-stream`, is wrong.
+//! - An answer that has any other encoding is unread, so the run cannot pass.
+//!
+//! A run cannot pass if a warm answer was wrong in one of these ways.
 
 mod shape;
 #[cfg(test)]

@@ -1,4 +1,8 @@
 //! Reads an entry at several ages while it is fresh. A refresh that comes early must be shared like any other fill.
+//!
+//! While the audit waits, three readers come to each instance at four ages of the entry. If they set off more fills
+//! than the budget, the scenario is lost. If they set off one, the entry has begun a new life, and the audit waits
+//! again.
 
 use std::time::{Duration, SystemTime};
 

@@ -1,4 +1,8 @@
 //! One run of a user's command, with relay ports of its own, and the wait until it serves.
+//!
+//! Each instance has a process group of its own, which is killed when the audit is done with it, after Ctrl-C, and
+//! even if stampede is killed. On Linux, children that left the group are ended too. So are containers that were
+//! given the audit's password. If stampede is killed, its next command ends those.
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};

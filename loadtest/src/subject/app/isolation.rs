@@ -1,5 +1,19 @@
 //! Shows that the service comes to our servers, before anything runs that would change the user's own.
 //! Until then it is only started, and asked for pages. Where that shows nothing, the user must vouch for it.
+//!
+//! The audit starts one instance and watches where it connects. It asks for `--path`, the sign-in's first page and
+//! `--health`, with no session and with a made-up one. The instance may fail for want of its tables. What it changes
+//! in the audit's servers is undone.
+//!
+//! It goes on only if all of these hold:
+//!
+//! - The service connected to the audit's Postgres. The remedy: if it connects only for a signed-in user, give
+//!   `--health` a path that queries Postgres.
+//! - It used the audit's Redis. Or it did not get that far, connected to nothing else, and no other Redis is on port
+//!   6379 or in `--env`. The remedy: give it `{redis_url}`, or `--health` a path that reads the cache, or add
+//!   `--cache memory`.
+//! - `--setup` does not spell out another server, by a URL, a port given to `psql`, or a bare `redis-cli`. The
+//!   remedy: use `$DATABASE_URL` or `$REDIS_URL` there.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;

@@ -1,4 +1,19 @@
 //! A service that we start from the user's own command or image, unchanged, behind links to our servers.
+//!
+//! This is most of the audit. Each method is described at the head of its module:
+//!
+//! - `discovery`: the experiments that find each page's entries, fills and locks, and what they can miss.
+//! - `map`: what they found, and the ledger that puts a run's work down to it, with no I/O.
+//! - `traffic`: what the links saw, and how they make fills slow and races certain.
+//! - `trial`: a scenario fitted to one page, with no I/O. `trial/writes.rs` has the races with a write.
+//! - `freshness` and `vanishing`: the reads of a fresh entry, and of one that goes between two looks.
+//! - `coming_back`, `without_redis` and `vitals`: the checks after an outage, a kill or a freeze.
+//! - `other_users`: the comparison of kinds of user.
+//! - `isolation`, `foreign` and `stores`: what keeps the user's own servers out of reach.
+//! - `many_pages`: the pages of a search for a limit, their warming, and one trial on them.
+//! - `visitor` and `recording`: the sign-in and the crawl, and the files of `--paths`.
+//!
+//! The control and the reuse of instances are in `study/audit`, and the causes in `judge/audit/causes`.
 
 mod blame;
 mod cache;

@@ -1,4 +1,7 @@
 //! One page on the instances of a user's service, as a target of load, with its users' sessions and its writes' versions.
+//!
+//! All instances get `Host: 127.0.0.1`, as a fleet has one name. If the service refuses that, each gets its own port
+//! too. If each session has a cache entry of its own, the whole herd uses one session.
 
 use std::fmt;
 use std::net::SocketAddr;

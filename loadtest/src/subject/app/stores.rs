@@ -1,4 +1,16 @@
 //! Tells the user's own Postgres and Redis servers from whatever else their commands connect to.
+//!
+//! Such a server is known by:
+//!
+//! - its usual port: 5432, 5433, 6432, 6379, 6380 or 26379;
+//! - a port in a URL in your variables, your `.env` files or `--env`;
+//! - the program that listens, if it is on this machine and you may look at it;
+//! - the name of its socket file.
+//!
+//! A server that your command starts, such as PgBouncer, counts as part of the service.
+//!
+//! Where Linux cannot refuse a connection, the audit looks at open connections during `--setup` and before any load,
+//! and can miss a brief one.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,5 +1,7 @@
 //! A request that looks at an entry twice may find it gone the second time. Under load that takes luck, so here the
 //! second look is held while the entry is deleted.
+//!
+//! `expiry` and `write-warm` end so, and that request must still be answered.
 
 use std::time::Duration;
 

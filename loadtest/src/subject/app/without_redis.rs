@@ -1,5 +1,8 @@
 //! Finds the command that a request cannot do without. In an outage the requests overlap, and most never get as far as
 //! a command. So afterwards one request is sent alone, and each command that it sends on one of the page's keys meets the same fate.
+//!
+//! If the request used several keys, up to four are then failed alone, once the service answers again. The commands
+//! of a heartbeat are left out.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;

@@ -1,4 +1,4 @@
--- Invalidates keys as docs/protocol.md says that any service can. ARGV: the prefix, then each key.
+-- Invalidates keys as cache/README.md says that any service can. ARGV: the prefix, then each key.
 local lost = 0
 for index = 2, #ARGV do
   lost = lost + redis.call('DEL', ARGV[1] .. ':{k:' .. ARGV[index] .. '}')

@@ -1,4 +1,14 @@
 //! The user's service as a target of load: its requests, and which answers count as a success.
+//!
+//! Without a `Content-Type` header, a body is sent as `application/json` if it is JSON, and otherwise as a form.
+//!
+//! An answer's head may have up to 256 headers and 512 kB.
+//!
+//! Users connect beforehand, with one request to the URL or to `--warm-url /healthz`. They connect only as they send
+//! if the server refuses keep-alive, or if the service is cold and there is no `--warm-url`. If the server closes an
+//! idle connection, it is opened again. That is counted in `herd.reconnections`, and is no failure. If it breaks
+//! after the request was sent, only a GET, HEAD, OPTIONS or TRACE is sent again. Any other request has failed, since
+//! the service may have acted on it.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};

@@ -1,4 +1,14 @@
 //! Loads a user's schema and data into our disposable Postgres.
+//!
+//! The file is plain SQL from `pg_dump`, `pg_dumpall` or `pg_restore -f`, or any SQL script. It is read as UTF-8,
+//! unless a byte-order mark or the dump names another encoding. An archive or a compressed file is refused by its
+//! format's name. It is run as a superuser, so give only one that you would give to psql, and then `VACUUM ANALYZE`d.
+//! It must fit in memory.
+//!
+//! Roles, owners, grants, row policies, comments, tablespaces, subscriptions, statements on whole databases and
+//! psql's settings are left out, so your roles need not exist. All databases of a `pg_dumpall` go into one. The query
+//! runs as the superuser, with the default `search_path`. For an extension that the image lacks, set
+//! `POSTGRES_IMAGE`, or install it and use `--backend local`.
 
 use anyhow::Result;
 use sqlx::postgres::PgConnectOptions;

@@ -1,4 +1,18 @@
 //! What keeps a run within bounds on a database that we did not start.
+//!
+//! - The pools together hold at most 20 connections, or `--max-connections`, and at most half of those that are free.
+//!   Two more watch. A scenario's pool is cut to fit, with a note; a `--pool` that does not fit is refused.
+//! - Nothing is created, written or stopped there. When a run ends, also by Ctrl-C, its queries are cancelled.
+//! - Any role that can run the query will do. Give the password in the URL, `PGPASSWORD` or `~/.pgpass`; it appears
+//!   in no output.
+//!
+//! Queries are counted by sampling `pg_stat_activity` every 2 to 10 ms, for the comment `/* origin:stampede … */`
+//! that opens each. If the service sent more queries than the samples saw, the run can still lose, but cannot pass.
+//!
+//! A Postgres on the same machine competes with the load generator, and may make an unprotected run inconclusive.
+//! Lower `--users` or `--pool`, or use `--schema`.
+//!
+//! Postgres's CPU, failed queries and refused connections are not measured there.
 
 use std::fmt;
 

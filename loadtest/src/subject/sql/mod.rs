@@ -1,4 +1,31 @@
 //! A user's own query behind our strategies: on their data in our Postgres, or on a database of theirs.
+//!
+//! The file holds one `SELECT`, `WITH`, `VALUES` or `TABLE` statement in UTF-8, with any comments and column types.
+//! Postgres turns its rows into one JSON array of up to 4 MB, which is the cached value. A mistake shows Postgres's
+//! message and the line, and exits with 2.
+//!
+//! `--param VALUE` binds `$1`, the next binds `$2`, and so on. Write `$1` where your driver has `?` or `%s`. Write a
+//! value as Postgres reads it: `42`, `2030-01-31`, `{a,b}`. Each takes the type that Postgres infers; write `$1::int`
+//! where it cannot. Values appear in the report.
+//!
+//! Every execution is a read-only transaction that is rolled back. Postgres cancels it after `--statement-timeout`
+//! (default 60s). That stops writes to tables, but not a function that acts outside the transaction, such as
+//! `dblink`.
+//!
+//! There is one key and nothing is written, so scenarios that read many keys or make writes are refused. Bystanders
+//! send a trivial `SELECT` through the same pool.
+//!
+//! # Timing
+//!
+//! The query runs once to warm Postgres, and up to three more times to be timed. The scenario's times are then
+//! stretched or shrunk to fit it. `expiry` is written for an 800 ms query, so a 2.4 s query triples them: the key
+//! expires after 30 s, and a request waits 9 s for the pool. The factor is rounded to a quarter, and is never less
+//! than a quarter.
+//!
+//! These are scaled: the trigger, faults and length of the load; the herd's window, though not to more than 6,000
+//! users a second; client and pool timeouts, backoff and the SLO; TTLs, leases and waits that the scenario sets.
+//! These are not: whatever you give as a flag; users and rates; the figures in `survive`; a strategy's own defaults,
+//! such as `mutex`'s 10 s lease. All runs of a comparison are scaled by the first one's measurement.
 
 mod dump;
 mod encoding;

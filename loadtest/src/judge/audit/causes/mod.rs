@@ -1,4 +1,14 @@
 //! Why a run was lost. A cause is given only with the operations that prove it, and is otherwise `unknown`.
+//!
+//! # Limits
+//!
+//! - Only an entry with one row gets a cause about its lock, since the fills of several rows cannot be told from
+//!   duplicates one by one.
+//! - Replies within a script are not seen. Who holds a lock that a script takes is worked out from the order of the
+//!   commands and the lease.
+//! - A lock outside Redis and Postgres is not seen, so a fault in it is `unknown`.
+//! - A `NOTIFY` is not put down to an entry. A fill in process memory that it overtakes is told from the commit
+//!   alone.
 
 mod cures;
 mod duplicates;

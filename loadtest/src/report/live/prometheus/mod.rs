@@ -1,6 +1,13 @@
 //! Feeds a run to Prometheus by remote write, which needs no listening port here.
 //!
 //! Samples carry the time at which things happened, not the time at which they were sent.
+//!
+//! `/api/v1/write` is added to the address unless it ends in `/write`, `/remote_write`, `/push` or `/receive`.
+//! `USER:PASSWORD@` gives basic authentication. Samples are sent up to a second after their time, and all series are
+//! marked stale when the run ends.
+//!
+//! A receiver that is slow, down or refusing costs a warning, never the run. Samples wait for it for up to two
+//! minutes, and for 3 s after the run's end.
 
 mod metrics;
 mod sender;

@@ -1,4 +1,17 @@
 //! Checks that a service has come back from an outage: it answers, uses Redis again, and shares its fills again.
+//!
+//! After the load of a scenario with an outage, the audit empties the cache and sends one reader to each instance.
+//! Each must be answered, and must use the aimed entry in Redis. A session, a heartbeat or another entry does not
+//! show that. If instances shared a fill before, they must share this one. Each instance must then find the entry in
+//! Redis, or store it, in three of five lone requests.
+//!
+//! The audit tries again for 8 s, so a circuit breaker that stays open for longer loses. These fills are not counted.
+//!
+//! If Postgres was away, each instance must also manage a fill alone. `write-after-outage` first makes one fill fail
+//! for that.
+//!
+//! Only a write can empty process memory. For an entry that is kept there, the audit uses `--write`. Without that
+//! flag, an instance that has no need of Redis is not checked, and the run has a note.
 
 mod cache_use;
 

@@ -1,4 +1,8 @@
 //! Watches the service while no request is under way. Whatever it does then is a timer's.
+//!
+//! The audit watches the idle service for 0.3 s at first, and the other instances while it maps. If a run has work
+//! that a timer could explain, it watches for up to 35 s, or 65 s for a second turn, and runs that scenario again. It
+//! first deletes the version keys, since some timers act only when those are gone.
 
 use std::time::{Duration, Instant};
 

@@ -1,5 +1,44 @@
 //! Finds out by experiment what each page caches. Requests go one at a time, so every operation belongs to one.
 //! Nothing is written, and no load is sent, until this has shown that the service uses our servers.
+//!
+//! For each page, it does this:
+//!
+//! 1. It asks until the page is warm. What most warm requests run is uncached. What a second instance runs besides is
+//!    set-up.
+//! 2. It deletes one key that a warm request reads, and asks again until two tries agree. The work that comes back is
+//!    the fill.
+//! 3. It does the same for each key that the fill read, and so finds the entries within it.
+//! 4. It holds each fill, and sends a second reader to another instance. That shows the lock and its lease.
+//! 5. It asks once with every entry missing.
+//!
+//! To empty the cache, the audit deletes what requests wrote and every entry that it has found, even one that
+//! `--setup` made. It keeps what a request cannot make again, such as sessions.
+//!
+//! An entry in process memory is known by its statements. A read that each process runs once counts as a fill if it
+//! aggregates, takes 150 ms, or has the text of `--match`. So does the last read of a page that has no other cache.
+//! One with no SQL can lose by stores that follow a miss or overlap. Two entries that run the same statement are told
+//! apart by its values, and if those are the same too, the count is a range. A timer's turns are not counted.
+//!
+//! # Limits
+//!
+//! - A Redis hash is one entry, whatever its fields. An entry with several keys or fields shows the first lock that
+//!   was seen.
+//! - A number that is stored within 20 ms of its miss, with no SQL, is taken for a version key if other keys are read
+//!   after it.
+//! - A key is an entry if whoever stores it has run its SQL since the miss. Any other key is a timer's if idle
+//!   instances look at it as often as a busy one. It is also a timer's if warm requests do not read it, and the idle
+//!   service looks at it within 1.5 s.
+//! - A key that brings back no SQL is a timer's if the instance that misses it does not store it. So is one that warm
+//!   requests do not read, if a request is not the first to miss it. The map does not list a timer's keys.
+//! - An entry that only some requests read may be missed, or its lock may be. If it is missed, its work is left over.
+//!
+//! - An entry whose fill takes about as long as one of the steps of cost can change places between audits.
+//! - A lock within a fill that Postgres locks is not seen, because no second reader gets that far.
+//! - A timer that is slower than 35 s is not recognised. If it runs a fill's statement during a scenario, that counts
+//!   as a fill.
+//! - If a relay meets a message that it cannot read, counts are only lower bounds, and the scenario cannot pass.
+//!
+//! Both decoders have seeded property tests and a fuzz target: `fuzz/run.sh SECONDS`.
 
 mod conclusion;
 mod fills;

@@ -1,4 +1,9 @@
 //! The pages to map: those that were named, those of a recording, and those that a crawl finds.
+//!
+//! A page from a file or a crawl that gives no good answer is left out, with a note. Pages that share their entries
+//! are audited once, though `other-users` runs on more of them. Keys that differ only by an id or a hash, with the
+//! same statements behind them, are one entry. A page that fills an entry without the lock that another page takes is
+//! audited too, and the map then gives that entry no lock.
 
 use anyhow::Result;
 use http::uri::PathAndQuery;

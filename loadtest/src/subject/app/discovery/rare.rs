@@ -1,5 +1,9 @@
 //! Looks for a run's left-over work in plain writes and warm requests, sent one at a time. Many applications tidy up
 //! in one request of a hundred, chosen by lot, and discovery sends too few to meet that.
+//!
+//! If work is still left over, the audit looks for it in up to 50 plain writes and 530 warm requests, for at most
+//! 20 s each. What it finds there is no fill, unless a request's work aggregates, takes 150 ms or follows a miss. If
+//! it finds every left-over read and store, the scenario runs again. The earlier run is kept as `NAME.void-1`.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};

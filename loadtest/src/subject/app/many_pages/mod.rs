@@ -1,4 +1,20 @@
 //! One trial of `limit` on many pages of the service, as the engine meets it.
+//!
+//! Of a recording, the 100,000 most popular pages are kept. The first 10,000 are warmed, and the rest start cold.
+//! Pages that give no good answer on your test data are left out, and the result says what share that is. No report
+//! or error has a recording's paths, addresses, cookies or query values.
+//!
+//! Every entry that has a query of its own costs a fill, or only that of `--match`. To find those queries, `limit`
+//! maps the first page of each `--path`, and two recorded pages of each of the 50 most popular kinds. Pages are of
+//! one kind if they differ only in ids, names and query values. It then asks for up to 500 pages cold and warm, and
+//! also charges any other query that the cache spares.
+//!
+//! Warm requests may run a fill's query too, for a few rows such as the user's. Those executions cost nothing. If
+//! they run it for ever other rows, the fill cannot be told from them, and costs nothing either. The result says so,
+//! and the search is refused if over a tenth of the traffic would then cost the origin nothing.
+//!
+//! A page's answers are held against its own warm ones, so an empty stand-in is no good answer. A trial whose answers
+//! seem good while most fills are cut off is void.
 
 mod fills;
 mod likeness;

@@ -1,4 +1,10 @@
 //! Gathers a page's fills into entries, ranks them, and gives each the id that it has on every page.
+//!
+//! Cost ranks the entries. Test data makes every query quick, so cost counts statements, joins and aggregates as well
+//! as time. Time counts in steps, at 40, 160, 640 and 2,560 ms, so that two audits give the same order.
+//!
+//! An entry's id is made of the first words of its key, and of its table too if those do not tell it apart.
+//! `--accept` and `--baseline` use it.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;

@@ -1,5 +1,22 @@
 //! One kind of user fills the cache, and another reads it. Each must get what they would get from an empty cache.
 //! An answer is called wrong only once the same has happened several times, since pages also differ by chance.
+//!
+//! `other-users` compares the usual user with each of these, in both directions. It sends single requests, and no
+//! herd.
+//!
+//! - Up to four other sessions, and nobody, differing by the sign-in. For nobody, `--header`'s `Cookie` and
+//!   `Authorization` are left out too.
+//! - Another language (two users rank 14 common ones in opposite orders), gzip, another format, a phone, differing by
+//!   `Accept-Language`, `Accept-Encoding`, `Accept` or `User-Agent`.
+//! - A conditional request, a range, `HEAD`, differing by asking for less than the page. These only fill the cache.
+//!
+//! An answer is wrong if it has something that the filler always gets and the reader never does, or lacks something
+//! in the same way. Times and tokens therefore make no difference. It is also wrong if its encoding is, or if it has
+//! the filler's new cookie or CSRF token. The audit repeats a wrong answer several times before it counts. Where two
+//! users' pages differ, one also comes during the other's fill.
+//!
+//! Pages that share their entries may still build their keys differently. So this scenario runs on every `--path`,
+//! and on one page of each kind of path that a file or a crawl gave.
 
 mod blame;
 mod likeness;

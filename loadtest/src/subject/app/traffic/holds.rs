@@ -1,4 +1,15 @@
 //! Decides which operations are made slow, and for how long.
+//!
+//! The answer to the aimed entry's last read is held back until `--query-time` has passed. So a query that takes 2 ms
+//! on test data keeps its connection busy for as long as a slow one would. In `cold-start` and `expiry`, each other
+//! entry is held until a second fill of it begins, or briefly if instances share it.
+//!
+//! The first 30 ms of a herd's Redis commands are collected, and let through together. If readers look at a lock
+//! before they take it, the first to take it is held until a second tries to, for up to a quarter of the query time.
+//! A `WATCH` that follows the look is held until the other reader has the lock. So a lock that is not atomic fails
+//! without bad luck. If a lock over the aimed fill gets its lease from a second command, `holder-dies.before-lease`
+//! kills the holder between the two. If the service cancels a held query, it gets the error that a slow one would
+//! give.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,30 @@
 //! Fits a scenario that writes to what a plain write has shown. A race is run once for each fill that holds the value.
+//!
+//! After a plain write, the audit empties the cache and watches which statements bring the write's `{version}` from
+//! Postgres, through a cursor too. Their fills keep what the write changes, and so do the fills around them.
+//! `write-race` and `holder-pauses` run once for each, in `NAME`, `NAME.2` and so on, and the worst result counts. Of
+//! one entry's many rows, the first three that the write changes are raced. More than six fills make the scenario
+//! inconclusive, so name one with `--match`. If Postgres never sends the number as it is, every fill that the write
+//! brought back is raced.
+//!
+//! An outer entry with the new value would hide an inner one with the old. So near the end of each run, the audit
+//! deletes the keys of the entries around the raced one, as their expiry would. It cannot do that to an entry in
+//! process memory.
+//!
+//! If a fresh page shows the number in several places, an answer is old until it shows in all of them.
+//!
+//! Each scenario makes its race certain:
+//!
+//! - `write-warm`, by holding the commit back for 200 ms or more, and each invalidation for 80 ms. A reader goes to
+//!   every instance in each of those gaps.
+//! - `write-race`, by holding the fill. Readers come only after it. If that is survived, `write-race.throughout` has
+//!   readers during the fill too, and the same gaps.
+//! - `write-in-outage`, by keeping Redis silent until the write has ended, with no reader in between. A command that
+//!   the service has given up on never arrives.
+//! - `write-after-outage`, by reading until `--stale-ok` is past and every instance uses Redis again, for up to 8 s.
+//!
+//! A write that is refused in the outage survives `write-in-outage`, since its user was not told that it was made.
+//! With a longer `--stale-ok`, that takes the place of the 3 s.
 
 use super::{Aim, Pace, Trial, Untried};
 use crate::model::units::shown;

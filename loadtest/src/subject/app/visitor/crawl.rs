@@ -2,6 +2,8 @@
 //!
 //! A **witness** is a page that the session gets and a stranger is refused. Once one is known, it is asked for
 //! after every link. Until then, there are only deleted cookies and refusals to go by.
+//!
+//! It follows links in HTML and JSON, and stops at 100 pages, 500 requests or 60 s.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
