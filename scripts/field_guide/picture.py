@@ -20,8 +20,8 @@ def text(x: float, y: float, words: str, style: str = "") -> str:
 def tile(x: float, y: float, wide: int, signs: str, cost: str = "") -> str:
     box = f'<rect x="{x}" y="{y}" width="{wide}" height="19" rx="3" fill="{COLOURS.get(signs, UNSETTLED)}"/>'
     if cost:
-        # A word leaves no room for the sign.
-        words = cost if cost.isalpha() else f"{signs} {cost}"
+        # A word or a range leaves no room for the sign.
+        words = f"{signs} {cost}" if cost.isdigit() else cost
         return box + text(x + wide / 2, y + 13, words, 'fill="#fff" font-size="10" text-anchor="middle"')
     return box + text(x + wide / 2, y + 14, signs, 'fill="#fff" text-anchor="middle"')
 
