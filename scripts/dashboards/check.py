@@ -3,6 +3,18 @@
     python3 scripts/dashboards/check.py --schemas DIR [--binary target/quick/stampede]
 
 It needs Docker with Compose, promtool, and Python's jsonschema. Without --schemas, it says so and checks the rest.
+DIR holds the JSON Schemas of grafana-foundation-sdk.
+
+- Each dashboard, panel, option and target is valid by Grafana's schemas.
+- `promtool test rules` passes, and `promtool check metrics` accepts the manual's table of metrics, which lists all
+  that is sent.
+- Prometheus starts from the Compose file and is fed a `naive` and an `xfetch` run. Every query of every panel,
+  variable and mark is run against it. Totals and peaks equal `summary.json`, the area under each rate is within 10%
+  of its total, and percentiles lie in the right buckets. `CacheStampede` and `PoolExhausted` fire for `naive` alone.
+- One trial of `limit` runs beside them. Limit must show it alone, and agree with its `limit.json`.
+- Each chart is asked at every step from 200 ms to 2 s that Grafana can choose, and at 30 s. No window is empty, and
+  no peak, mean or mark is lost.
+- `$__interval` is shortened by 1 ms to leave out its left edge, as Prometheus 3 does.
 """
 
 import argparse
@@ -171,7 +183,7 @@ def check_limit(prometheus: str, runs: list[Run], trial: Trial) -> Iterator[str]
 
 def check_names(prometheus: str) -> Iterator[str]:
     """The manual lists every metric that was sent, and promtool finds no fault with that list."""
-    manual = (ROOT / "docs/dashboards.md").read_text()
+    manual = (ROOT / "docs/demonstration.md").read_text()
     rows = re.findall(r"^\| `(stampede_\w+)` \| (\w+) \|[^|]*\| (.+) \|$", manual, re.MULTILINE)
     text = ""
     for name, kind, meaning in rows:
@@ -180,7 +192,7 @@ def check_names(prometheus: str) -> Iterator[str]:
     shell("promtool", "check", "metrics", text=text)
     for name in ask(prometheus, "label/__name__/values", {"match[]": '{__name__=~"stampede_.*"}'}):
         if re.sub("_(bucket|count|sum)$", "", name) not in {row[0] for row in rows}:
-            yield f"docs/dashboards.md does not list {name}"
+            yield f"docs/demonstration.md does not list {name}"
 
 
 def check_alerts(prometheus: str, trial: Trial) -> Iterator[str]:
