@@ -33,7 +33,7 @@ gate() { # the strategy of the service, the status that the gate must end with
   local status=0
   # shellcheck disable=SC2016 # The audit's shell expands it.
   local start='stampede serve --listen 127.0.0.1:$PORT --pool 5 --strategy '$1
-  STAMPEDE_COMMAND=audit STAMPEDE_BASELINE='' STAMPEDE_ARGS="cold-start --start '$start' --schema '$checkout/sql/migrations/0001_shop.sql' --path /trending --users 60" \
+  STAMPEDE_COMMAND=audit STAMPEDE_BASELINE='' STAMPEDE_ARGS="cold-start --start '$start' --setup 'stampede seed --query-time 20ms' --path /trending --users 60" \
     "$checkout/scripts/action.sh" gate || status=$?
   [ "$status" = "$2" ] || fail "the gate ended with $status under $1, and not $2"
 }

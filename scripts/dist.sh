@@ -26,9 +26,10 @@ python3 -m zipfile --extract "$stage"/files/*.whl "$stage/wheel"
 install "$stage"/wheel/*.data/scripts/stampede "$stage"
 version=$("$stage/stampede" --version)
 name=stampede-${version#stampede }-$(rustc --print host-tuple)
-mkdir -p "$stage/$name/"{completions,cache}
-cp -R "$stage/stampede" LICENSE README.md CHANGELOG.md docs "$stage/$name"
-cp cache/README.md "$stage/$name/cache"
+mkdir -p "$stage/$name/completions"
+cp "$stage/stampede" "$stage/$name"
+# The manual, and the module that an audit's report points to.
+tar -c LICENSE README.md CHANGELOG.md docs cache/README.md examples/cure/herd_cache.py | tar -x -C "$stage/$name"
 "$stage/stampede" completions bash >"$stage/$name/completions/stampede.bash"
 "$stage/stampede" completions zsh >"$stage/$name/completions/_stampede"
 "$stage/stampede" completions fish >"$stage/$name/completions/stampede.fish"

@@ -94,3 +94,21 @@ impl<V: Value> Decoder<V> {
         Some(entry)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_same_bytes_share_a_decoding() {
+        let decoder = Decoder::<u32>::new();
+        let decode = |value| {
+            let bytes = Entry { value: Some(Arc::new(value)), life: Life::default() }.encode().unwrap();
+            decoder.decode(bytes).unwrap().value.unwrap()
+        };
+        let values = [7, 7, 8, 7].map(decode);
+        assert_eq!(values.each_ref().map(|value| **value), [7, 7, 8, 7]);
+        assert!(Arc::ptr_eq(&values[0], &values[1]));
+        assert!(decoder.decode(b"{}".into()).is_none());
+    }
+}

@@ -241,6 +241,19 @@ mod tests {
     }
 
     #[test]
+    fn writers_on_several_threads_keep_its_capacity_exactly() {
+        let table = &Table::new(100);
+        std::thread::scope(|scope| {
+            for thread in 0..4 {
+                scope.spawn(move || {
+                    (0..5000).for_each(|key| table.insert(&(key + thread).to_string(), key, 1))
+                });
+            }
+        });
+        assert_eq!((0..5004).filter_map(|key| get(table, key)).count(), 100);
+    }
+
+    #[test]
     fn a_sweep_in_steps_removes_all_the_dead() {
         let (table, mut next) = (Table::new(100), Some(Place::default()));
         (0..100).for_each(|key| table.insert(&key.to_string(), key, 1));

@@ -46,7 +46,7 @@
 //!   Describe it in `docs/strategies.md`.
 //! - A new cache setting: `model/scenario/tuning.rs`. It is both a flag and a field of `[cache]`.
 //! - A new scenario: `loadtest/scenarios/NAME.toml`, named in `model/scenario/built_in.rs`. Give it a premise, a
-//!   `[small]` table, and two lines in `scripts/check-scenarios.sh`.
+//!   `[small]` table, and two `[[self_test]]` tables.
 //! - A new fault: `model/scenario/fault.rs`, as a `FaultKind` with an action and a target. `fault/timeline.rs`
 //!   carries it out on any subject that has the target.
 //! - A new cause: `model/cause.rs`, with its proof and its cure in `judge/audit/causes/`. Give it a flaw in the

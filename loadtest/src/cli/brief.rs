@@ -11,18 +11,14 @@ Examples:
   stampede limit -h                 how to find its limit";
 
 /// A command, its flags, and an example. A command that is not here has few enough.
-const BRIEFS: [(&str, &str, &str); 8] = [
+pub const BRIEFS: [(&str, &str, &str); 8] = [
     ("run", "strategy users instances small backend require json", "fleet --strategy singleflight"),
     (
         "audit",
         "start setup path write fresh-for baseline",
         "--start './serve $PORT' --setup ./migrate --path /top",
     ),
-    (
-        "limit",
-        "start setup path origin-cores query-time at strategy",
-        "--start ./serve --path '/products/{1..2000}' --query-time 40ms",
-    ),
+    ("limit", "start setup path origin-cores query-time at", "--start ./serve --path '/products/{1..2000}'"),
     (
         "attack",
         "users expire redis-url trigger database-url match",
@@ -30,8 +26,12 @@ const BRIEFS: [(&str, &str, &str); 8] = [
     ),
     ("compare", "strategies repeat users small sql schema", "cold-start --strategies mutex,shield"),
     ("sweep", "vary strategies repeat users small", "--vary beta=0.5,1,2"),
-    ("matrix", "scenarios strategies small out", "--scenarios expiry,fleet --strategies naive,shield"),
-    ("serve", "strategy listen database-url redis-url pool", "--strategy xfetch"),
+    ("matrix", "scenarios strategies small out", "--scenarios expiry,fleet --small"),
+    (
+        "serve",
+        "strategy listen database-url redis-url pool",
+        "--database-url postgres:///shop --redis-url redis://db",
+    ),
 ];
 
 pub fn shorten(cli: Command) -> Command {
@@ -47,8 +47,7 @@ pub fn shorten(cli: Command) -> Command {
             None if flag.is_positional() => flag,
             None => flag.hide(true),
         };
-        let after =
-            format!("Example:\n  stampede {name} {example}\n\n`stampede {name} --help` has every flag.");
+        let after = format!("Example: stampede {name} {example}\n`stampede {name} --help` has every flag.");
         command.mut_args(brief).after_help(after)
     });
     let after = format!("{EXAMPLES}\n\n`stampede --help` has every command.");

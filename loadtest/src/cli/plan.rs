@@ -55,7 +55,7 @@ pub struct Overrides {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), allow_negative_numbers = true)]
     pub users: Option<u32>,
     /// The time within which they arrive
-    #[arg(long, value_name = "D", value_parser = units::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
     #[serde(with = "humantime_serde")]
     window: Option<Duration>,
     /// Steady reads a second
@@ -71,36 +71,36 @@ pub struct Overrides {
     #[arg(long, value_name = "N")]
     products: Option<u32>,
     /// The least length of the load
-    #[arg(long, value_name = "D", value_parser = units::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
     #[serde(with = "humantime_serde")]
     duration: Option<Duration>,
     /// How much longer it goes on while the service has not recovered
-    #[arg(long, value_name = "D", value_parser = units::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
     #[serde(with = "humantime_serde")]
     recovery_wait: Option<Duration>,
     /// When a client gives up on a request
-    #[arg(long, value_name = "D", value_parser = units::parse_positive_duration)]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_positive_duration)]
     #[serde(with = "humantime_serde")]
     timeout: Option<Duration>,
     /// How often a client tries again
     #[arg(long, value_name = "N")]
     retries: Option<u8>,
     /// Its pause before the first retry, which doubles each time
-    #[arg(long, value_name = "D", value_parser = units::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
     #[serde(with = "humantime_serde")]
     backoff: Option<Duration>,
     /// Instances of the service
     #[arg(long, value_name = "N")]
     pub instances: Option<u16>,
     /// How long the origin query takes with the database at rest
-    #[arg(long, value_name = "D", value_parser = units::parse_positive_duration)]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_positive_duration)]
     #[serde(with = "humantime_serde")]
     query_time: Option<Duration>,
     /// Database connections in each instance
     #[arg(long, value_name = "N")]
     pool: Option<u32>,
     /// How long a request waits for one
-    #[arg(long, value_name = "D", value_parser = units::parse_positive_duration)]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_positive_duration)]
     #[serde(with = "humantime_serde")]
     acquire_timeout: Option<Duration>,
     /// Postgres's max_connections
@@ -116,7 +116,7 @@ pub struct Overrides {
     #[arg(long, value_name = "N")]
     origin_budget: Option<u64>,
     /// The p99 latency above which users count as hurt [default: three query times, at least 1s]
-    #[arg(long, value_name = "D", value_parser = units::parse_positive_duration)]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_positive_duration)]
     #[serde(with = "humantime_serde")]
     slo: Option<Duration>,
     /// Decides the arrival times and keys [default: 1]

@@ -30,10 +30,10 @@ pub struct Args {
     #[command(flatten)]
     database: DatabaseArgs,
     /// How long the trending query should take
-    #[arg(long, value_name = "D", default_value = "800ms", value_parser = query_time)]
+    #[arg(long, value_name = "TIME", default_value = "800ms", value_parser = query_time)]
     query_time: Duration,
     /// How long a product's lookup should take
-    #[arg(long, value_name = "D", default_value = "5ms", value_parser = query_time)]
+    #[arg(long, value_name = "TIME", default_value = "5ms", value_parser = query_time)]
     product_time: Duration,
     /// How many products to make
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1000..=1_000_000))]

@@ -48,10 +48,10 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 0)]
     pool_min: u32,
     /// How long a request waits for a connection
-    #[arg(long, value_name = "D", default_value = "3s", value_parser = units::parse_positive_duration)]
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = units::parse_positive_duration)]
     acquire_timeout: Duration,
     /// Latency to add to each database call
-    #[arg(long, value_name = "D", default_value = "0s", value_parser = units::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = units::parse_duration)]
     inject_latency: Duration,
     /// Serve the routes by which the harness primes and invalidates; loopback only
     #[arg(long, hide = true)]

@@ -38,7 +38,7 @@ pub struct SqlArgs {
     #[arg(long, requires = "sql")]
     yes: bool,
     /// When Postgres cancels the query [default: 60s]
-    #[arg(long, value_name = "D", requires = "sql", value_parser = timeout)]
+    #[arg(long, value_name = "TIME", requires = "sql", value_parser = timeout)]
     statement_timeout: Option<Duration>,
 }
 

@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use clap::Parser;
 use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
 
-use super::Cli;
+use super::{Cli, brief};
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
@@ -48,6 +48,33 @@ fn every_command_in_the_manual_parses() {
         }
     }
     assert!(parsed > 50, "only {parsed} commands were found");
+}
+
+#[test]
+fn the_manual_can_be_read_in_one_sitting() {
+    let words: usize = pages().iter().map(|(_, page)| page.split_whitespace().count()).sum();
+    assert!(words <= 18_000, "it has {words} words");
+}
+
+#[test]
+fn each_brief_help_fits_a_screen_and_shows_the_flags_that_it_names() {
+    let brief = |words: &[&str]| {
+        let cli = brief::shorten(Cli::command()).term_width(80).mut_subcommands(|it| it.term_width(80));
+        cli.try_get_matches_from(words).unwrap_err().to_string()
+    };
+    let cli = Cli::command();
+    let names: Vec<_> = cli.get_subcommands().map(|command| command.get_name()).collect();
+    assert_eq!(names[..3], ["run", "audit", "limit"]);
+    for help in names.iter().map(|name| brief(&["stampede", name, "-h"])).chain([brief(&["stampede", "-h"])])
+    {
+        assert!(help.lines().count() <= 24, "{help}");
+    }
+    for (name, flags, example) in brief::BRIEFS {
+        let help = brief(&["stampede", name, "-h"]);
+        assert!(flags.split(' ').all(|flag| help.contains(&format!("  --{flag} "))), "{help}");
+        let parsed = Cli::try_parse_from(shlex::split(&format!("stampede {name} {example}")).unwrap());
+        assert_eq!(parsed.err().map(|error| error.to_string()), None);
+    }
 }
 
 /// As GitHub names them.

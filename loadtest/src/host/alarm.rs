@@ -64,3 +64,20 @@ mod exact {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn it_rings_each_time_and_never_early() {
+        let mut alarm = Alarm::new();
+        for micros in [0, 1, 3000, 40, 0, 700] {
+            let due = Instant::now() + Duration::from_micros(micros);
+            alarm.sleep_until(due).await;
+            assert!(Instant::now() >= due, "{micros}");
+        }
+    }
+}

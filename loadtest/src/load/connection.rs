@@ -63,13 +63,25 @@ impl Connection {
         self.0.is_some()
     }
 
+    /// Has the system acknowledge the next answer as it comes. After a TLS handshake Linux would put that off, and then
+    /// acknowledge a herd's answers in bursts that hold up its sends.
+    pub(super) fn acknowledge_at_once(&self) {
+        #[cfg(target_os = "linux")]
+        if let Some(socket) = self.tcp() {
+            let _ = socket.set_quickack(true);
+        }
+    }
+
+    fn tcp(&self) -> Option<&TcpStream> {
+        Some(match self.0.as_ref()? {
+            Either::Left(socket) => socket,
+            Either::Right(session) => session.get_ref().0,
+        })
+    }
+
     /// Whether the server has closed it or said something, by the system's word. The runtime hears of that later.
     pub fn is_stale(&self) -> bool {
-        let socket = match &self.0 {
-            None => return true,
-            Some(Either::Left(socket)) => socket,
-            Some(Either::Right(session)) => session.get_ref().0,
-        };
+        let Some(socket) = self.tcp() else { return true };
         let unread = SockRef::from(socket).peek(&mut [MaybeUninit::uninit()]);
         !unread.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }

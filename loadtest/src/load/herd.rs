@@ -140,6 +140,7 @@ impl Shared {
             let mut connection = self.target.fleet(Stream::Herd).0[instance].connect().await.ok()?;
             let asked = Instant::now();
             self.target.warmed(&connection.exchange(warm_up).await.ok()?, asked.elapsed());
+            connection.acknowledge_at_once();
             connection.is_open().then_some(connection)
         };
         // Boxed so that a waiting user does not keep room for it.

@@ -28,13 +28,18 @@ struct Own {
 impl Lane {
     /// Those for so many requests a second: at least one.
     pub fn all_for(rate: usize, fleet: &Fleet) -> Vec<Self> {
-        let cores = available_parallelism().map_or(1, usize::from);
-        let cores = std::env::var("LANES").map_or(cores, |it| it.parse().unwrap());
+        // One core is left to the history and to a service on this machine. A loop that shared it would often be late.
+        let cores = available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1));
+        Self::start(cores.min(rate / RATE_OF_A_LOOP), fleet)
+    }
+
+    /// With no loop to be had, the runtime's lane.
+    pub fn start(loops: usize, fleet: &Fleet) -> Vec<Self> {
         let own = |_| {
             let pools = fleet.0.iter().map(|_| Pool::default()).collect();
             Some(Self(Some(Arc::new(Own { pools, event_loop: EventLoop::start("lane").ok()? }))))
         };
-        let lanes: Vec<_> = (0..cores.min(rate / RATE_OF_A_LOOP)).map_while(own).collect();
+        let lanes: Vec<_> = (0..loops).map_while(own).collect();
         if lanes.is_empty() { vec![Self::default()] } else { lanes }
     }
 

@@ -92,3 +92,21 @@ impl Pool {
         lock(&self.state).idle.clear();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn opened_of_a_thousand(state: &mut State, now: Micros) -> usize {
+        (0..1000).filter(|_| state.opens_now(now)).count()
+    }
+
+    #[test]
+    fn a_burst_opens_few_connections_while_the_service_answers_and_all_once_it_does_not() {
+        let mut state = State { last_freed: Some(0), ..State::default() };
+        assert_eq!(opened_of_a_thousand(&mut state, 0), 64);
+        assert_eq!(opened_of_a_thousand(&mut state, 5000), 5);
+        assert_eq!(opened_of_a_thousand(&mut state, 11_000), 1000);
+        assert_eq!(opened_of_a_thousand(&mut State::default(), 0), 1000);
+    }
+}

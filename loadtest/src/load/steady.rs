@@ -21,6 +21,16 @@ pub async fn stream(
 ) {
     let sample = arrivals.clone().take_while(|arrival| arrival.offset < SECOND / SAMPLES_A_SECOND);
     let lanes = Lane::all_for(sample.count() * SAMPLES_A_SECOND as usize, client.target.fleet(stream));
+    deal(client, lanes, stream, start, arrivals).await;
+}
+
+pub(super) async fn deal(
+    client: Arc<Client>,
+    lanes: Vec<Lane>,
+    stream: Stream,
+    start: Micros,
+    arrivals: impl Iterator<Item = Arrival> + Clone + Send + 'static,
+) {
     let mut sending = JoinSet::new();
     for (place, lane) in lanes.iter().enumerate() {
         let share = arrivals.clone().skip(place).step_by(lanes.len());

@@ -9,6 +9,7 @@ use axum::routing::get;
 use http::StatusCode;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 
 use super::*;
 use crate::judge;
@@ -90,6 +91,30 @@ async fn a_frozen_server_does_not_slow_the_stream_or_hide_its_pause() {
 }
 
 #[tokio::test]
+async fn three_loops_send_each_request_once_and_record_those_that_outlast_the_stream() {
+    const REQUESTS: u32 = 900;
+    let seen = Arc::new(watch::Sender::new(0));
+    // A third get no answer until all have come, so a stream that waited for their connections would never end.
+    let hold_one_in_three = move || async move {
+        let mut place = 0;
+        seen.send_modify(|seen| (place, *seen) = (*seen, *seen + 1));
+        if place % 3 == 0 {
+            drop(seen.subscribe().wait_for(|seen| *seen == REQUESTS).await);
+        }
+    };
+    let target = serve(Router::new().route("/", get(hold_one_in_three))).await;
+    let lanes = lane::Lane::start(3, &target.0);
+    let client = client(target, Clock::starting_at(SystemTime::now()), LONG, 0);
+    let arrivals = pace::stream(Stream::Steady, 20_000.0, Keys::default(), 1).take(REQUESTS as usize);
+    steady::deal(client.clone(), lanes, Stream::Steady, 0, arrivals.clone()).await;
+    client.drained().await;
+    let history = History::from_records(Header::default(), client.recorder.take());
+    let mut answered: Vec<_> = history.requests.iter().map(|it| (it.planned, it.failure)).collect();
+    answered.sort_by_key(|(planned, _)| *planned);
+    assert_eq!(answered, Vec::from_iter(arrivals.map(|arrival| (arrival.offset, None))));
+}
+
+#[tokio::test]
 async fn requests_that_hang_are_failures_and_count_in_the_percentiles() {
     let seen = Arc::new(AtomicU32::new(0));
     let hang_one_in_ten = move || async move {
@@ -120,7 +145,7 @@ async fn retries_are_counted_as_load_but_not_as_requests() {
 #[tokio::test]
 async fn a_connection_closed_while_idle_is_a_reconnection_and_no_failure() {
     let (listener, target) = listen(http::Method::POST).await;
-    let (close, closing) = tokio::sync::watch::channel(());
+    let (close, closing) = watch::channel(());
     tokio::spawn(async move {
         while let Ok((mut socket, _)) = listener.accept().await {
             let mut closing = closing.clone();

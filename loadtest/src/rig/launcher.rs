@@ -38,11 +38,8 @@ impl Backend {
             (Self::Auto, Some(found)) => Ok(*found),
             (Self::Auto, None) => {
                 let fetched = docker::fetch_images().await;
-                // Without them, the one line that follows says what to run.
-                let are_installed = || local::find_postgres().is_ok() && local::find_redis().is_ok();
-                if let Err(why) = &fetched
-                    && are_installed()
-                {
+                if let Err(why) = &fetched {
+                    local::find_redis().map_err(|missing| anyhow!("{why}, and {missing:#}"))?;
                     progress::step(format_args!("using local servers: {why}"));
                 }
                 Ok(*FOUND.get_or_init(|| fetched.is_ok()))

@@ -48,21 +48,22 @@ pub fn find_postgres() -> Result<PathBuf> {
         folders
     });
     let complete = |folder: &PathBuf| ["postgres", "initdb"].iter().all(|name| folder.join(name).is_file());
-    on_path.into_iter().chain(installed).find(complete).with_context(|| missing("PostgreSQL"))
+    on_path.into_iter().chain(installed).find(complete).with_context(|| missing("PostgreSQL is"))
 }
 
 pub fn find_redis() -> Result<PathBuf> {
     match std::env::var_os("REDIS_SERVER").filter(|name| !name.is_empty()) {
         Some(name) => which::which(&name).with_context(|| format!("REDIS_SERVER is {}", name.display())),
-        None => which::which("redis-server")
-            .or_else(|_| which::which("valkey-server"))
-            .ok()
-            .context(missing("Redis")),
+        None => {
+            which::which("redis-server").or_else(|_| which::which("valkey-server")).ok().with_context(|| {
+                missing(if find_postgres().is_ok() { "Redis is" } else { "PostgreSQL and Redis are" })
+            })
+        }
     }
 }
 
-fn missing(server: &str) -> String {
-    format!("{server} is not installed: {}, or start Docker", remedy())
+fn missing(subject: &str) -> String {
+    format!("{subject} not installed: {}, or start Docker", remedy())
 }
 
 /// What installs the servers on this system.

@@ -57,6 +57,28 @@ fn a_redis_that_stops_at_once_is_quoted_without_the_password() {
 }
 
 #[test]
+fn with_no_servers_and_no_docker_one_line_says_what_to_run_on_this_system() {
+    for (manager, command) in
+        [("apt-get", "apt-get install -y postgresql "), ("dnf", "dnf install -y postgresql-")]
+    {
+        let folder = programs(&[(manager, String::new())]);
+        for line in ["run", "audit --start ./serve --path /"] {
+            let running = spawn_with(line, |command| {
+                let no_engine = format!("unix://{}/none", folder.path().display());
+                command.env_clear().env("PATH", folder.path()).env("DOCKER_HOST", no_engine);
+            });
+            let ended = running.end().exits(3).says(command).says("or start Docker");
+            assert_eq!(
+                (ended.stdout.lines().count(), ended.stderr.lines().count()),
+                (0, 1),
+                "{}",
+                ended.stderr
+            );
+        }
+    }
+}
+
+#[test]
 fn the_engine_of_dockers_current_context_is_the_one_asked() {
     let folder = programs(&[("docker", r#"echo "unix://$(dirname "$0")/engine.sock""#.into())]);
     let (engine, (heard, requests)) =

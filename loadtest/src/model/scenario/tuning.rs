@@ -15,11 +15,11 @@ use crate::model::units::{parse_duration, parse_positive, parse_positive_duratio
 #[serde(default, deny_unknown_fields)]
 pub struct Tuning {
     /// How long a value is fresh [default: 60s]
-    #[arg(long, value_name = "D", value_parser = parse_positive_duration, allow_negative_numbers = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, allow_negative_numbers = true)]
     #[serde(with = "humantime_serde")]
     pub ttl: Option<Duration>,
     /// How long a missing row is remembered [default: 5s]
-    #[arg(long, value_name = "D", value_parser = parse_positive_duration, allow_negative_numbers = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, allow_negative_numbers = true)]
     #[serde(with = "humantime_serde")]
     missing_ttl: Option<Duration>,
     /// Let reads prolong a value's life
@@ -32,19 +32,19 @@ pub struct Tuning {
     #[arg(long, value_name = "BETA", value_parser = parse_positive, allow_negative_numbers = true)]
     beta: Option<f64>,
     /// How long an expired value is still served [default: 60s]
-    #[arg(long, value_name = "D", value_parser = parse_positive_duration, allow_negative_numbers = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, allow_negative_numbers = true)]
     #[serde(with = "humantime_serde")]
     stale_for: Option<Duration>,
     /// How long a lock lasts unless it is renewed [default: 10s; shield 1s]
-    #[arg(long, value_name = "D", value_parser = parse_positive_duration, allow_negative_numbers = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, allow_negative_numbers = true)]
     #[serde(with = "humantime_serde")]
     lease: Option<Duration>,
     /// How long a reader waits for another's load [default: 15s; shield 5m]
-    #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, allow_negative_numbers = true)]
     #[serde(with = "humantime_serde")]
     lock_wait: Option<Duration>,
     /// How often a waiter looks again [default: 50ms; shield 250ms]
-    #[arg(long, value_name = "D", value_parser = parse_positive_duration, allow_negative_numbers = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, allow_negative_numbers = true)]
     #[serde(with = "humantime_serde")]
     lock_poll: Option<Duration>,
     /// What a reader does when that wait runs out [default: fail]
@@ -54,15 +54,15 @@ pub struct Tuning {
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     max_loads: Option<u32>,
     /// How long the queue for those loads stands before newer keys go ahead [default: 500ms]
-    #[arg(long, value_name = "D", value_parser = parse_duration, allow_negative_numbers = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, allow_negative_numbers = true)]
     #[serde(with = "humantime_serde")]
     queue_wait: Option<Duration>,
     /// When a load is given up [default: 30s]
-    #[arg(long, value_name = "D", value_parser = parse_positive_duration, allow_negative_numbers = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, allow_negative_numbers = true)]
     #[serde(with = "humantime_serde")]
     load_deadline: Option<Duration>,
     /// How long process memory keeps a value [default: 30s]
-    #[arg(long, value_name = "D", value_parser = parse_positive_duration, allow_negative_numbers = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, allow_negative_numbers = true)]
     #[serde(with = "humantime_serde")]
     memory_ttl: Option<Duration>,
     /// The most entries in process memory [default: 10000]
@@ -72,19 +72,19 @@ pub struct Tuning {
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     memory_bytes: Option<u64>,
     /// The longest that an instance may miss another's invalidation [default: 1s]
-    #[arg(long, value_name = "D", value_parser = parse_positive_duration, allow_negative_numbers = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, allow_negative_numbers = true)]
     #[serde(with = "humantime_serde")]
     memory_lag: Option<Duration>,
     /// When a Redis command is given up [default: 2s; shield 500ms]
-    #[arg(long, value_name = "D", value_parser = parse_positive_duration, allow_negative_numbers = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, allow_negative_numbers = true)]
     #[serde(with = "humantime_serde")]
     redis_timeout: Option<Duration>,
     /// How often the prewarmer loads [default: three quarters of the TTL]
-    #[arg(long, value_name = "D", value_parser = parse_positive_duration, allow_negative_numbers = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, allow_negative_numbers = true)]
     #[serde(with = "humantime_serde")]
     warm_every: Option<Duration>,
     /// How often queued writes are flushed [default: 100ms]
-    #[arg(long, value_name = "D", value_parser = parse_positive_duration, allow_negative_numbers = true)]
+    #[arg(long, value_name = "TIME", value_parser = parse_positive_duration, allow_negative_numbers = true)]
     #[serde(with = "humantime_serde")]
     flush_every: Option<Duration>,
     /// The most keys in the write-behind queue [default: 10000]
