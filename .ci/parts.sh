@@ -49,7 +49,7 @@ part_test_build() {
 
 part_lints() {
   # In this profile they share the tests' build of the macros and the C libraries.
-  cargo clippy --locked --profile quick --workspace --all-targets -- -D warnings
+  cargo clippy --locked --profile quick --workspace --all-targets --test scenarios --test outside -- -D warnings
   RUSTDOCFLAGS='-D warnings' cargo doc --locked --profile quick --no-deps
 }
 
