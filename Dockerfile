@@ -1,6 +1,6 @@
 # An image for `stampede attack` and `stampede report`, such as the shards of a Kubernetes Job use.
 #
-#   cargo build --release && docker build --tag stampede:0.1.0 .
+#   make build && docker build --tag stampede:0.1.0 .
 #
 # The binary must be for Linux, and the base needs a glibc at least as new as its builder's.
 # This one has public certificate authorities, and a shell and curl for --trigger.

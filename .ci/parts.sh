@@ -5,8 +5,9 @@ tools=/tmp/stampede-ci-tools
 # Last, because valkey-server installs a redis-server too, which must not stand in for Debian's.
 export PATH=$PATH:$tools/bin
 export STAMPEDE_BACKEND=local
-# A copy, so that these parts neither wait for cargo's lock nor lose their binary to another build.
+# Copies, so that these parts neither wait for cargo's lock nor lose their binary to another build.
 binary=$PWD/.tools/ci/stampede
+scenarios=$PWD/.tools/ci/scenarios
 
 make_without_building() { make --assume-old=quick STAMPEDE="$binary" "$@"; }
 
@@ -32,6 +33,9 @@ part_tools() {
 part_build() {
   make quick
   install -D "${CARGO_TARGET_DIR:-target}/quick/stampede" "$binary"
+  local built
+  built=$(cargo test --locked --profile quick --workspace --test scenarios --no-run --message-format json-render-diagnostics)
+  install "$(grep -o '[^"]*/deps/scenarios-[0-9a-f]*' <<<"$built" | tail -1)" "$scenarios"
 }
 
 part_style() {
@@ -43,7 +47,7 @@ part_style() {
 }
 
 part_test_build() {
-  cargo test --locked --profile quick --workspace --tests --no-run
+  cargo test --locked --profile quick --workspace --tests --test outside --no-run
   cargo build --locked --profile quick --workspace --example service
 }
 
@@ -67,13 +71,13 @@ part_dist() { CARGO_PROFILE_DEV_DEBUG=false scripts/dist.sh .tools/ci/dist dev; 
 
 part_wheel() { scripts/check-dist.sh .tools/ci/dist; }
 
-part_library() { make_without_building check-outside ARGS=library::; }
+part_package() { make_without_building check-outside ARGS=library::; }
 
 part_fuzz() { fuzz/run.sh 15; }
 
-part_herds() { make_without_building scenarios ARGS=herds; }
+part_herds() { "$scenarios" --nocapture herds; }
 
-part_traffic() { make_without_building scenarios ARGS=traffic; }
+part_traffic() { "$scenarios" --nocapture traffic; }
 
 part_audits() { make_without_building audits ARGS='--jobs 5'; }
 
@@ -105,4 +109,6 @@ part_containers() {
   make test ARGS='--test cli -- --ignored audit::pages::'
 }
 
-part_installing() { make_without_building check-outside ARGS='example:: install::'; }
+part_library() { make_without_building check-outside ARGS='rolling:: example::'; }
+
+part_installing() { make_without_building check-outside ARGS=install::; }

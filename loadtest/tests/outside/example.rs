@@ -1,5 +1,6 @@
 //! The crate's example service, as two instances on real servers.
 
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use crate::servers::{Postgres, Redis, block_on};
-use crate::{cargo, output, target_folder};
+use crate::{cargo, checkout, output, readme_examples, target_folder};
 
 /// The default strategy's promise for a write to reach another instance.
 const MEMORY_LAG: Duration = Duration::from_secs(1);
@@ -40,6 +41,8 @@ impl Drop for Instance {
 
 #[test]
 fn fifty_readers_on_two_instances_share_one_query_and_see_a_write() {
+    let source = fs::read_to_string(checkout().join("cache/examples/service.rs")).unwrap();
+    assert_eq!(readme_examples()[1], source, "the README's service is not the example");
     // --workspace keeps the dependencies' features as they are in the other builds, so they are not built again.
     output(&mut cargo("build --locked --profile quick --workspace --example service"));
     let postgres = Postgres::start_with(&["shared_preload_libraries=pg_stat_statements"]);

@@ -4,6 +4,7 @@
 mod example;
 mod install;
 mod library;
+mod rolling;
 #[allow(dead_code, reason = "the command's tests use the rest")]
 #[path = "../cli/servers.rs"]
 mod servers;

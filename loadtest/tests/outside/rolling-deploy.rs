@@ -1,5 +1,5 @@
 //! An instance of an earlier release and one of this checkout on one Redis, as in a rolling deploy.
-//! `library.rs` builds it against both, and every test runs with each in either role.
+//! `rolling.rs` builds it against both, and every test runs with each in either role.
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::SeqCst;
