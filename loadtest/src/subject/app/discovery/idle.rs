@@ -49,7 +49,7 @@ impl Stage<'_> {
         let timers = self.tap.timers().into_iter();
         let known: Vec<u64> = timers.filter(|it| it.period.is_some()).map(|it| it.statement.form).collect();
         if watch > Watch::Glance {
-            progress::step("  watching the service at rest, in case a timer did that");
+            progress::step("  watching the idle service for up to 35 s, to tell its timers from its fills");
             self.await_rest(&known).await?;
         }
         let began = Instant::now();

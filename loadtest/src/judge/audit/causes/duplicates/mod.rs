@@ -118,7 +118,7 @@ impl<'a> Fills<'a> {
         }
         let each = if racing.len() == nodes.len() { "one on each of" } else { "on" };
         let evidence = format!(
-            "{}, and {}. In all, {} began before one could serve the others, {each} {}. No lock made a reader on another instance wait.",
+            "{}, and {}. {} began before one could serve the others, {each} {}. No lock made a reader on another instance wait.",
             self.tell(first),
             if rival.node == first.node {
                 format!("again at {}", self.story.time(rival.at))
