@@ -47,13 +47,15 @@ part_style() {
 }
 
 part_test_build() {
-  cargo test --locked --profile quick --workspace --tests --test outside --no-run
+  cargo test --locked --profile quick --workspace --tests --no-run
+  cargo test --locked --profile quick --workspace --test outside --no-run
   cargo build --locked --profile quick --workspace --example service
 }
 
 part_lints() {
   # In this profile they share the tests' build of the macros and the C libraries.
-  cargo clippy --locked --profile quick --workspace --all-targets --test scenarios --test outside -- -D warnings
+  cargo clippy --locked --profile quick --workspace --all-targets -- -D warnings
+  cargo clippy --locked --profile quick --workspace --test scenarios --test outside -- -D warnings
   RUSTDOCFLAGS='-D warnings' cargo doc --locked --profile quick --no-deps
 }
 

@@ -107,7 +107,7 @@ fn advance(plan: &SearchPlan, reach: Reach, found: &mut Found) -> Option<Wanted>
         Reach::At(rate) => try_once(rate, found),
         Reach::UpTo(highest) => find_limits(plan, highest, "--max-rate allows no more", found).err(),
         Reach::OfTheMachine(highest) => {
-            let why = "no more is tried on this many CPUs, unless --max-rate is given";
+            let why = "no more is tried on this machine, unless --max-rate is given";
             find_limits(plan, highest, why, found).err()
         }
     };
