@@ -111,6 +111,16 @@ fn a_workers_fills_count_like_any_other() {
 }
 
 #[test]
+fn a_second_readers_job_that_runs_late_is_no_part_of_the_next_fill() {
+    let report = Entry { is_filled_by_worker: true, ..entry("report", AGGREGATE, Lock::None) };
+    let service = Nest { job_delay_ms: 100, ..nest([report]) };
+    let ended =
+        audit(&service, "cold-start --users 24 --worker 'ROLE=work SERVICE' --slo 60s --query-time 300ms");
+    assert_eq!(results(&ended), "lost report=lost");
+    assert!(!ended.stderr.contains("shared by instances"), "{}", ended.stderr);
+}
+
+#[test]
 fn a_lifetime_that_is_fixed_in_the_code_is_shortened_and_an_administrator_writes() {
     let service = nest([entry("report", AGGREGATE, Lock::Redis), entry("label", LOOKUP, Lock::None)]);
     assert_eq!(

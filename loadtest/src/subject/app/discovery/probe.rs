@@ -23,7 +23,7 @@ const STORES_WITHIN: Duration = Duration::from_millis(1500);
 /// The same where none is known to follow.
 pub(super) const MAY_STORE_WITHIN: Duration = Duration::from_millis(60);
 /// A worker may look for jobs only now and then.
-const WORKS_WITHIN: Duration = Duration::from_secs(4);
+pub(super) const WORKS_WITHIN: Duration = Duration::from_secs(4);
 const LONGEST_AFTERMATH: Duration = Duration::from_secs(10);
 
 pub(super) struct Probe<'a> {

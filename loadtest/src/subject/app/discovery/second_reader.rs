@@ -8,7 +8,8 @@ use tokio::time::sleep;
 
 use super::Known;
 use super::fills::{Baseline, Question};
-use super::probe::{Await, Probe};
+use super::probe::{Await, Probe, WORKS_WITHIN};
+use crate::model::history::FIRST_WORKER;
 use crate::net::resp::{EVAL, Key, Use, WATCH};
 use crate::subject::app::keyspace::Lives;
 use crate::subject::app::map::{Fill, Lock, Sharing, Work, skeleton};
@@ -67,6 +68,9 @@ impl Probe<'_> {
         rule.hold.lasts = timeout.map_or(LONGEST_HOLD, |(_, limit)| limit.min(LONGEST_HOLD));
         let times = rule.times();
         let (meeting, after) = self.meet(fill, question, baseline, rule).await?;
+        if fill.work.executions().any(|sent| sent.node >= FIRST_WORKER) {
+            self.await_second_job(times).await?;
+        }
         let is_shared = self.stage.tap.met() <= times && meeting.has_waited;
         self.stage.tap.set_rules(Vec::new());
 
@@ -86,6 +90,20 @@ impl Probe<'_> {
         let sharing = Sharing { is_shared, lock, has_waited, waiter };
         known.sharing.insert(kind, sharing.clone());
         Ok(sharing)
+    }
+
+    /// The second reader may have queued a job too. If that ran later, the next request's fill would seem to run its
+    /// statements twice, and every count of fills would be halved.
+    async fn await_second_job(&self, times: u64) -> Result<()> {
+        let tap = &self.stage.tap;
+        let began = Instant::now();
+        while tap.met() <= times && began.elapsed() < WORKS_WITHIN {
+            sleep(POLL).await;
+        }
+        if tap.met() > times {
+            self.stage.await_rest(&tap.timed()).await?;
+        }
+        Ok(())
     }
 
     /// Also returns what followed the hold.

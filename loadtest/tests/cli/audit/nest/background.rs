@@ -18,6 +18,7 @@ impl Service {
             let job: Option<(String, String)> = self.redis.clone().brpop("jobs", 0.05).await.unwrap();
             let mut entries = self.nest.pages.iter().flat_map(|page| &page.entries);
             if let Some(entry) = job.and_then(|(_, key)| entries.find(|entry| entry.key == key)) {
+                sleep(Duration::from_millis(self.nest.job_delay_ms)).await;
                 self.fill(entry, &entry.key).await.unwrap();
             }
         }

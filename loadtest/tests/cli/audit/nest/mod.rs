@@ -42,6 +42,8 @@ pub struct Nest {
     pub chore: Option<Chore>,
     /// Each process works on no more requests than this at once.
     pub workers: Option<usize>,
+    /// A job runner waits this long before each job.
+    pub job_delay_ms: u64,
     /// After so many requests it answers 429.
     pub rate_limit: Option<u64>,
     /// It ignores the password in `REDIS_URL`, and does without Redis if it is refused.
