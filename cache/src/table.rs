@@ -143,11 +143,7 @@ impl<T> Table<T> {
             match self.visit(&mut totals.hand, is_unused) {
                 None => totals.hand = Place::default(),
                 Some(None) => spared += 1,
-                Some(Some(slot)) => {
-                    // The newest entry of the shard has moved into its place, and is left for the next round.
-                    totals.hand.index += 1;
-                    return totals.subtract(slot);
-                }
+                Some(Some(slot)) => return totals.subtract(slot),
             }
         }
     }
