@@ -1,4 +1,4 @@
-//! Sleeps to within microseconds, where the system can. tokio's own timers wake up to two milliseconds late.
+//! Sleeps to within tens of microseconds, where the system can. tokio's own timers wake up to two milliseconds late.
 
 use std::time::Instant;
 
