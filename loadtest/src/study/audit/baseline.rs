@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::results::FORMAT;
 use super::{Audit, ScenarioResult};
 use crate::model::error::bad_input;
+use crate::model::history::millis;
 use crate::model::summary::{EntryResult, Verdict};
 use crate::model::term::{Measure, Term};
 use crate::model::units::{duration, thousands};
@@ -19,6 +20,8 @@ use crate::model::units::{duration, thousands};
 /// The size of a stampede differs from run to run, so a figure must grow by this much to be worse.
 const WORSE_BY: f64 = 3.0;
 const SPARE_FILLS: f64 = 2.0;
+/// As a share of the SLO. A timeout can strike before the SLO and still spare only those who are answered after it.
+const LONG_WAIT: f64 = 0.5;
 /// Far more than any audit writes.
 const LARGEST: u64 = 256 << 20;
 
@@ -35,6 +38,7 @@ struct Earlier {
     result: Verdict,
     #[serde(default)]
     entries: Vec<EntryResult>,
+    late: Option<u64>,
     summary: Value,
 }
 
@@ -212,6 +216,12 @@ fn new_harms(earlier: &Earlier, now: &ScenarioResult) -> Vec<String> {
             Measure::Queries => return None,
             // A stampede's slowest answer may lie on either side of the SLO.
             Measure::Latency => (is_worse(before, actual), true),
+            Measure::Failures => {
+                let new = actual - timed_out_instead(earlier, now) as f64;
+                let users = now.summary.as_ref().map_or(0, |summary| summary.requests.scheduled);
+                let has_spread = is_worse(before, new) && 2.0 * new > users as f64;
+                (if was_broken { has_spread } else { new > term.ceiling().unwrap_or(0.0) }, false)
+            }
             _ => (!was_broken, term.is_time()),
         };
         let figure = |value: f64| if shown { duration(value) } else { value.to_string() };
@@ -220,11 +230,67 @@ fn new_harms(earlier: &Earlier, now: &ScenarioResult) -> Vec<String> {
     broken.filter_map(|checked| harm(&checked.term, checked.actual.as_f64()?)).collect()
 }
 
+/// Whether a long wait ends in an answer or in the service's own timeout is chance. So as many users as were
+/// answered late before may now fail, if they waited first.
+fn timed_out_instead(earlier: &Earlier, now: &ScenarioResult) -> u64 {
+    let Some((history, summary)) = now.history.as_ref().zip(now.summary.as_ref()) else { return 0 };
+    let failed = history.requests.iter().filter(|request| request.failure.is_some() && !request.caught);
+    let waited = failed.filter(|request| millis(request.latency()) > LONG_WAIT * summary.slo_ms);
+    earlier.late.unwrap_or(0).min(waited.count() as u64)
+}
+
 #[cfg(test)]
 mod tests {
+    use std::iter::repeat_n;
+
     use super::super::results::tests::audit;
     use super::ChangeKind::*;
     use super::*;
+    use crate::model::history::{Failure, History, Request};
+    use crate::model::summary::{Checked, Requests, Summary};
+
+    /// A lost scenario of 60 users with an SLO of 2.4 s.
+    fn stampede(late: u64, failed: u64, failed_after_ms: i64) -> Audit {
+        let failure =
+            Request { done: 1000 * failed_after_ms, failure: Some(Failure::Status), ..Request::default() };
+        let term = Checked {
+            term: "requests.failed==0".parse().unwrap(),
+            actual: failed.into(),
+            held: failed == 0,
+            proven: true,
+            decides_result: true,
+            required: true,
+        };
+        let requests = Requests { scheduled: 60, failed, ..Requests::default() };
+        let mut audit = audit("L:L60");
+        let result = &mut audit.results[0];
+        result.late = Some(late);
+        result.summary = Some(Summary { slo_ms: 2400.0, requests, terms: vec![term], ..Summary::default() });
+        result.history =
+            Some(History { requests: repeat_n(failure, failed as usize).collect(), ..History::default() });
+        audit
+    }
+
+    #[test]
+    fn a_late_answer_may_turn_into_a_timeout_and_any_other_new_failure_is_worse() {
+        // Late and failed before, failed now and after how long, and the exit status.
+        let examples = [
+            (30, 0, 2, 3000, 0),
+            (30, 0, 30, 2000, 0),
+            (30, 0, 31, 3000, 1),
+            (30, 0, 2, 800, 1),
+            (0, 0, 1, 3000, 1),
+            (0, 2, 15, 10, 0),
+            (0, 20, 45, 10, 0),
+            (0, 1, 60, 10, 1),
+        ];
+        for example @ (late, failed_before, failed, after_ms, status) in examples {
+            let before = serde_json::to_string(&stampede(late, failed_before, 3000)).unwrap();
+            let mut now = stampede(0, failed, after_ms);
+            Baseline::parse(&before).unwrap().compare(&mut now);
+            assert_eq!(now.status() as u8, status, "{example:?}");
+        }
+    }
 
     #[test]
     fn only_a_new_loss_a_worse_one_or_a_scenario_that_no_longer_applies_fails_the_gate() {

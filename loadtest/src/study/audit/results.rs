@@ -63,6 +63,8 @@ pub struct ScenarioResult {
     pub entries: Vec<EntryResult>,
     /// Of a loss. It has at least one.
     pub causes: Vec<Cause>,
+    /// Answers that were good but for missing the SLO.
+    pub late: Option<u64>,
     pub folder: Option<PathBuf>,
     pub summary: Option<Summary>,
     #[serde(skip)]
@@ -105,7 +107,9 @@ impl ScenarioResult {
     ) -> Self {
         let remedy = summary.doubts.first().map(|doubt| format!(": {}", doubt.remedy)).unwrap_or_default();
         let reason = summary.doubts.first().map_or(summary.reason.clone(), |doubt| doubt.problem.clone());
+        let answered = history.requests.iter().filter(|request| !request.caught && request.failure.is_none());
         Self {
+            late: Some(answered.filter(|request| !request.is_good(summary.slo_ms)).count() as u64),
             result: summary.result,
             reason: reason + &remedy,
             entries: summary.entries.clone(),
