@@ -121,6 +121,13 @@ fn a_second_readers_job_that_runs_late_is_no_part_of_the_next_fill() {
 }
 
 #[test]
+fn a_statement_that_one_cold_request_ran_twice_does_not_halve_the_count() {
+    let entries = [entry("report", AGGREGATE, Lock::None), entry("label", LOOKUP, Lock::Redis)];
+    let service = Nest { straggler: Some(AGGREGATE.into()), workers: Some(2), ..nest(entries) };
+    assert_eq!(results(&audit(&service, "cold-start --slo 20s")), "lost report=lost label=survived");
+}
+
+#[test]
 fn a_lifetime_that_is_fixed_in_the_code_is_shortened_and_an_administrator_writes() {
     let service = nest([entry("report", AGGREGATE, Lock::Redis), entry("label", LOOKUP, Lock::None)]);
     assert_eq!(

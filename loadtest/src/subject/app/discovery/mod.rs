@@ -9,7 +9,7 @@
 //!    the fill.
 //! 3. It does the same for each key that the fill read, and so finds the entries within it.
 //! 4. It holds each fill, and sends a second reader to another instance. That shows the lock and its lease.
-//! 5. It asks once with every entry missing.
+//! 5. It asks with every entry missing, and again if that ran more than the fills explain.
 //!
 //! To empty the cache, the audit deletes what requests wrote and every entry that it has found, even one that
 //! `--setup` made. It keeps what a request cannot make again, such as sessions.

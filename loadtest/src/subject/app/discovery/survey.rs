@@ -232,11 +232,17 @@ impl Probe<'_> {
         let doomed: Vec<Key> = fills().flat_map(|fill| self.with_companions(fill, baseline, known)).collect();
         let explained = fills().fold(baseline.of(is_in_memory), |work, fill| work.and(&fill.work));
         let unexplained = |sample: &Sample| Work::of(&sample.trace).only(|sent| !explained.has(sent.form));
+        // Counts of fills are divided by how often this request runs a statement, so a repeat must be seen twice.
+        let repeats = |sample: &Sample| {
+            let surplus = Work::of(&sample.trace).without(&explained);
+            surplus.only(|sent| fills().any(|fill| fill.work.has(sent.form))).0.len()
+        };
         let cold = self.ask_without(&doomed, Await::Stores(&keys), is_in_memory, known).await?.sample;
-        if unexplained(&cold).is_empty() {
+        if unexplained(&cold).is_empty() && repeats(&cold) == 0 {
             return Ok(Some(cold));
         }
         let again = self.ask_without(&doomed, Await::Stores(&keys), is_in_memory, known).await?.sample;
+        let is_first_cleaner = repeats(&cold) < repeats(&again);
         for step in unexplained(&again).common(&unexplained(&cold)).0 {
             let around = entries.iter_mut().flat_map(|entry| &mut entry.fills).filter_map(|fill| {
                 let (from, to) = again.trace.span(&fill.keys)?;
@@ -247,7 +253,7 @@ impl Probe<'_> {
                 .into_iter()
                 .for_each(|(_, fill)| fill.work.0.insert(0, step.clone()));
         }
-        Ok(Some(again))
+        Ok(Some(if is_first_cleaner { cold } else { again }))
     }
 
     async fn per_session(&self, entries: &[Entry], baseline: &Baseline) -> Result<Vec<usize>> {

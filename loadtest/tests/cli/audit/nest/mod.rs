@@ -6,7 +6,7 @@ mod stamps;
 
 use std::io::{Seek, Write};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
 
 use axum::Router;
@@ -44,6 +44,8 @@ pub struct Nest {
     pub workers: Option<usize>,
     /// A job runner waits this long before each job.
     pub job_delay_ms: u64,
+    /// It runs once, in the second request of a process that fills all of its page's entries, as a late job would.
+    pub straggler: Option<String>,
     /// After so many requests it answers 429.
     pub rate_limit: Option<u64>,
     /// It ignores the password in `REDIS_URL`, and does without Redis if it is refused.
@@ -141,6 +143,8 @@ struct Service {
     set_up: OnceCell<()>,
     was_asked: Notify,
     has_seen_a_version: AtomicBool,
+    fills: AtomicUsize,
+    cold_requests: AtomicUsize,
     /// Each request that is under way holds a reference.
     under_way: Arc<()>,
     backlog: mpsc::UnboundedSender<String>,
@@ -176,6 +180,8 @@ async fn serve() {
         set_up: OnceCell::new(),
         was_asked: Notify::new(),
         has_seen_a_version: false.into(),
+        fills: 0.into(),
+        cold_requests: 0.into(),
         under_way: Arc::default(),
         backlog,
     });
@@ -252,7 +258,15 @@ impl Service {
         for key in self.nest.status_key.iter() {
             self.redis.clone().get::<_, ()>(key).await?;
         }
-        self.all(&page.entries).await
+        let fills_before = self.fills.load(Ordering::SeqCst);
+        let text = self.all(&page.entries).await?;
+        let was_cold = self.fills.load(Ordering::SeqCst) - fills_before == page.entries.len();
+        if was_cold && self.cold_requests.fetch_add(1, Ordering::SeqCst) == 1 {
+            for sql in self.nest.straggler.iter() {
+                self.query(sql).await?;
+            }
+        }
+        Ok(text)
     }
 
     fn all<'a>(&'a self, entries: &'a [Entry]) -> BoxFuture<'a, Result<String, Failure>> {
@@ -348,6 +362,7 @@ impl Service {
 
     async fn fill(&self, entry: &Entry, key: &str) -> Result<(), Failure> {
         let mut value = format!("({})", self.all(&entry.inner).await?);
+        self.fills.fetch_add(1, Ordering::SeqCst);
         let mut fills = std::fs::File::options().create(true).append(true).open("fills")?;
         fills.write_all(format!("{} {}\n", now(), entry.key).as_bytes())?;
         for sql in &entry.statements {
