@@ -21,8 +21,11 @@ impl Alarm {
     pub async fn sleep_until(&mut self, due: Instant) {
         #[cfg(target_os = "linux")]
         if let Ok(timer) = &self.timer
-            && timer.sleep_until(due).await.is_ok()
+            && timer.sleep_until(due - exact::WAKING_TAKES).await.is_ok()
         {
+            while Instant::now() < due {
+                tokio::task::yield_now().await;
+            }
             return;
         }
         tokio::time::sleep_until(due.into()).await;
@@ -33,11 +36,14 @@ impl Alarm {
 mod exact {
     use std::io;
     use std::os::fd::{AsFd, OwnedFd};
-    use std::time::Instant;
+    use std::time::{Duration, Instant};
 
     use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
     use tokio::io::Interest;
     use tokio::io::unix::AsyncFd;
+
+    /// The timer rings this much early, and what is left of it is spent awake. More would take CPU time from the service.
+    pub const WAKING_TAKES: Duration = Duration::from_micros(20);
 
     pub struct Timer {
         timer: TimerFd,
@@ -74,7 +80,7 @@ mod tests {
     #[tokio::test]
     async fn it_rings_each_time_and_never_early() {
         let mut alarm = Alarm::new();
-        for micros in [0, 1, 3000, 40, 0, 700] {
+        for micros in [0, 1, 3000, 40, 0, 15, 700] {
             let due = Instant::now() + Duration::from_micros(micros);
             alarm.sleep_until(due).await;
             assert!(Instant::now() >= due, "{micros}");
