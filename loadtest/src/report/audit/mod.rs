@@ -143,7 +143,9 @@ pub fn changes(audit: &Audit) -> Vec<String> {
         )
     };
     match &audit.changes {
-        Some(changes) if changes.is_empty() => vec!["Nothing has changed since the baseline.".into()],
+        Some(changes) if changes.is_empty() => {
+            vec!["No result is mended or clearly worse since the baseline.".into()]
+        }
         changes => changes.iter().flatten().map(line).collect(),
     }
 }

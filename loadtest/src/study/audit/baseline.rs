@@ -20,8 +20,9 @@ use crate::model::units::{duration, thousands};
 /// The size of a stampede differs from run to run, so a figure must grow by this much to be worse.
 const WORSE_BY: f64 = 3.0;
 const SPARE_FILLS: f64 = 2.0;
-/// As a share of the SLO. A timeout can strike before the SLO and still spare only those who are answered after it.
+/// A timeout that strikes by chance comes after this share of the longest wait, and to no more of the users than this.
 const LONG_WAIT: f64 = 0.5;
+const MOST_BY_CHANCE: f64 = 1.0 / 3.0;
 /// Far more than any audit writes.
 const LARGEST: u64 = 256 << 20;
 
@@ -217,9 +218,9 @@ fn new_harms(earlier: &Earlier, now: &ScenarioResult) -> Vec<String> {
             // A stampede's slowest answer may lie on either side of the SLO.
             Measure::Latency => (is_worse(before, actual), true),
             Measure::Failures => {
-                let new = actual - timed_out_instead(earlier, now) as f64;
+                let new = actual - timed_out_instead(earlier, now);
                 let users = now.summary.as_ref().map_or(0, |summary| summary.requests.scheduled);
-                let has_spread = is_worse(before, new) && 2.0 * new > users as f64;
+                let has_spread = is_worse(before, new) && 2.0 * actual > users as f64;
                 (if was_broken { has_spread } else { new > term.ceiling().unwrap_or(0.0) }, false)
             }
             _ => (!was_broken, term.is_time()),
@@ -230,18 +231,22 @@ fn new_harms(earlier: &Earlier, now: &ScenarioResult) -> Vec<String> {
     broken.filter_map(|checked| harm(&checked.term, checked.actual.as_f64()?)).collect()
 }
 
-/// Whether a long wait ends in an answer or in the service's own timeout is chance. So as many users as were
-/// answered late before may now fail, if they waited first.
-fn timed_out_instead(earlier: &Earlier, now: &ScenarioResult) -> u64 {
-    let Some((history, summary)) = now.history.as_ref().zip(now.summary.as_ref()) else { return 0 };
-    let failed = history.requests.iter().filter(|request| request.failure.is_some() && !request.caught);
-    let waited = failed.filter(|request| millis(request.latency()) > LONG_WAIT * summary.slo_ms);
-    earlier.late.unwrap_or(0).min(waited.count() as u64)
+/// Whether the longest waits end in an answer or in the service's own timeout is chance. So some of the users who
+/// were answered late may now fail, if they waited first.
+fn timed_out_instead(earlier: &Earlier, now: &ScenarioResult) -> f64 {
+    let longest = earlier.summary["requests"]["max_ms"].as_f64();
+    let (Some(history), Some(late), Some(longest)) = (&now.history, earlier.late, longest) else {
+        return 0.0;
+    };
+    let requests = history.requests.iter().filter(|request| !request.caught);
+    let failed = requests.clone().filter(|request| request.failure.is_some());
+    let waited = failed.filter(|request| millis(request.latency()) > LONG_WAIT * longest).count() as u64;
+    (waited.min(late) as f64).min(MOST_BY_CHANCE * requests.count() as f64)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::iter::repeat_n;
+    use std::iter::{repeat, repeat_n};
 
     use super::super::results::tests::audit;
     use super::ChangeKind::*;
@@ -249,7 +254,7 @@ mod tests {
     use crate::model::history::{Failure, History, Request};
     use crate::model::summary::{Checked, Requests, Summary};
 
-    /// A lost scenario of 60 users with an SLO of 2.4 s.
+    /// A lost scenario of 60 users, whose longest wait is 4 s.
     fn stampede(late: u64, failed: u64, failed_after_ms: i64) -> Audit {
         let failure =
             Request { done: 1000 * failed_after_ms, failure: Some(Failure::Status), ..Request::default() };
@@ -261,13 +266,14 @@ mod tests {
             decides_result: true,
             required: true,
         };
-        let requests = Requests { scheduled: 60, failed, ..Requests::default() };
+        let requests = Requests { scheduled: 60, failed, max_ms: Some(4000.0), ..Requests::default() };
         let mut audit = audit("L:L60");
         let result = &mut audit.results[0];
         result.late = Some(late);
-        result.summary = Some(Summary { slo_ms: 2400.0, requests, terms: vec![term], ..Summary::default() });
-        result.history =
-            Some(History { requests: repeat_n(failure, failed as usize).collect(), ..History::default() });
+        result.summary = Some(Summary { requests, terms: vec![term], ..Summary::default() });
+        let requests =
+            repeat_n(failure, failed as usize).chain(repeat(Request::default())).take(60).collect();
+        result.history = Some(History { requests, ..History::default() });
         audit
     }
 
@@ -275,10 +281,13 @@ mod tests {
     fn a_late_answer_may_turn_into_a_timeout_and_any_other_new_failure_is_worse() {
         // Late and failed before, failed now and after how long, and the exit status.
         let examples = [
-            (30, 0, 2, 3000, 0),
-            (30, 0, 30, 2000, 0),
-            (30, 0, 31, 3000, 1),
-            (30, 0, 2, 800, 1),
+            (15, 0, 2, 3000, 0),
+            (15, 0, 15, 3000, 0),
+            (15, 0, 16, 3000, 1),
+            (15, 0, 2, 1700, 1),
+            (60, 0, 20, 3000, 0),
+            (60, 0, 21, 3000, 1),
+            (58, 2, 48, 3000, 1),
             (0, 0, 1, 3000, 1),
             (0, 2, 15, 10, 0),
             (0, 20, 45, 10, 0),
