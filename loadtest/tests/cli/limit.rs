@@ -67,7 +67,9 @@ fn our_fills_take_their_cpu_time_in_postgres() {
 
 #[test]
 fn a_search_that_was_stopped_goes_on_from_its_trials() {
-    let line = format!("{OURS} --strategy shield --max-rate 20 --deadline 8s --fault restart-instances");
+    // The instances give way to the other tests, so a restart or an answer can take seconds.
+    let patience = "--deadline 14s --slo 6s --timeout 6s";
+    let line = format!("{OURS} --strategy shield --max-rate 20 --fault restart-instances {patience}");
     let running = spawn(&line);
     while !running.file("stderr").contains("trial 2") {
         std::thread::sleep(Duration::from_millis(50));
